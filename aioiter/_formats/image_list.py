@@ -1,0 +1,81 @@
+"""An image list: a line of `key<TAB>label[<TAB>label...]<TAB>path` for each image."""
+
+from __future__ import annotations
+
+import csv
+import re
+import struct
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from aioiter._formats.diagnose import signature
+from aioiter._formats.lines import whole_lines
+from aioiter._types.errors import FormatError
+
+_SEPARATOR = re.compile(r"[\t;,]")
+_KEY = re.compile(r"[-+]?[0-9]{1,18}(?:\.0*)?")
+_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|nan|inf)", re.IGNORECASE)
+_FORM = "a line must be a key, one or more labels and a path, with tabs between them"
+
+
+@dataclass
+class ImageList:
+    keys: array[int] = field(default_factory=lambda: array("q"))
+    lines: array[int] = field(default_factory=lambda: array("q"))
+    labels: list[bytes] = field(default_factory=list)  # packed float32
+    paths: list[str] = field(default_factory=list)
+
+
+def parse_image_list(chunks: Iterable[bytes]) -> ImageList:
+    """Commas or semicolons may stand for the tabs, as in a spreadsheet's export: the first one in a line decides."""
+    images = ImageList()
+    for first_line, text in whole_lines(chunks):
+        for number, line in enumerate(text.split(b"\n"), first_line):
+            try:
+                if fields := _fields(line.decode()):
+                    key, label, path = _entry(fields)
+                    images.keys.append(key)
+                    images.lines.append(number)
+                    images.labels.append(label)
+                    images.paths.append(path)
+            except UnicodeDecodeError:
+                raise FormatError(
+                    signature(line) or "the line is not UTF-8; save the list as UTF-8", line=number
+                ) from None
+            except (ValueError, csv.Error) as error:
+                found = (number == 1 and line.startswith(b"version") and signature(line)) or error
+                raise FormatError(f"{_FORM}, but {found}", line=number) from None
+    return images
+
+
+def _fields(line: str) -> list[str]:
+    separator = match[0] if (match := _SEPARATOR.search(line)) else "\t"
+    quoted = line.startswith('"') or (f'{separator}"' in line and line.rstrip(f"{separator} ").endswith('"'))
+    fields = next(csv.reader([line.strip(" ")], delimiter=separator, strict=True)) if quoted else line.split(separator)
+    fields = [each.strip(" ") for each in fields]
+    while fields and not fields[-1]:  # spreadsheets fill short rows with empty cells
+        fields.pop()
+    return fields
+
+
+def _entry(fields: list[str]) -> tuple[int, bytes, str]:
+    if len(fields) < 3:
+        raise ValueError(f"this one has {len(fields)} of those fields: {fields[0][:60]!r}")
+    key, *labels, path = fields
+    if not _KEY.fullmatch(key):
+        raise ValueError(f"the key {key[:60]!r} is not an integer; if this line is a heading, remove it")
+    for label in labels:
+        if not _NUMBER.fullmatch(label):
+            raise ValueError(f"the label {label[:60]!r} is not a plain number with a decimal point")
+    if "\0" in path:
+        raise ValueError("the path contains a NUL character")
+    try:
+        packed = struct.pack(f"<{len(labels)}f", *map(float, labels))
+    except OverflowError:
+        raise ValueError(f"a label of {labels} is too large for float32") from None
+    return int(key.partition(".")[0]), packed, path.replace("\\", "/")
+
+
+def list_line(key: int, labels: Iterable[object], path: str) -> str:
+    return "\t".join(map(str, [key, *labels, path])) + "\n"

@@ -1,0 +1,96 @@
+"""Turn labels, which each record stores as any number of packed float32, into one array for a batch."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from aioiter._types.arrays import Array
+from aioiter._types.errors import FormatError
+
+FILLER = -1
+
+
+class LabelForm(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one sample's label."""
+
+    def stack(self, labels: list[bytes], errors: dict[int, FormatError]) -> Array:
+        """Rows that are in `errors` are passed over, and those that do not fit are added to it."""
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """Labels of one shape: `()` or `(width,)`. With `fill`, shorter ones are filled up with -1."""
+
+    shape: tuple[int, ...]
+    fill: bool = False
+
+    def stack(self, labels: list[bytes], errors: dict[int, FormatError]) -> Array:
+        size = 4 * math.prod(self.shape)
+        if set(map(len, labels)) - {size}:
+            labels = [self._fit(label, size, row, errors) for row, label in enumerate(labels)]
+        return _unpack(b"".join(labels)).astype(np.float32).reshape(len(labels), *self.shape)
+
+    def _fit(self, label: bytes, size: int, row: int, errors: dict[int, FormatError]) -> bytes:
+        if row not in errors and (len(label) > size or (len(label) < size and not self.fill)):
+            expected = (
+                f"label_width is {size // 4}"
+                if self.fill
+                else f"the first has {size // 4}. For labels of varying length pass label_width=, or detection=True"
+            )
+            errors[row] = FormatError(f"the label has {len(label) // 4} values, but {expected}")
+        return label[:size] + np.full(max(size - len(label), 0) // 4, FILLER, "<f4").tobytes()
+
+
+class Identities:
+    """A face set's labels: the first value, whatever follows it."""
+
+    shape: tuple[int, ...] = ()
+
+    def stack(self, labels: list[bytes], errors: dict[int, FormatError]) -> Array:
+        return Vectors(()).stack([label[:4] for label in labels], errors)
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Detection labels as `(max_objects, values an object)`, with unused rows of -1."""
+
+    shape: tuple[int, ...]
+
+    def stack(self, labels: list[bytes], errors: dict[int, FormatError]) -> Array:
+        stacked = np.full((len(labels), *self.shape), FILLER, np.float32)
+        for row, label in enumerate(labels):
+            try:
+                objects = parse_objects(label)
+                if objects.shape[1] != self.shape[1]:
+                    raise FormatError(f"its objects have {objects.shape[1]} values, but the first has {self.shape[1]}")
+                if len(objects) > self.shape[0]:
+                    raise FormatError(f"it has {len(objects)} objects, but max_objects is {self.shape[0]}")
+                stacked[row, : len(objects)] = objects
+            except FormatError as error:
+                errors.setdefault(row, error)
+        return stacked
+
+
+def parse_objects(label: bytes) -> Array:
+    """The objects of `[header length, object width, ..., objects]` whose boxes have a width and a height."""
+    values = _unpack(label)
+    skip, width = values[:2].tolist() if len(values) >= 2 else (0.0, 0.0)
+    sound = skip.is_integer() and width.is_integer() and 2 <= skip <= len(values) and 5 <= width <= 1 << 16
+    if not sound or (len(values) - skip) % width:
+        raise FormatError(
+            f"the label {values[:8].tolist()} of {len(values)} values is no detection label, which is "
+            "[header length >= 2, values an object >= 5, ..., whole objects]"
+        )
+    objects = values[int(skip) :].reshape(-1, int(width))
+    sized: Array = objects[(objects[:, 3] > objects[:, 1]) & (objects[:, 4] > objects[:, 2])]
+    return sized
+
+
+def _unpack(packed: bytes) -> Array:
+    return np.frombuffer(packed, "<f4")

@@ -1,0 +1,1 @@
+"""Which sample comes when, as pure functions of seed, epoch, step and rank."""

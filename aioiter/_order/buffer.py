@@ -1,0 +1,44 @@
+"""The shuffle for sources that can only be read once."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from aioiter._order.randomness import random_words
+from aioiter._types.arguments import integer
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class BufferShuffle:
+    """Hold `size` samples, and let each new one push out one of them at random."""
+
+    size: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", integer("size", self.size, 1))
+
+
+class Mixer(Generic[T]):
+    def __init__(self, size: int, seed: int, epoch: int) -> None:
+        self._size = size
+        self._held: list[T] = []
+        self._draws = (
+            draw for page in itertools.count() for draw in random_words(1024, "buffer", seed, epoch, page).tolist()
+        )
+
+    def push(self, item: T) -> list[T]:
+        """The item that comes out, once the buffer is full."""
+        self._held.append(item)
+        return [self._draw()] if len(self._held) >= self._size else []
+
+    def drain(self) -> list[T]:
+        return [self._draw() for _ in range(len(self._held))]
+
+    def _draw(self) -> T:
+        held, at = self._held, next(self._draws) % len(self._held)
+        held[at], held[-1] = held[-1], held[at]
+        return held.pop()

@@ -1,0 +1,70 @@
+"""The exceptions that aioiter raises besides Python's own."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+
+class AioiterError(Exception):
+    """The base of aioiter's errors."""
+
+
+class FormatError(AioiterError, ValueError):
+    """The bytes are wrong. `path`, `offset`, `line` and `key` say where, or are None."""
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        path: str | None = None,
+        offset: int | None = None,
+        line: int | None = None,
+        key: int | None = None,
+    ) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.path = path
+        self.offset = offset
+        self.line = line
+        self.key = key
+
+    def __str__(self) -> str:
+        numbers = {"line": self.line, "key": self.key, "offset": self.offset}
+        place = [self.path] if self.path else []
+        place += [f"{name} {number}" for name, number in numbers.items() if number is not None]
+        return f"{', '.join(place)}: {self.reason}" if place else self.reason
+
+
+class StorageError(AioiterError, OSError):
+    """The storage failed, or the file changed while it was being read."""
+
+    @property
+    def path(self) -> str | None:
+        """The file, which is also in `filename`."""
+        return None if self.filename is None else str(self.filename)
+
+
+def located(
+    error: FormatError,
+    *,
+    path: str | None = None,
+    offset: int | None = None,
+    line: int | None = None,
+    key: int | None = None,
+) -> FormatError:
+    """Add what a caller knows about the place. What the error already says stays."""
+    for name, value in {"path": path, "offset": offset, "line": line, "key": key}.items():
+        if getattr(error, name) is None:
+            setattr(error, name, value)
+    return error
+
+
+@contextlib.contextmanager
+def errors_in(path: str) -> Iterator[None]:
+    """Name the file in the errors of a parser, which sees only bytes."""
+    try:
+        yield
+    except FormatError as error:
+        located(error, path=path)
+        raise
