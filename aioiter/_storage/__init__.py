@@ -1,0 +1,1 @@
+"""Byte ranges from files that may be slow, flaky or compressed."""

@@ -1,0 +1,134 @@
+"""The cache's folder, which processes share: it adds entries atomically and keeps within its size limit.
+
+A process evicts only entries of other data that were there before it started. So data that does not fit is cached
+in part, and is never evicted to make room for itself, which would fetch a whole block for every record.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import re
+import shutil
+import time
+import zlib
+from collections.abc import Container
+
+from filelock import FileLock
+
+from aioiter._runtime.forks import process_lock
+
+_SUBFOLDER = "aioiter-cache-1"
+_ENTRY = re.compile(r"([0-9a-f]{32})-\d+\.block")
+_LOCK_SECONDS = 5
+_REST_SECONDS = 10  # before a cache that was full or failing is tried again
+
+_log = logging.getLogger("aioiter")
+
+
+class CacheFolder:
+    def __init__(self, parent: str, limit: int | None, own: Container[str]) -> None:
+        """`own` holds the names of the files that are being read, whose entries stay."""
+        self._folder = os.path.join(os.path.abspath(os.path.expanduser(parent)), _SUBFOLDER)
+        self._limit = limit
+        self._own = own
+        self._started = time.time_ns()
+        self._victims: list[tuple[int, str, str]] | None = None  # newest first
+        self._resting_until = 0.0
+        self._warned = False
+        self._lock = process_lock()
+
+    @property
+    def has_room(self) -> bool:
+        return time.monotonic() >= self._resting_until
+
+    def path(self, name: str, block: int) -> str:
+        return f"{self._folder}{os.sep}{name}-{block}.block"
+
+    def store(self, path: str, entry: bytes) -> None:
+        """A cache that fails only makes reading slower."""
+        try:
+            os.makedirs(self._folder, exist_ok=True)
+            with self._lock(), FileLock(self._file("lock"), timeout=_LOCK_SECONDS):
+                if not self._store(path, entry):
+                    self._resting_until = time.monotonic() + _REST_SECONDS
+                    self._victims = None
+        except OSError as error:
+            self._resting_until = time.monotonic() + _REST_SECONDS
+            if not self._warned:
+                self._warned = True
+                _log.warning("cannot write to the cache in %s, so reading goes on without it: %s", self._folder, error)
+
+    def _store(self, path: str, entry: bytes) -> bool:
+        # The total is raised before an entry appears and lowered after one goes, so a kill leaves it too high.
+        used = self._read_total() if self._victims is not None else None
+        if used is None:
+            used = self._take_stock()
+        used -= _remove(path)
+        while not self._fits(used, len(entry)) and self._victims:
+            _, name, victim = self._victims.pop()
+            if name not in self._own:
+                used -= _remove(victim)
+        fits = self._fits(used, len(entry))
+        self._write_total(used + fits * len(entry))
+        if fits:
+            draft = self._file("draft")
+            try:
+                with open(draft, "wb") as file:
+                    file.write(entry)
+                os.replace(draft, path)
+            finally:
+                _remove(draft)
+        return fits
+
+    def _fits(self, used: int, size: int) -> bool:
+        if self._limit is not None:
+            return used + _TOTAL_BYTES + size <= self._limit
+        disk = shutil.disk_usage(self._folder)
+        return disk.free - size >= disk.total // 10
+
+    def _take_stock(self) -> int:
+        _remove(self._file("draft"))
+        used, victims = 0, []
+        with os.scandir(self._folder) as entries:
+            for entry in entries:
+                if (match := _ENTRY.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
+                    status = entry.stat()
+                    used += status.st_size
+                    if status.st_mtime_ns < self._started:
+                        victims.append((status.st_mtime_ns, match[1], entry.path))
+        self._victims = sorted(victims, reverse=True)
+        return used
+
+    def _read_total(self) -> int | None:
+        with contextlib.suppress(FileNotFoundError), open(self._file("total"), "rb") as file:
+            stored = file.read(_TOTAL_BYTES)
+            used = int.from_bytes(stored[:8])
+            return used if stored == _encode_total(used) else None
+        return None
+
+    def _write_total(self, used: int) -> None:
+        # Overwritten in place: some file systems flush a file to the disk whenever it is truncated.
+        with open(os.open(self._file("total"), os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(_encode_total(max(used, 0)))
+
+    def _file(self, name: str) -> str:
+        return os.path.join(self._folder, name)
+
+
+def _encode_total(used: int) -> bytes:
+    return used.to_bytes(8) + zlib.crc32(used.to_bytes(8)).to_bytes(4)
+
+
+_TOTAL_BYTES = len(_encode_total(0))
+
+
+def _remove(path: str) -> int:
+    """Return the bytes freed."""
+    try:
+        size = os.stat(path).st_size
+        os.remove(path)
+    except FileNotFoundError:
+        return 0
+    return size

@@ -1,0 +1,65 @@
+"""Plan reads: sort byte ranges and merge neighbours. An address is a file's number and an offset, in one integer."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from aioiter._types.arrays import Array, Indices
+
+OFFSET_BITS = 44
+MAX_OFFSET = (1 << OFFSET_BITS) - 1
+MAX_FILES = 1 << (63 - OFFSET_BITS)
+
+_MAX_GAP = 4096  # the kernel reads whole pages anyway
+SPAN_BYTES = 1 << 20  # merged reads stop at multiples of this, so that a long one can be shared among threads
+
+
+def address(file: int, offset: int = 0) -> int:
+    return file << OFFSET_BITS | offset
+
+
+def file_and_offset(address: int) -> tuple[int, int]:
+    return address >> OFFSET_BITS, address & MAX_OFFSET
+
+
+class Spans(NamedTuple):
+    """Reads to make, sorted by file: each fills its target from its offset on."""
+
+    files: list[int]
+    offsets: list[int]
+    targets: list[memoryview]
+
+
+class Plan(NamedTuple):
+    """Merged reads in the order of their addresses, and the one buffer that they fill."""
+
+    addresses: Indices
+    sizes: Indices
+    starts: Indices  # in the buffer
+    buffer: Array
+
+    def spans(self, chosen: Array | slice = slice(None)) -> Spans:
+        addresses, starts, view = self.addresses[chosen], self.starts[chosen], self.buffer.data
+        places = zip(starts.tolist(), (starts + self.sizes[chosen]).tolist(), strict=True)
+        targets = [view[start:end] for start, end in places]
+        return Spans((addresses >> OFFSET_BITS).tolist(), (addresses & MAX_OFFSET).tolist(), targets)
+
+
+def plan_reads(addresses: Indices, sizes: Indices) -> tuple[Plan, Indices]:
+    """The plan for one or more ranges, and where each will be in its buffer. They may overlap and repeat."""
+    order = addresses.argsort()
+    begins = addresses[order]
+    ends = begins + sizes[order]
+    stretches = begins // SPAN_BYTES
+    opens = np.ones(len(begins), bool)
+    opens[1:] = (begins[1:] > np.maximum.accumulate(ends)[:-1] + _MAX_GAP) | (stretches[1:] != stretches[:-1])
+    firsts = opens.nonzero()[0]
+    span_addresses = begins[firsts]
+    span_sizes = np.maximum.reduceat(ends, firsts) - span_addresses
+    span_ends = span_sizes.cumsum()
+    span_starts = span_ends - span_sizes
+    starts = np.empty_like(begins)
+    starts[order] = begins + (span_starts - span_addresses)[opens.cumsum() - 1]
+    return Plan(span_addresses, span_sizes, span_starts, np.empty(span_ends[-1], np.uint8)), starts

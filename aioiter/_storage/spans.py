@@ -1,0 +1,71 @@
+"""Read spans from their files, whole or not at all."""
+
+from __future__ import annotations
+
+import bisect
+import threading
+from collections import Counter
+from functools import partial
+from time import perf_counter
+
+from aioiter._storage import system
+from aioiter._storage.depth import Depth
+from aioiter._storage.files import Files
+from aioiter._storage.ranges import Spans
+
+_LARGE_BYTES = 128 << 10  # Linux may cut a hint down to the read-ahead size, and this is its default
+
+
+def read_spans(files: Files, depth: Depth, spans: Spans) -> None:
+    """The spans must lie within their files."""
+    depth.perform(_SpanReads(files, depth, spans))
+
+
+class _SpanReads:
+    def __init__(self, files: Files, depth: Depth, spans: Spans) -> None:
+        self._files, self._depth, self._spans = files, depth, spans
+        self._lock = threading.Lock()
+        self._finished: Counter[int] = Counter()
+
+    def __len__(self) -> int:
+        return len(self._spans.files)
+
+    def nbytes(self, start: int, stop: int) -> int:
+        return sum(map(len, self._spans.targets[start:stop]))
+
+    def read(self, start: int, stop: int, deadline: float) -> int:
+        while True:
+            start = self._files.using(self._spans.files[start], partial(self._read_in_one_file, start, stop, deadline))
+            if start == stop or perf_counter() > deadline:
+                return start
+
+    def hint(self, start: int) -> bool:
+        files, offsets, targets = self._spans
+        large = self.nbytes(start, len(self)) > _LARGE_BYTES * (len(self) - start)
+        if not system.CAN_HINT or large or not all(map(self._files.is_open, set(files[start:]))):
+            return False
+        while start < len(self):
+            run = slice(start, self._run_of(files[start]).stop)
+            self._files.using(files[start], partial(system.hint, offsets[run], list(map(len, targets[run]))))
+            start = run.stop
+        return True
+
+    def _run_of(self, file: int) -> range:
+        return range(bisect.bisect_left(self._spans.files, file), bisect.bisect_right(self._spans.files, file))
+
+    def _read_in_one_file(self, start: int, stop: int, deadline: float, descriptor: int) -> int:
+        files, offsets, targets = self._spans
+        file, run = files[start], self._run_of(files[start])
+        with self._depth.permit():
+            for number in range(start, min(stop, run.stop)):
+                offset, target = offsets[number], targets[number]
+                if (got := system.read_into(descriptor, target, offset)) < len(target):
+                    raise self._files.changed(file, f"it was shortened, to at most {offset + got:,} bytes")
+                if perf_counter() > deadline:
+                    break
+        with self._lock:
+            self._finished[file] += number + 1 - start
+            is_last = self._finished[file] >= len(run)
+        if is_last:  # once for each file, as it can cost a round trip
+            self._files.check_unchanged(file, descriptor)
+        return number + 1

@@ -1,0 +1,64 @@
+"""The system calls that differ between platforms."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+
+CAN_HINT = hasattr(os, "posix_fadvise")
+SHARES_DESCRIPTORS = hasattr(os, "preadv")  # without it, each reader needs a descriptor to itself
+
+_statx = getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
+_AT_EMPTY_PATH, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS = 0x1000, 0x2000, 0x7FF
+
+
+def read_into(descriptor: int, target: memoryview, offset: int) -> int:
+    """Fill the target, which can take several calls. Return less than its length only at the end of the file."""
+    filled = _preadv(descriptor, [target], offset)
+    while filled < len(target) and (got := _preadv(descriptor, [target[filled:]], offset + filled)):
+        filled += got
+    return filled
+
+
+def _seek_and_read(descriptor: int, targets: list[memoryview], offset: int, /) -> int:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    with open(descriptor, "rb", buffering=0, closefd=False) as file:
+        return file.readinto(targets[0])
+
+
+_preadv = os.preadv if SHARES_DESCRIPTORS else _seek_and_read
+
+
+def open_for_reading(path: str) -> int:
+    """Opening a FIFO by mistake must not wait for a writer. On a regular file O_NONBLOCK does nothing."""
+    return os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0))
+
+
+def fresh_stat(descriptor: int) -> os.stat_result:
+    """`fstat`, past the attribute cache in which a network mount still describes a file that was replaced."""
+    if _statx is not None:
+        answer = ctypes.create_string_buffer(256)  # a struct statx; only the refresh matters
+        _statx(descriptor, b"", _AT_EMPTY_PATH | _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, answer)
+    return os.fstat(descriptor)
+
+
+def expect_random_reads(descriptor: int) -> None:
+    """Switch off the kernel's read-ahead, which would spend the link on bytes that nobody wants."""
+    if CAN_HINT:
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+
+
+def hint(offsets: list[int], sizes: list[int], descriptor: int) -> None:
+    """Have the kernel start these reads. This blocks while the device's queue is full."""
+    with contextlib.suppress(OSError):
+        for offset, size in zip(offsets, sizes, strict=True):
+            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+
+
+def descriptor_budget() -> int:
+    """How many descriptors one reader may hold: a small share of the process's limit."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 512
+    return min(max(limit // 8, 4), 256) if limit > 0 else 256
