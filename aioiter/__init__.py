@@ -1,0 +1,40 @@
+"""Stream IDX and RecordIO files as NumPy batches, without blocking an event loop."""
+
+from aioiter._batching.batcher import Batcher
+from aioiter._batching.data_iter import DataIter, SyncIter
+from aioiter._batching.statistics import Statistics
+from aioiter._order.blocks import BlockShuffle
+from aioiter._order.buffer import BufferShuffle
+from aioiter._readers.array import ArrayReader
+from aioiter._readers.idx import IdxReader
+from aioiter._readers.idx_stream import IdxStream
+from aioiter._readers.image_list import ImageListReader
+from aioiter._readers.reader import Reader
+from aioiter._readers.record_stream import RecordStream
+from aioiter._readers.records import RecordReader
+from aioiter._storage.options import ReadOptions
+from aioiter._types.batch import DataBatch, DataDesc, Sample
+from aioiter._types.errors import AioiterError, FormatError, StorageError
+
+__all__ = [
+    "AioiterError",
+    "ArrayReader",
+    "Batcher",
+    "BlockShuffle",
+    "BufferShuffle",
+    "DataBatch",
+    "DataDesc",
+    "DataIter",
+    "FormatError",
+    "IdxReader",
+    "IdxStream",
+    "ImageListReader",
+    "ReadOptions",
+    "Reader",
+    "RecordReader",
+    "RecordStream",
+    "Sample",
+    "Statistics",
+    "StorageError",
+    "SyncIter",
+]

@@ -1,0 +1,1 @@
+"""Order, reader and prefetch window, put together."""

@@ -1,0 +1,1 @@
+"""A format on a source of bytes."""

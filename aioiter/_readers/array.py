@@ -1,0 +1,126 @@
+"""Arrays that are already in memory, or that can be sliced as if they were."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from aioiter._readers.dataset import NOTHING, Dataset
+from aioiter._readers.reader import Reader
+from aioiter._types.arguments import layout_of, numeric_dtype
+from aioiter._types.arrays import Array, Indices
+from aioiter._types.batch import DataDesc
+from aioiter._types.rows import Column, Rows, take
+
+Layouts = str | Mapping[str, str | None] | None
+
+
+class ArrayReader(Reader):
+    """An array, or a dict of named arrays, and labels likewise. Nothing is copied or cast up front.
+
+    Anything that can be sliced will do, such as a memmap. A layout, or a dict of them by name, says which axis
+    counts the samples: with "TNC" it is axis 1, in the array and in the batches.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        *,
+        layout: Layouts = None,
+        label_dtype: DTypeLike | None = None,
+        label_layout: Layouts = None,
+    ) -> None:
+        super().__init__(object())
+        data, label = _by_name("data", data), {} if label is None else _by_name("label", label)
+        if not data or data.keys() & label.keys():
+            raise ValueError(f"there must be data, and every name must differ, not {list(data)} and {list(label)}")
+        layouts = _layouts("layout", layout, data, label) | _layouts("label_layout", label_layout, label, {})
+        inputs = {name: _Input(name, values, layouts.get(name)) for name, values in (data | label).items()}
+        counts = {name: each.count for name, each in inputs.items()}
+        if len(set(counts.values())) > 1:
+            raise ValueError(f"the inputs must have the same number of samples, not {counts}")
+        self._arrays = _Arrays({name: inputs[name] for name in data}, {name: inputs[name] for name in label}, layouts)
+        self._arrays.label_dtype = numeric_dtype("label_dtype", label_dtype)
+
+    def _open(self) -> Dataset:
+        return self._arrays
+
+
+def _by_name(default: str, inputs: Any) -> dict[str, Any]:
+    return dict(inputs) if isinstance(inputs, Mapping) else {default: inputs}
+
+
+def _layouts(keyword: str, layout: Layouts, inputs: dict[str, Any], others: dict[str, Any]) -> dict[str, str | None]:
+    layouts: dict[str, str | None] = (
+        dict(layout) if isinstance(layout, Mapping) else dict.fromkeys(inputs if layout is not None else (), layout)
+    )
+    if unknown := layouts.keys() - inputs.keys() - others.keys():
+        raise ValueError(f"{keyword} names {sorted(unknown)}, but the inputs are {[*inputs, *others]}")
+    return layouts
+
+
+class _Input:
+    def __init__(self, name: str, values: Any, layout: str | None) -> None:
+        if isinstance(values, list | tuple):  # an array of bytes or text would drop their trailing zeros
+            values = list(values) if values and isinstance(values[0], bytes | str) else np.asarray(values)
+        shape = getattr(values, "shape", None)
+        if shape == () or isinstance(values, str | bytes) or not hasattr(values, "__getitem__"):
+            raise TypeError(f"{name!r} must be an array with a row for each sample, not {values!r:.60}")
+        self._values = values
+        self._axis = DataDesc.get_batch_axis(layout_of(f"the layout of {name!r}", layout, shape and len(shape)))
+        self.count: int = shape[self._axis] if shape else len(values)
+
+    def take(self, positions: Indices) -> Column:
+        values = self._values
+        before: tuple[Any, ...] = (slice(None),) * self._axis
+        if isinstance(values, list):
+            return take(values, positions)
+        if isinstance(values, np.ndarray):
+            taken = np.asarray(values)[(*before, positions)]
+        else:
+            runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1) + 1)
+            slices = [slice(int(run[0]), int(run[-1]) + 1) if len(run) else slice(0, 0) for run in runs]
+            taken = np.concatenate(
+                [np.asarray(values[(*before, run) if before else run]) for run in slices], self._axis
+            )
+        rows: Array = taken.astype(taken.dtype.newbyteorder("="), copy=False)
+        return np.moveaxis(rows, self._axis, 0) if self._axis else rows
+
+    @property
+    def sample_bytes(self) -> int:
+        empty = self.take(NOTHING)
+        if isinstance(empty, list):
+            return sum(map(len, self._values)) // self.count
+        return math.prod(empty.shape[1:]) * empty.itemsize
+
+
+class _Arrays(Dataset):
+    def __init__(self, data: dict[str, _Input], label: dict[str, _Input], layouts: dict[str, str | None]) -> None:
+        self._data, self._label, self._layouts = data, label, layouts
+        self._sizes: list[int] | None = None
+
+    @property
+    def known_count(self) -> int:
+        return next(iter(self._data.values())).count
+
+    @property
+    def sample_bytes(self) -> int:
+        return max(sum(self.fingerprint()[1]), 1)
+
+    def fingerprint(self) -> tuple[int, list[int]]:
+        if self._sizes is None:
+            self._sizes = [each.sample_bytes for each in (self._data | self._label).values()]
+        return self.known_count, self._sizes
+
+    def fetch(self, positions: Indices) -> Rows:
+        data = {name: each.take(positions) for name, each in self._data.items()}
+        label = {name: each.take(positions) for name, each in self._label.items()}
+        return Rows(data, label, positions, layouts=self._layouts)
+
+    def place(self, position: int) -> dict[str, Any]:
+        return {}

@@ -1,0 +1,109 @@
+"""`for` and `async for` over a reader's samples, which are read ahead in blocks."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from anyio.lowlevel import checkpoint
+
+from aioiter._readers.dataset import Dataset
+from aioiter._runtime.bridge import settled
+from aioiter._runtime.lane import Lane
+from aioiter._runtime.promise import Promise
+from aioiter._runtime.window import Window
+from aioiter._types.batch import Sample
+from aioiter._types.errors import FormatError
+from aioiter._types.rows import Item
+
+_BLOCK_BYTES, _BLOCK_SAMPLES, _AHEAD_BYTES = 1 << 20, 1024, 16 << 20
+
+
+@dataclass
+class _Block:
+    items: deque[Item]
+    nbytes: int
+
+
+class SampleIterator:
+    """Only delivering a sample moves the position, so a cancellation or an error loses nothing."""
+
+    def __init__(self, dataset: Callable[[], Dataset], new_lane: Callable[[], Lane]) -> None:
+        self._dataset, self._new_lane = dataset, new_lane
+        self._position = 0
+        self._window: Window[range, _Block] | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Sample:
+        while isinstance(step := self._step(), Promise):
+            step.wait()
+        if step is None:
+            raise StopIteration
+        return step
+
+    async def __anext__(self) -> Sample:
+        await checkpoint()
+        while isinstance(step := self._step(), Promise):
+            await settled(step)
+        if step is None:
+            raise StopAsyncIteration
+        return step
+
+    def _step(self) -> Sample | Promise[None] | None:
+        """The next sample, what to wait for first, or None at the end."""
+        if self._window is None:
+            dataset = self._dataset
+            self._window = Window(
+                self._new_lane(),
+                _blocks(dataset, self._position),
+                lambda blocks: [_load(dataset(), *blocks)],
+                _AHEAD_BYTES,
+            )
+        while not (pending := self._window.pending()):
+            try:
+                block = self._window.peek()
+                item = block.items[0] if block and block.items else None
+                if isinstance(item, FormatError):
+                    raise item
+            except Exception:
+                self._window.close()
+                self._window = None
+                raise
+            if block is None:
+                return None
+            if item is not None:
+                block.items.popleft()
+                self._position += 1
+                return item
+            self._window.pop()
+        return pending
+
+
+def _blocks(open_dataset: Callable[[], Dataset], start: int) -> Iterator[range]:
+    dataset = open_dataset()
+    while True:
+        stop = start + min(max(_BLOCK_BYTES // dataset.sample_bytes, 1), _BLOCK_SAMPLES)
+        stop = min(stop, dataset.count(stop, tolerant=True))
+        if stop <= start:
+            return
+        yield range(start, stop)
+        start = stop
+
+
+def _load(dataset: Dataset, block: range) -> _Block:
+    rows = dataset.read(np.arange(block.start, block.stop))
+    return _Block(deque(rows.items(lambda row: {})), rows.nbytes)
+
+
+def items_in_blocks(open_dataset: Callable[[], Dataset]) -> Iterator[list[Item]]:
+    """Every sample or its error, with no reading ahead."""
+    for block in _blocks(open_dataset, 0):
+        yield list(_load(open_dataset(), block).items)
