@@ -1,0 +1,55 @@
+"""From uint8 pixels to the batch's layout and type, several images at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from aioiter._types.arrays import Array
+
+
+class Output:
+    def __init__(self, channels: int, layout: str, dtype: np.dtype[Any], mean: Any, std: Any) -> None:
+        if dtype == np.uint8 and (mean is not None or std is not None):
+            raise ValueError("mean and std need a dtype of 'float32' or 'float16', not 'uint8'")
+        self.layout, self.dtype = layout, dtype
+        mean, std = _per_channel("mean", mean, 0, channels), _per_channel("std", std, 1, channels)
+        if not std.all():
+            raise ValueError("std must not be 0")
+        self._scales, self._shifts = (1 / std).tolist(), (-mean / std).tolist()
+
+    def shape(self, height: int, width: int, channels: int) -> tuple[int, int, int]:
+        return (channels, height, width) if self.layout == "NCHW" else (height, width, channels)
+
+    def write(self, images: Array, into: Array) -> None:
+        """`images` is contiguous (count, height, width, channels), and `into` is as many rows of the batch."""
+        count, channels = len(images), images.shape[3]
+        if self.layout == "NHWC" and self.dtype == np.uint8:
+            into[:] = images
+            return
+        # OpenCV sees each image as one long row, so one call serves them all.
+        planes: Sequence[Array] = cv2.split(images.reshape(count, -1, channels))
+        direct = self.layout == "NCHW" and self.dtype != np.float16
+        staged = (
+            into.reshape(count, channels, -1) if direct else np.empty((count, channels, planes[0].shape[1]), np.float32)
+        )
+        for channel, plane in enumerate(planes):
+            if self.dtype == np.uint8:
+                staged[:, channel] = plane
+            else:  # the only conversion with scale and shift that OpenCV offers to Python
+                cv2.addWeighted(
+                    plane, self._scales[channel], plane, 0, self._shifts[channel], staged[:, channel], cv2.CV_32F
+                )
+        if not direct:
+            ordered = staged if self.layout == "NCHW" else cv2.merge(list(staged.swapaxes(0, 1)))
+            into[:] = ordered.reshape(into.shape)
+
+
+def _per_channel(name: str, values: Any, default: float, channels: int) -> Array:
+    array = np.asarray(default if values is None else values, np.float64).ravel()
+    if len(array) not in (1, channels) or not np.isfinite(array).all():
+        raise ValueError(f"{name} must be a number, or one for each of the {channels} channels, not {values!r}")
+    return np.broadcast_to(array, channels)
