@@ -15,10 +15,14 @@ from aioiter._readers.records import RecordReader
 from aioiter._storage.options import ReadOptions
 from aioiter._types.batch import DataBatch, DataDesc, Sample
 from aioiter._types.errors import AioiterError, FormatError, StorageError
+from aioiter._writers.async_records import AsyncRecordWriter
+from aioiter._writers.idx import write_idx
+from aioiter._writers.records import RecordWriter
 
 __all__ = [
     "AioiterError",
     "ArrayReader",
+    "AsyncRecordWriter",
     "Batcher",
     "BlockShuffle",
     "BufferShuffle",
@@ -33,8 +37,10 @@ __all__ = [
     "Reader",
     "RecordReader",
     "RecordStream",
+    "RecordWriter",
     "Sample",
     "Statistics",
     "StorageError",
     "SyncIter",
+    "write_idx",
 ]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import csv
 import re
-import struct
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from aioiter._formats.diagnose import signature
+from aioiter._formats.labels import pack_exactly
 from aioiter._formats.lines import whole_lines
 from aioiter._types.errors import FormatError
 
@@ -70,11 +70,7 @@ def _entry(fields: list[str]) -> tuple[int, bytes, str]:
             raise ValueError(f"the label {label[:60]!r} is not a plain number with a decimal point")
     if "\0" in path:
         raise ValueError("the path contains a NUL character")
-    try:
-        packed = struct.pack(f"<{len(labels)}f", *map(float, labels))
-    except OverflowError:
-        raise ValueError(f"a label of {labels} is too large for float32") from None
-    return int(key.partition(".")[0]), packed, path.replace("\\", "/")
+    return int(key.partition(".")[0]), pack_exactly([float(label) for label in labels]), path.replace("\\", "/")
 
 
 def list_line(key: int, labels: Iterable[object], path: str) -> str:

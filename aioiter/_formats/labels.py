@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -90,6 +92,18 @@ def parse_objects(label: bytes) -> Array:
     objects = values[int(skip) :].reshape(-1, int(width))
     sized: Array = objects[(objects[:, 3] > objects[:, 1]) & (objects[:, 4] > objects[:, 2])]
     return sized
+
+
+def pack_exactly(values: Sequence[float]) -> bytes:
+    """Fractions are rounded to float32, but an integer that would change is an error: it is some class or id."""
+    try:
+        packed = struct.pack(f"<{len(values)}f", *values)
+    except (OverflowError, struct.error):
+        raise ValueError(f"labels are stored as float32, which cannot hold {max(values, key=abs)}") from None
+    for value, kept in zip(values, struct.unpack(f"<{len(values)}f", packed), strict=True):
+        if value != kept and (isinstance(value, int) or (value.is_integer() and abs(value) <= 2**53)):
+            raise ValueError(f"labels are stored as float32, which cannot hold {value:.0f}: it would become {kept:.0f}")
+    return packed
 
 
 def _unpack(packed: bytes) -> Array:

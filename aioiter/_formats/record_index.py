@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 
@@ -19,6 +20,11 @@ _LINE = re.compile(
                                      | \s*([,;])\s* ("?)(\d{1,19})\6 \s*(?:\5.*)? )""",
     re.VERBOSE,
 )
+
+
+def index_beside(path: str) -> str:
+    stem, suffix = os.path.splitext(path)
+    return stem + (".IDX" if suffix.isupper() else ".idx")
 
 
 def parse_index(chunks: Iterable[bytes], max_offset: int) -> tuple[Indices, Indices]:
@@ -61,3 +67,8 @@ def _parse_each_line(text: bytes, first_line: int, max_offset: int) -> Indices:
 
 def index_line(key: object, offset: int) -> bytes:
     return f"{key}\t{offset}\n".encode()
+
+
+def index_lines(keys: Indices, offsets: Indices) -> bytes:
+    """As `index_line` for each pair."""
+    return b"%d\t%d\n" * len(keys) % tuple(np.column_stack([keys, offsets]).ravel().tolist())

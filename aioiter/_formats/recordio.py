@@ -123,16 +123,22 @@ def frame_fault(magic: int, kind: int, length: int, *, continues: bool, parts: s
     return None
 
 
+def header_bytes(flag: int, payload_bytes: int) -> int:
+    """The size of a header with its labels, which must fit in the payload."""
+    size = HEADER.size + 4 * flag
+    if payload_bytes < size:
+        wanted = "a header" if payload_bytes < HEADER.size else f"the {flag:,} labels that its header claims"
+        raise FormatError(
+            f"the record's {payload_bytes:,} bytes cannot hold {wanted}. If the file's records have no MXNet header, "
+            "as SageMaker's do not, pass header=False"
+        )
+    return size
+
+
 def split_header(payload: Raw) -> tuple[bytes, Raw]:
     """A payload's packed label, and its content."""
     flag = int.from_bytes(payload[:4], "little")
-    end = HEADER.size + 4 * flag
-    if len(payload) < end:
-        wanted = "a header" if len(payload) < HEADER.size else f"the {flag:,} labels that its header claims"
-        raise FormatError(
-            f"the record's {len(payload):,} bytes cannot hold {wanted}. If the file's records have no MXNet header, "
-            "as SageMaker's do not, pass header=False"
-        )
+    end = header_bytes(flag, len(payload))
     return bytes(payload[HEADER.size : end] if flag else payload[4:8]), payload[end:]
 
 
@@ -161,10 +167,11 @@ def encode_header(label: object, id: int, id2: int) -> bytes:
     return HEADER.pack(vector.size, 0, id, id2) + vector.tobytes()
 
 
-def frame(payload: bytes) -> bytes:
+def frame(*pieces_of_payload: bytes | bytearray | memoryview) -> bytes:
     """The bytes that store a payload: it is cut at each aligned magic, which a reader puts back."""
-    if len(payload) > LENGTH_MASK:
-        raise ValueError(f"a record holds at most {LENGTH_MASK:,} bytes, not {len(payload):,}")
+    if (size := sum(memoryview(piece).nbytes for piece in pieces_of_payload)) > LENGTH_MASK:
+        raise ValueError(f"a record holds at most {LENGTH_MASK:,} bytes, not {size:,}")
+    payload = b"".join(pieces_of_payload)
     cuts = (4 * np.flatnonzero(np.frombuffer(payload, "<u4", len(payload) // 4) == MAGIC)).tolist()
     kinds = [FIRST, *[MIDDLE] * (len(cuts) - 1), LAST] if cuts else [WHOLE]
     view = memoryview(payload)

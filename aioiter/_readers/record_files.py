@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from aioiter._formats import recordio
 from aioiter._formats.diagnose import HEAD_BYTES, describe, recognise
-from aioiter._formats.record_index import parse_index
+from aioiter._formats.record_index import index_beside, parse_index
 from aioiter._formats.recordio import MAGIC_BYTES, Records
 from aioiter._storage.options import ReadOptions
 from aioiter._storage.ranges import MAX_OFFSET, SPAN_BYTES, address, file_and_offset
@@ -32,11 +31,6 @@ class Entries(NamedTuple):
 
     def take(self, rows: Array | slice) -> Entries:
         return Entries(self.addresses[rows], self.rooms[rows], self.keys[rows])
-
-
-def index_beside(path: str) -> str:
-    stem, suffix = os.path.splitext(path)
-    return stem + (".IDX" if suffix.isupper() else ".idx")
 
 
 class RecordFiles:

@@ -1,0 +1,1 @@
+"""Write data sets, which appear under their names only when they are complete."""
