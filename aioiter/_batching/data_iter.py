@@ -14,7 +14,7 @@ class DataIter:
     Iterating does not reset: call `reset()` between epochs. Subclasses also give `provide_data` and `provide_label`.
     """
 
-    _batch_type = DataBatch
+    _batch_type: type[DataBatch] = DataBatch
 
     def __init__(self, batch_size: int = 0) -> None:
         self.batch_size = batch_size

@@ -1,4 +1,4 @@
-"""Bytes to pixels, exactly as OpenCV gives them: through libjpeg-turbo where it can, else through OpenCV itself."""
+"""Bytes to pixels and back. Decoding gives exactly what OpenCV does, through libjpeg-turbo where that can."""
 
 from __future__ import annotations
 
@@ -94,10 +94,27 @@ def _decode_with_opencv(data: bytes, channels: int, exif: bool) -> Array:
     flags = (cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE) | (
         0 if exif else cv2.IMREAD_IGNORE_ORIENTATION
     )
-    try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error:
-        image = None
+    image = decode_as_stored(data, flags)
     if image is None:
         raise FormatError("cannot decode the image, which is damaged or cut off")
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image) if channels == 3 else image.reshape(*image.shape[:2], 1)
+
+
+def decode_as_stored(data: bytes, flags: int) -> Array | None:
+    """OpenCV's own result for these IMREAD flags, so in BGR."""
+    try:
+        return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except cv2.error:
+        return None
+
+
+def encode(image: Array, suffix: str, quality: int) -> bytes:
+    """`image` is BGR. For PNG, `quality` is the level of compression."""
+    setting = cv2.IMWRITE_PNG_COMPRESSION if suffix.lower() == ".png" else cv2.IMWRITE_JPEG_QUALITY
+    level = min(quality, 9) if suffix.lower() == ".png" else quality
+    succeeded, encoded = cv2.imencode(
+        suffix, image, [setting, level] if suffix.lower() in (".png", ".jpg", ".jpeg") else []
+    )
+    if not succeeded:
+        raise ValueError(f"cannot encode an image of shape {image.shape} as {suffix}")
+    return encoded.tobytes()

@@ -76,16 +76,29 @@ class Placement(NamedTuple):
 
     def move_boxes(self, objects: Array, mirror: bool) -> Array:
         """Rows of `[class, xmin, ymin, xmax, ymax, ...]` in fractions, clipped to the crop. Lost ones are removed."""
-        moved = objects.copy()
-        for axis, columns in (0, slice(2, 5, 2)), (1, slice(1, 4, 2)):
-            zoom = self.canvas[axis] / (self.resized[axis] + 2 * self.padding)
-            pixels = (objects[:, columns].astype(np.float64) * self.resized[axis] + self.padding) * zoom
-            moved[:, columns] = np.clip((pixels - self.crop[axis]) / self.crop[axis + 2], 0, 1)
-        if mirror:
-            moved[:, [1, 3]] = 1 - moved[:, [3, 1]]
+        # The crop, in the pixels of the resized image before it was padded and enlarged.
+        zoom = [(side + 2 * self.padding) / canvas for side, canvas in zip(self.resized, self.canvas, strict=True)]
+        window = np.multiply(self.crop, zoom * 2) - (self.padding, self.padding, 0, 0)
+        moved = crop_boxes(objects, self.resized, window)
+        moved = mirror_boxes(moved) if mirror else moved
         kept = moved[(moved[:, 3] > moved[:, 1]) & (moved[:, 4] > moved[:, 2])]
         moved[: len(kept)], moved[len(kept) :] = kept, -1
         return moved
+
+
+def crop_boxes(objects: Array, size: tuple[int, int], window: Box | Array) -> Array:
+    """Boxes in fractions of an image of this size, as fractions of a window in it."""
+    moved = objects.copy()
+    for axis, columns in (0, slice(2, 5, 2)), (1, slice(1, 4, 2)):
+        pixels = objects[:, columns].astype(np.float64) * size[axis]
+        moved[:, columns] = np.clip((pixels - window[axis]) / window[axis + 2], 0, 1)
+    return moved
+
+
+def mirror_boxes(objects: Array) -> Array:
+    moved = objects.copy()
+    moved[:, [1, 3]] = 1 - objects[:, [3, 1]]
+    return moved
 
 
 def resize(image: Array, size: tuple[int, int], interpolation: str, into: Array | None = None) -> Array:

@@ -18,7 +18,7 @@ from aioiter._types.batch import Sample
 from aioiter._types.errors import FormatError, located
 from aioiter._types.rows import Rows
 from aioiter._types.transform import BatchTransform, Workshop
-from aioiter.image import _decoding
+from aioiter.image import _codec
 from aioiter.image._colour import Colour
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
 from aioiter.image._output import Output
@@ -69,7 +69,7 @@ class DecodeImage(BatchTransform):
         boxes: bool = True,
         exif: bool = True,
         reduced_decoding: bool = False,
-        max_pixels: int = _decoding.MAX_PIXELS,
+        max_pixels: int = _codec.MAX_PIXELS,
     ) -> None:
         if choice("crop", crop, CROPS) != "center" and size is None:
             raise ValueError(f"crop={crop!r} needs a size")
@@ -128,14 +128,14 @@ class DecodeImage(BatchTransform):
     def _image(self, data: Any, rng: np.random.Generator, into: Array | None, objects: Array | None) -> Array:
         """Everything before normalising. The result is `into`, if that has its shape. `objects` move in place."""
         data = data if isinstance(data, bytes) else _as_bytes(data)
-        header = _decoding.checked_header(data, self._max_pixels)
+        header = _codec.checked_header(data, self._max_pixels)
         whole = None
-        if not _decoding.is_plain_jpeg(header, self._exif):
-            whole = _decoding.decode(data, header, self._channels, self._exif)
+        if not _codec.is_plain_jpeg(header, self._exif):
+            whole = _codec.decode(data, header, self._channels, self._exif)
         height, width = (header.height, header.width) if whole is None else whole.shape[:2]
         mirror = self._mirror == "always" or (bool(self._mirror) and rng.random() < 0.5)
         if whole is None and objects is None and self._geometry.leaves_alone(height, width):
-            image = _decoding.decode_jpeg(data, header, _fitting(into, (height, width, self._channels)), height)
+            image = _codec.decode_jpeg(data, header, _fitting(into, (height, width, self._channels)), height)
         else:
             placement = self._geometry.place(height, width, rng)
             if math.prod(placement.canvas) > self._max_pixels:
@@ -158,8 +158,8 @@ class DecodeImage(BatchTransform):
         height, width = header.height, header.width
         if self._reduced:
             height, width, placement = placement.reduced(height, width)
-        image = _decoding.scratch(height, width, self._channels)
-        return _decoding.decode_jpeg(data, header, image, placement.rows_needed(height)), placement
+        image = _codec.scratch(height, width, self._channels)
+        return _codec.decode_jpeg(data, header, image, placement.rows_needed(height)), placement
 
     def _augmented(self, image: Array, rng: np.random.Generator) -> Array:
         assert self._augment is not None

@@ -1,0 +1,139 @@
+"""MXNet's spelling of descriptors, batches and iterators, and the adapter from a batcher to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+import aioiter
+from aioiter._batching.data_iter import WholeBatchIter
+from aioiter._types.arguments import choice
+from aioiter._types.batch import NameAndShape
+from aioiter.mx.nd import _wrap
+
+_USUAL_LAYOUTS = {1: "N", 2: "NC", 3: "NCW", 4: "NCHW", 5: "NCDHW"}
+
+
+class DataDesc(NameAndShape):
+    """A `(name, shape)` pair with `dtype` and `layout` attributes, which are not checked."""
+
+    dtype: Any
+    layout: str | None
+
+    def __new__(cls, name: str, shape: tuple[int, ...], dtype: Any = np.float32, layout: str | None = "NCHW") -> Self:
+        self = super().__new__(cls, name, shape)
+        self.dtype, self.layout = dtype, layout
+        return self
+
+    def __repr__(self) -> str:
+        return f"DataDesc[{self.name},{self.shape},{self.dtype},{self.layout}]"
+
+    get_batch_axis = staticmethod(aioiter.DataDesc.get_batch_axis)
+
+    @staticmethod
+    def get_list(shapes: Iterable[Any], types: Iterable[Any] | None) -> list[DataDesc]:
+        dtypes = None if types is None else dict(types)
+        return [DataDesc(name, shape, np.float32 if dtypes is None else dtypes[name]) for name, shape in shapes]
+
+
+class DataBatch(aioiter.DataBatch):
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        pad: Any = None,
+        index: Any = None,
+        bucket_key: Any = None,
+        provide_data: Any = None,
+        provide_label: Any = None,
+    ) -> None:
+        for name, arrays in ("data", data), ("label", label):
+            if not isinstance(arrays, list | tuple | None):
+                raise AssertionError(f"{name} must be a list of arrays, not {type(arrays).__name__}")
+        super().__init__(data, label, pad, index, bucket_key, provide_data, provide_label)
+        self.label = label
+
+    def __repr__(self) -> str:
+        data, label = ([array.shape for array in arrays] if arrays else None for arrays in (self.data, self.label))
+        return f"{type(self).__name__}: data shapes: {data} label shapes: {label}"
+
+
+class DataIter(aioiter.DataIter):
+    _batch_type = DataBatch
+
+
+class WholeBatches(WholeBatchIter, DataIter):
+    pass
+
+
+class BatcherIter(WholeBatches):
+    """Subclasses turn the batcher's batches into MXNet's."""
+
+    def __init__(self, batcher: aioiter.Batcher) -> None:
+        super().__init__(batcher.batch_size)
+        self._batcher = batcher
+
+    def _convert(self, batch: aioiter.DataBatch) -> DataBatch:
+        raise NotImplementedError
+
+    def _next_batch(self) -> DataBatch:
+        return self._convert(next(self._batcher))
+
+    def reset(self) -> None:
+        self._batcher.reset()
+
+    def hard_reset(self) -> None:
+        """Start a new epoch, dropping rolled-over samples."""
+        self._batcher.set_epoch(self._batcher.epoch + 1)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> DataBatch:
+        self._current = batch = self._convert(await anext(self._batcher))
+        return batch
+
+
+def last_batch_policy(last_batch_handle: str, last_batch: str | None = None) -> str:
+    return choice("last_batch_handle", last_batch or last_batch_handle, ("pad", "discard", "roll_over"))
+
+
+def usual_layout(rank: int) -> str:
+    return _USUAL_LAYOUTS.get(rank) or "NABCDEFGHIJKLM"[:rank]
+
+
+def descriptor(name: str, shape: Sequence[int], dtype: Any, layout: str | None = None) -> DataDesc:
+    return DataDesc(name, tuple(shape), np.dtype(dtype).type, layout or usual_layout(len(shape)))
+
+
+def arranged(name: str, shape: Sequence[int], dtype: Any, layout: str | None) -> DataDesc:
+    """Describe batches that are made with `N` first, and then have it moved to where `layout` says."""
+    if layout is not None and (len(layout) != len(shape) or "N" not in layout):
+        raise ValueError(f"the layout of {name!r} must have an 'N' and {len(shape)} letters in all, not {layout!r}")
+    sizes = list(shape[1:])
+    sizes.insert(DataDesc.get_batch_axis(layout), shape[0])
+    return descriptor(name, sizes, dtype, layout)
+
+
+def as_described(rows: Any, description: DataDesc) -> Any:
+    """Rows with `N` first, in the descriptor's type and layout. A cast to integers must not change a value."""
+    moved = np.moveaxis(rows, 0, DataDesc.get_batch_axis(description.layout))
+    with np.errstate(invalid="ignore"):
+        cast = np.ascontiguousarray(moved, description.dtype)
+    if cast.dtype.kind != "f" and cast.dtype != moved.dtype and (lost := moved[cast != moved]).size:
+        raise ValueError(f"{description.name!r} is to be {cast.dtype}, which cannot hold the value {lost[0]}")
+    return _wrap(cast.reshape(description.shape))
+
+
+def refuse_others(owner: str, given: Mapping[str, Any], harmless: Iterable[str], off: Mapping[str, Any]) -> None:
+    """`harmless` keywords only tuned MXNet's internals. Those in `off` pass at the value that switches them off."""
+    refused = [
+        name for name, value in given.items() if name not in harmless and (name not in off or value != off[name])
+    ]
+    if refused:
+        raise TypeError(
+            f"{owner} does not support {', '.join(refused)}, and will not ignore what could change the result; "
+            "see aioiter.image.DecodeImage's augment= for your own augmentation"
+        )

@@ -1,0 +1,228 @@
+"""`MXRecordIO` and `MXIndexedRecordIO`."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from aioiter import FormatError, ReadOptions
+from aioiter._formats import recordio
+from aioiter._formats.diagnose import recognise
+from aioiter._formats.lines import whole_lines
+from aioiter._formats.record_index import index_line, parse_index
+from aioiter._storage.ranges import MAX_OFFSET, SPAN_BYTES
+from aioiter._storage.source import Source
+from aioiter._types.arguments import StrPath, choice, file_path
+from aioiter._types.errors import errors_in, located
+
+
+class _Output:
+    """Unbuffered, since MXNet's users rely on the file without closing it, and a forked child must flush nothing."""
+
+    def __init__(self, path: str, mode: str) -> None:
+        self.file = open(path, mode, buffering=0)  # noqa: SIM115
+        self.close = weakref.finalize(self, self.file.close)
+
+    def write(self, data: bytes) -> None:
+        left = memoryview(data)
+        while left:
+            left = left[self.file.write(left) :]
+
+
+class MXRecordIO:
+    """Reads or writes records one after another. Reopening a writer appends: only constructing one empties a file."""
+
+    def __init__(self, uri: StrPath, flag: str) -> None:
+        self.uri, self.flag = file_path("uri", uri), choice("flag", flag, ("r", "w"))
+        self.writable, self.is_open = flag == "w", False
+        self._mode = "wb"
+        self.open()
+
+    def open(self) -> None:
+        if self.writable:
+            self._outputs = [_Output(path, self._mode) for path in self._paths()]
+            self._mode = "ab"
+        else:
+            self._source = Source(self._paths(), ReadOptions())
+            self._size = self._source.size(0)
+            self._offset, self._guess = 0, 4096
+            self._ahead = 0, b""  # an offset, and the bytes from there on
+        self.is_open = True
+
+    def _paths(self) -> list[str]:
+        return [self.uri]
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            if self.writable:
+                for output in self._outputs:
+                    output.close()
+            else:
+                self._source.files.close().wait(0.1)
+
+    def reset(self) -> None:
+        """A reader goes back to the first record. A writer stays as it is."""
+        if not self.is_open:
+            self.open()
+        self._offset = 0
+
+    def write(self, buf: bytes) -> None:
+        self._require("w")
+        self._outputs[0].write(recordio.frame(buf))
+
+    def read(self) -> bytes | None:
+        """The next record, or None at the end."""
+        self._require("r")
+        if self._offset >= self._size:
+            return None
+        return self._record_at(self._offset, SPAN_BYTES)
+
+    def _record_at(self, offset: int, first_read: int) -> bytes:
+        """Threads may call this at once: it reads each attribute that they change just once."""
+        start, data = self._ahead
+        while True:
+            try:
+                payload, size = recordio.unframe(
+                    memoryview(data)[offset - start :] if offset >= start else b"", "mxnet"
+                )
+            except recordio.Incomplete as more:
+                if offset + more.needed > self._size:
+                    raise self._error(FormatError(recordio.CUT_OFF), offset) from None
+                wanted = max(more.needed, first_read, 2 * len(data) if start == offset else 0)
+                start, data = self._ahead = offset, self._source.read_at(0, offset, wanted)
+            except FormatError as error:
+                raise self._error(error, offset) from None
+            else:
+                self._offset, self._guess = offset + size, max(size + size // 4, self._guess * 15 // 16)
+                return bytes(payload)
+
+    def _error(self, error: FormatError, offset: int) -> FormatError:
+        head = self._source.read_at(0, 0, 128)
+        if not head.startswith(recordio.MAGIC_BYTES) and (kind := recognise(head)):
+            error = FormatError(f"not a RecordIO file: {kind}")
+        return located(error, path=self.uri, offset=offset)
+
+    def _require(self, flag: str) -> None:
+        if flag != self.flag or not self.is_open:
+            raise ValueError(f"{self.uri} is not open for {'writing' if flag == 'w' else 'reading'}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.writable:
+            raise TypeError("a writer cannot be pickled: two of them would overwrite each other")
+        return {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "keys"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.is_open:
+            self.open()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class MXIndexedRecordIO(MXRecordIO):
+    """Records by key. `read_idx` is safe from threads, and from forked or spawned workers."""
+
+    def __init__(self, idx_path: StrPath, uri: StrPath, flag: str, key_type: Callable[[Any], Any] = int) -> None:
+        self.idx_path, self.key_type = file_path("idx_path", idx_path), key_type
+        self._offsets: Mapping[Any, int] = {}
+        self._listed: Any = []
+        super().__init__(uri, flag)
+
+    def _paths(self) -> list[str]:
+        return [self.uri, self.idx_path]
+
+    def open(self) -> None:
+        super().open()
+        if not self.writable:
+            vars(self).pop("keys", None)
+            with errors_in(self.idx_path):
+                self._read_index(self._source.chunks(1))
+            self._source.files.put_away(1)
+
+    def _read_index(self, chunks: Iterator[bytes]) -> None:
+        if self.key_type is int:
+            self._listed, offsets = parse_index(chunks, MAX_OFFSET)
+            self._offsets = _SortedOffsets(self._listed, offsets)
+            return
+        self._listed, by_key = [], {}
+        for first, text in whole_lines(chunks):
+            for number, line in enumerate(text.split(b"\n"), first):
+                try:
+                    if line.strip():
+                        key, offset, *_ = line.decode().strip().split("\t")
+                        self._listed.append(self.key_type(key))
+                        by_key[self._listed[-1]] = int(offset)
+                except ValueError as error:
+                    raise FormatError(
+                        f"an index line must be a key, a tab and an offset: {error}", line=number
+                    ) from None
+        self._offsets = by_key
+
+    @cached_property
+    def keys(self) -> list[Any]:
+        """The keys in the index's order. The list is made on first use."""
+        listed: list[Any] = self._listed if isinstance(self._listed, list) else self._listed.tolist()
+        return listed
+
+    @property
+    def idx(self) -> Mapping[Any, int]:
+        """The offset of each key."""
+        return self._offsets
+
+    def seek(self, idx: Any) -> None:
+        self._require("r")
+        self._offset = self._offsets[idx]
+
+    def tell(self) -> int:
+        self._require("w")
+        return self._outputs[0].file.seek(0, os.SEEK_END)
+
+    def read_idx(self, idx: Any) -> bytes:
+        self._require("r")
+        try:
+            return self._record_at(self._offsets[idx], self._guess)
+        except FormatError as error:
+            raise located(error, key=idx) from None
+
+    def write_idx(self, idx: Any, buf: bytes) -> None:
+        key, offset = self.key_type(idx), self.tell()
+        self.write(buf)
+        self._outputs[1].write(index_line(key, offset))
+        assert isinstance(self._offsets, dict)
+        self._offsets[key] = offset
+        self._listed.append(key)
+
+
+class _SortedOffsets(Mapping[int, int]):
+    """A key that occurs twice has its last offset."""
+
+    def __init__(self, keys: Any, offsets: Any) -> None:
+        self._listed = keys
+        order = slice(None) if (keys[1:] >= keys[:-1]).all() else keys.argsort(kind="stable")
+        self._keys, self._offsets = keys[order], offsets[order]
+
+    def __getitem__(self, key: Any) -> int:
+        try:
+            number = np.int64(key)  # any other type would have the whole array converted to it
+        except (TypeError, ValueError, OverflowError):
+            raise KeyError(key) from None
+        at = int(self._keys.searchsorted(number, "right")) - 1
+        if at < 0 or int(self._keys[at]) != key:
+            raise KeyError(key)
+        return int(self._offsets[at])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(dict.fromkeys(self._listed.tolist()))
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(np.diff(self._keys))) + bool(len(self._keys))
