@@ -1,0 +1,53 @@
+"""What the commands share: arguments, messages and progress bars."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from typing import Any
+
+from tqdm import tqdm
+
+SOUND, BAD_DATA, BAD_USAGE = range(3)
+
+_FLAGS = {"header=False": "--no-header", 'parts="concat"': "--parts concat", "index=False": "--no-index"}
+
+
+class UsageError(Exception):
+    pass
+
+
+def one_line(message: object) -> str:
+    """Safe for a terminal, whatever names the data holds, and with the library's advice spelt as flags."""
+    text = str(message)
+    for keyword, flag in _FLAGS.items():
+        text = text.replace(keyword, flag)
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def add_input(parser: argparse.ArgumentParser, kinds: str) -> None:
+    parser.add_argument("file", metavar="FILE", help=kinds)
+    parser.add_argument("--no-header", dest="header", action="store_false", help="the records have no MXNet header")
+    parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
+    parser.add_argument("--no-index", dest="index", action="store_const", const=False, help="ignore the .idx")
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="overwrite existing files")
+
+
+def refuse_to_overwrite(force: bool, *paths: str) -> None:
+    for path in paths:
+        if os.path.lexists(path) and not force:
+            raise UsageError(f"{path} exists; pass --force to overwrite it")
+
+
+def progress_bar(description: str, total: int | None, unit: str) -> tqdm[Any]:
+    """It shows only on a terminal."""
+    return tqdm(desc=description, total=total, unit=unit, unit_scale=True, disable=None, leave=False)

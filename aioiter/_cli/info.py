@@ -1,0 +1,93 @@
+"""Say what a file is: its format, count, shapes or sizes, labels and layout."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import aioiter
+from aioiter._cli import inputs
+from aioiter._cli.common import SOUND, add_input, one_line
+
+_SAMPLED = 1000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_input(parser, "a .rec, an IDX file or a .lst")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    kind = inputs.kind_of(args.file)
+    facts = {"path": args.file, "format": kind, "bytes": os.path.getsize(args.file)}
+    facts |= _about_idx(args.file) if kind == inputs.IDX else _about_records(args, kind)
+    print(
+        json.dumps(facts)
+        if args.json
+        else "\n".join(f"{name.replace('_', ' '):14}{_text(value)}" for name, value in facts.items())
+    )
+    return SOUND
+
+
+def _about_idx(path: str) -> dict[str, Any]:
+    with aioiter.IdxReader(path) as reader:
+        count, (data,) = len(reader), aioiter.Batcher(reader, 1).provide_data
+        facts = {"count": count, "shape": [count, *data.shape[1:]], "dtype": data.dtype.name}
+        if len(data.shape) == 1:
+            chosen = inputs.spread_out(count, _SAMPLED)
+            facts |= {
+                "sampled": len(chosen),
+                "labels": _range([each.data.item() for each in reader.__getitems__(chosen)]),
+            }
+        return facts
+
+
+def _about_records(args: argparse.Namespace, kind: str) -> dict[str, Any]:
+    count, sampled = inputs.sampled_records(args, kind, _SAMPLED)
+    records = [record for _, record in sampled]
+    facts: dict[str, Any] = {"count": count, "layout": "plain"}
+    if kind == inputs.RECORDS:
+        facts["index"] = inputs.index_in_use(args)
+        if facts["index"] and args.header:
+            with aioiter.RecordReader(args.file, parts=args.parts) as reader:
+                if (identities := reader.identities) is not None:
+                    facts |= {
+                        "count": len(reader),
+                        "layout": "face set",
+                        "records": count,
+                        "identities": len(identities),
+                    }
+                    records = [record._replace(label=record.label[:1]) for record in records if record.content]
+    facts |= {"sampled": len(records), "content_bytes": _range([len(record.content) for record in records])}
+    if objects := inputs.detected_objects(records):
+        classes = np.concatenate([each[:, 0] for each in objects]).tolist()
+        facts |= {"layout": "detection", "objects": _range(list(map(len, objects))), "classes": _range(classes)}
+    elif args.header:
+        facts["label_width"] = _range([len(record.label) for record in records])
+        facts["labels"] = _range([value for record in records for value in record.label.tolist()])
+    if headers := [header for record in records if (header := inputs.header_of(record.content))]:
+        facts["images"] = dict(Counter(header.suffix[1:] for header in headers))
+        facts |= {side: _range([getattr(header, side) for header in headers]) for side in ("width", "height")}
+    return facts
+
+
+def _range(values: Sequence[float]) -> dict[str, float] | None:
+    finite = [value for value in values if math.isfinite(value)]  # JSON has no others
+    return {"min": min(finite), "mean": sum(finite) / len(finite), "max": max(finite)} if finite else None
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        if value.keys() == {"min", "mean", "max"} and value["min"] == value["max"]:
+            return _text(value["min"])
+        return ", ".join(f"{name} {_text(each)}" for name, each in value.items())
+    if isinstance(value, int | float):
+        return f"{value:,.0f}" if value == round(value) or abs(value) >= 100 else f"{value:.4g}"
+    return "none" if value is None else one_line(value)

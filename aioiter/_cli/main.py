@@ -1,0 +1,66 @@
+"""Parse the command line, and turn expected failures into one line and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from aioiter import AioiterError
+from aioiter._cli import bench, index, info, pack, show, unpack, verify
+from aioiter._cli.common import BAD_DATA, BAD_USAGE, UsageError, one_line
+
+_COMMANDS = info, verify, index, pack, unpack, show, bench
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="aioiter", description="Inspect, check, build and measure RecordIO and IDX data sets.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    logging.basicConfig(format="aioiter: %(message)s")
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too leaves no partial output
+    try:
+        args = parser.parse_args(argv)
+        status: int = args.run(args)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return _fail("interrupted", _INTERRUPTED)
+    except BrokenPipeError:  # as in `aioiter verify FILE | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BAD_DATA
+    except AioiterError as error:
+        return _fail(error, BAD_DATA)
+    except (
+        UsageError,
+        ModuleNotFoundError,
+        FileNotFoundError,
+        IsADirectoryError,
+        NotADirectoryError,
+        PermissionError,
+    ) as error:
+        return _fail(error, BAD_USAGE)
+    except OSError as error:
+        return _fail(error, BAD_DATA)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _fail(reason: object, status: int) -> int:
+    print(f"aioiter: {one_line(reason)}", file=sys.stderr)
+    return status

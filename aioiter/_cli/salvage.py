@@ -1,0 +1,39 @@
+"""Go through a source in parallel, past any damage, with a progress bar."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import aioiter
+from aioiter._cli.common import progress_bar
+
+_BATCH = 64
+
+
+def sound_rows(
+    source: Any, count: int | None, description: str, transform: Any = None, *, quiet: bool = False
+) -> Iterator[tuple[int, Any]]:
+    """The position and the data of each sound sample. The others are logged, unless `quiet`."""
+    log = logging.getLogger("aioiter")
+    level = log.level
+    options: dict[str, Any] = {
+        "last_batch": "keep",
+        "on_error": "skip",
+        "max_skipped": sys.maxsize,
+        "prefetch_bytes": 64 << 20,
+    }
+    try:
+        log.setLevel(logging.ERROR if quiet else level)
+        with (
+            aioiter.Batcher(source, _BATCH, transform=transform, **options) as batcher,
+            progress_bar(description, count, " records") as bar,
+        ):
+            for batch in batcher:
+                assert batch.index is not None
+                bar.update(len(batch.index))
+                yield from zip(batch.index[: len(batch.index) - batch.pad].tolist(), batch.data[0], strict=False)
+    finally:
+        log.setLevel(level)
