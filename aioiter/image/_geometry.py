@@ -67,8 +67,13 @@ class Placement(NamedTuple):
         image = resize(image, self.resized, self.interpolation)
         if self.padding:
             image = np.pad(image, [(self.padding,) * 2] * 2 + [(0, 0)], constant_values=fill)
+        if image.shape[:2] != self.canvas:
+            # First for the height and then for the width, which gives the same pixels as MXNet.
+            interpolation = _resolved(self.interpolation, image, self.size)
+            for size in _covering(image.shape[0], image.shape[1], self.size):
+                image = resize(image, size, interpolation)
         top, left, height, width = self.crop
-        image = resize(image, self.canvas, self.interpolation)[top : top + height, left : left + width]
+        image = image[top : top + height, left : left + width]
         if (height, width) == self.size:
             into[:] = image
         else:
@@ -105,11 +110,21 @@ def resize(image: Array, size: tuple[int, int], interpolation: str, into: Array 
     height, width = size
     if image.shape[:2] == size and into is None:
         return image
-    if interpolation == "auto":
-        grows, shrinks = height > len(image) and width > image.shape[1], height < len(image) and width < image.shape[1]
-        interpolation = "cubic" if grows else "area" if shrinks else "linear"
-    resized = cv2.resize(image, (width, height), into, interpolation=_METHODS[interpolation])
+    resized = cv2.resize(image, (width, height), into, interpolation=_METHODS[_resolved(interpolation, image, size)])
     return resized.reshape(height, width, *image.shape[2:])
+
+
+def _resolved(interpolation: str, image: Array, size: tuple[int, int]) -> str:
+    if interpolation != "auto":
+        return interpolation
+    change = np.sign(np.subtract(size, image.shape[:2])).sum()
+    return "cubic" if change == 2 else "area" if change == -2 else "linear"
+
+
+def _covering(height: int, width: int, size: tuple[int, int]) -> list[tuple[int, int]]:
+    """An image's size once it is high enough, and then once it is wide enough too."""
+    high = (size[0], width * size[0] // height) if height < size[0] else (height, width)
+    return [high, (high[0] * size[1] // high[1], size[1]) if high[1] < size[1] else high]
 
 
 def pick_interpolation(interpolation: str, rng: np.random.Generator) -> str:
@@ -169,10 +184,7 @@ class Geometry:
         elif self.crop == "random_resized":
             crop = random_window(height, width, self.area, self.aspect, rng)
         else:
-            if height < size[0]:
-                height, width = size[0], width * size[0] // height
-            if width < size[1]:
-                height, width = height * size[1] // width, size[1]
+            height, width = _covering(height, width, size)[-1]
             crop = centred(height, width, size) if self.crop == "center" else anywhere(height, width, size, rng)
         return Placement(
             resized, self.padding, (height, width), crop, size, pick_interpolation(self.interpolation, rng)

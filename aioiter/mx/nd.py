@@ -29,6 +29,10 @@ class NDArray(np.ndarray[Any, np.dtype[Any]]):
         item = super().__getitem__(index)
         return np.asarray(item).view(NDArray) if isinstance(item, np.generic) else item
 
+    def __hash__(self) -> int:  # type: ignore[override]
+        """So that single elements can still go into sets and dicts."""
+        return hash(np.asarray(self)[()])
+
     def __repr__(self) -> str:
         return f"NDArray({np.array2string(np.asarray(self), separator=', ', prefix='NDArray(')}, dtype={self.dtype})"
 
@@ -38,7 +42,7 @@ class NDArray(np.ndarray[Any, np.dtype[Any]]):
 
 def array(source_array: Any, ctx: object = None, dtype: DTypeLike | None = None) -> NDArray:
     """A copy. As in MXNet, anything but an `NDArray` becomes float32 unless `dtype` is given."""
-    return _wrap(np.array(_with_default_type(source_array, dtype), ndmin=1))
+    return _wrap(np.array(_with_default_type(source_array, dtype)))
 
 
 def _with_default_type(values: Any, dtype: DTypeLike | None) -> Array:
