@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import math
+import sys
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -16,13 +19,17 @@ from aioiter._types.arrays import Array
 _SPARES = 4
 
 
+@functools.cache
 def keep_freed_memory() -> None:
     """Make glibc keep freed memory for the next batch, instead of handing it back after each one.
 
     Its thresholds follow the largest block freed, up to 32 MiB: see M_MMAP_THRESHOLD in mallopt(3). The block is
-    never touched, so elsewhere this costs nothing.
+    never touched, so it costs no memory.
     """
-    np.empty(30 << 20, np.uint8)
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(30 << 20))))
 
 
 class Buffers:

@@ -144,6 +144,7 @@ class Framer:
         continues = self._record is not None
         if fault := frame_fault(magic, kind, length, continues=continues, parts=self._parts):
             self._give_up(fault)
+            self._next += 0 if continues else 4  # a frame that cuts a record short may start a sound one
             return
         # Each further part counts 4 bytes, for the magic that it stands for, so empty parts cannot pile up.
         self._payload_bytes = (self._payload_bytes + 4 if continues else 0) + length

@@ -15,6 +15,7 @@ from aioiter._runtime.bridge import settled
 from aioiter._runtime.lane import Lane
 from aioiter._runtime.promise import Promise
 from aioiter._runtime.window import Window
+from aioiter._storage.retry import gave_up
 from aioiter._types.batch import Sample
 from aioiter._types.errors import FormatError
 from aioiter._types.rows import Item
@@ -64,7 +65,7 @@ class SampleIterator:
             self._window = Window(
                 self._new_lane(),
                 _blocks(dataset, self._position),
-                lambda blocks: [_load(dataset(), *blocks)],
+                lambda blocks: _load(dataset(), *blocks),
                 _AHEAD_BYTES,
             )
         while not (pending := self._window.pending()):
@@ -98,12 +99,21 @@ def _blocks(open_dataset: Callable[[], Dataset], start: int) -> Iterator[range]:
         start = stop
 
 
-def _load(dataset: Dataset, block: range) -> _Block:
-    rows = dataset.read(np.arange(block.start, block.stop))
-    return _Block(deque(rows.items(lambda row: {})), rows.nbytes)
+def _load(dataset: Dataset, block: range) -> Iterator[_Block]:
+    try:
+        rows = dataset.read(np.arange(block.start, block.stop))
+    except OSError as error:
+        if len(block) == 1 or gave_up(error):
+            raise
+    else:
+        yield _Block(deque(rows.items(lambda row: {})), rows.nbytes)
+        return
+    for half in block[: len(block) // 2], block[len(block) // 2 :]:  # the samples before the failure come first
+        yield from _load(dataset, half)
 
 
 def items_in_blocks(open_dataset: Callable[[], Dataset]) -> Iterator[list[Item]]:
     """Every sample or its error, with no reading ahead."""
     for block in _blocks(open_dataset, 0):
-        yield list(_load(open_dataset(), block).items)
+        for loaded in _load(open_dataset(), block):
+            yield list(loaded.items)

@@ -69,9 +69,9 @@ class Lane:
 
     def _staff(self) -> None:
         with self._lock:
-            wanted = self._queue and self._running < self._slots
-        if wanted:
-            self._pool.start(self._drain)
+            wanted = min(len(self._queue), self._slots - self._running)
+        if wanted > 0:
+            self._pool.start(self._drain, wanted)
 
     def _drain(self) -> None:
         while self._run_next():

@@ -20,10 +20,10 @@ class Pool:
         self._calls: deque[Callable[[], None]] = deque()
         self._threads = self._idle = 0
 
-    def start(self, call: Callable[[], None]) -> None:
-        """Have a thread make the call, which must not raise. A call that is waiting already is not added again."""
+    def start(self, call: Callable[[], None], most: int = 1) -> None:
+        """Have a thread make the call, which must not raise, unless it is already waiting `most` times over."""
         with self._lock:
-            if self._threads >= self.limit and len(self._calls) > self._idle and call in self._calls:
+            if self._calls.count(call) >= most:
                 return
             self._calls.append(call)
             self._wanted.notify()

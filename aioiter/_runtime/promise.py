@@ -30,6 +30,10 @@ class Promise(Generic[T]):
     def done(self) -> bool:
         return bool(self._outcomes)
 
+    @property
+    def failed(self) -> bool:
+        return self.done and self._outcomes[0][1] is not None
+
     def fulfil(self, work: Callable[[], T]) -> None:
         try:
             self._settle(work(), None)

@@ -27,7 +27,7 @@ _THREADS = 128
 STALL_SECONDS = 0.002
 _CACHED_READ_SECONDS, _CACHED_BYTE_SECONDS = 20e-6, 1e-9  # generous for the page cache
 _STALLS_TOLERATED = 4  # after hinting; a few are due to the link's queue
-_FUTILE_HINTS, _REPROBE_EVERY = 3, 128
+_PROBED_READS, _FULL_TRUST, _REPROBE_EVERY = 6, 3, 32
 
 
 class Reads(Protocol):
@@ -41,8 +41,8 @@ class Reads(Protocol):
     def read(self, start: int, stop: int, deadline: float) -> int:
         """Make at least one read, in order, until the deadline has passed. Return the number of the next."""
 
-    def hint(self, start: int) -> bool:
-        """Tell the kernel of the reads from `start` on, if that can help."""
+    def hint(self, start: int, stop: int) -> bool:
+        """Tell the kernel of some reads, if that can help."""
 
 
 class Depth:
@@ -52,7 +52,7 @@ class Depth:
         self.threads = min(concurrency or _THREADS, max_threads)
         self._permits = ProcessLocal(lambda: threading.Semaphore(concurrency or 0))
         self._distant = False
-        self._futile_hints = 0
+        self._trust = 0  # in hints: it falls each time that they do not help
         self._requests = itertools.count(1)
 
     def permit(self) -> contextlib.AbstractContextManager[object]:
@@ -83,18 +83,29 @@ class Depth:
         return [calls.results[number] for number in range(count)]
 
     def _read_with_hints(self, reads: Reads, done: int) -> int:
-        # The kernel cannot be told a limit. And a mount that ignores hints may still fetch, and so waste, the bytes.
-        futile = self._futile_hints >= _FUTILE_HINTS and next(self._requests) % _REPROBE_EVERY
-        if self._capped or futile or not reads.hint(done):
+        if self._capped or (self._trust < 0 and next(self._requests) % _REPROBE_EVERY):  # the kernel takes no cap
             return done
-        first, stalls = done, 0
-        while done < len(reads) and stalls < _STALLS_TOLERATED:
-            done = reads.read(done, len(reads), perf_counter() + STALL_SECONDS)
-            stalls += 1
-            if done - first > 2 * stalls:  # these came quickly
-                first, stalls = done, 0
-        self._futile_hints = self._futile_hints + 1 if done < len(reads) else 0
+        # A mount that ignores hints may still fetch the bytes, and so waste them: try a few first.
+        for stop in [min(done + _PROBED_READS, len(reads))] * (self._trust <= 0) + [len(reads)]:
+            if done == stop or not reads.hint(done, stop):
+                break
+            hinted, done = stop - done, _read_until_stalled(reads, done, stop)
+            if done < stop:
+                self._trust = max(self._trust - 1, -1)
+                break
+            if hinted > _STALLS_TOLERATED:
+                self._trust = _FULL_TRUST
         return done
+
+
+def _read_until_stalled(reads: Reads, done: int, stop: int) -> int:
+    first, stalls = done, 0
+    while done < stop and stalls < _STALLS_TOLERATED:
+        done = reads.read(done, stop, perf_counter() + STALL_SECONDS)
+        stalls += 1
+        if done - first > 2 * stalls:  # these came quickly
+            first, stalls = done, 0
+    return done
 
 
 def _patience(count: int, nbytes: int) -> float:
@@ -119,5 +130,5 @@ class _Calls(Generic[T]):
                 return number + 1
         return stop
 
-    def hint(self, start: int) -> bool:
+    def hint(self, start: int, stop: int) -> bool:
         return False

@@ -79,14 +79,15 @@ class Source:
             for offset in range(first, self.size(each), SPAN_BYTES)
         )
         lane = Lane(shared_pool(("chunks", self.files.paths[0]), _CHUNKS_AHEAD), _CHUNKS_AHEAD)
-        ahead: deque[Promise[bytes]] = deque()
+        ahead: deque[tuple[Promise[bytes], Callable[[], bytes]]] = deque()
         depth = 0
         try:
             while True:
                 stop_if_closed()
                 started = perf_counter()
                 if ahead:
-                    chunk = ahead.popleft().result()
+                    promise, again = ahead.popleft()
+                    chunk = again() if promise.failed else promise.result()  # the outage may be long over
                 elif read := next(reads, None):
                     chunk = read()
                 else:
@@ -94,7 +95,7 @@ class Source:
                 if perf_counter() - started > STALL_SECONDS:
                     depth = min(2 * depth + 2, _CHUNKS_AHEAD)
                 while len(ahead) < depth and (read := next(reads, None)):
-                    ahead.append(lane.submit(read))
+                    ahead.append((lane.submit(read), read))
                 yield chunk
         finally:
             lane.close()

@@ -39,13 +39,13 @@ class _SpanReads:
             if start == stop or perf_counter() > deadline:
                 return start
 
-    def hint(self, start: int) -> bool:
+    def hint(self, start: int, stop: int) -> bool:
         files, offsets, targets = self._spans
-        large = self.nbytes(start, len(self)) > _LARGE_BYTES * (len(self) - start)
-        if not system.CAN_HINT or large or not all(map(self._files.is_open, set(files[start:]))):
+        large = self.nbytes(start, stop) > _LARGE_BYTES * (stop - start)
+        if not system.CAN_HINT or large or not all(map(self._files.is_open, set(files[start:stop]))):
             return False
-        while start < len(self):
-            run = slice(start, self._run_of(files[start]).stop)
+        while start < stop:
+            run = slice(start, min(self._run_of(files[start]).stop, stop))
             self._files.using(files[start], partial(system.hint, offsets[run], list(map(len, targets[run]))))
             start = run.stop
         return True

@@ -22,11 +22,13 @@ class Draft:
         if os.path.isdir(self.path):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         self.name = temporary_name(self.path)
+        opened: list[BinaryIO] = []
+        self.discard = weakref.finalize(self, _discard, opened, self.name, os.getpid())  # first, in case of Ctrl-C
         try:
-            self.file: BinaryIO = open(self.name, "xb")  # noqa: SIM115
+            opened.append(open(self.name, "xb"))  # noqa: SIM115
         except OSError as error:
             raise type(error)(error.errno, error.strerror, path) from None
-        self.discard = weakref.finalize(self, _discard, self.file, self.name, os.getpid())
+        self.file = opened[0]
 
     def finish(self) -> None:
         """Errors such as a full disk can surface as late as this."""
@@ -35,10 +37,11 @@ class Draft:
         self.file.close()
 
 
-def _discard(file: BinaryIO, name: str, owner: int) -> None:
+def _discard(opened: list[BinaryIO], name: str, owner: int) -> None:
     if os.getpid() == owner:
-        with contextlib.suppress(OSError):
-            file.close()
+        for file in opened:
+            with contextlib.suppress(OSError):
+                file.close()
         with contextlib.suppress(OSError):
             os.remove(name)
 
