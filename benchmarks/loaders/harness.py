@@ -1,0 +1,47 @@
+"""Time one loader on one job: `python with_NAME.py JOB DATA_DIR SECONDS SAMPLES [OPTION]` prints JSON."""
+
+import json
+import multiprocessing
+import os
+import sys
+import time
+
+MEAN, STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+def peak_rss_mb():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) // 1024
+
+
+def main(jobs):
+    """A job takes (data_dir, *options) and yields each batch's labels, epoch after epoch.
+
+    `rate` is samples a second from the job's first line, so opening counts. `classes` is the mean
+    number of distinct labels in the first batches: the files are sorted by class, so it shows
+    how well a loader shuffles. `rss_mb` is the growth of this process alone.
+    """
+    name, data, seconds, samples, *options = sys.argv[1:]
+    before, start = peak_rss_mb(), time.perf_counter()
+    count, first, classes = 0, None, []
+    for labels in jobs[name](data, *options):
+        elapsed = time.perf_counter() - start
+        count, first = count + len(labels), first or elapsed
+        if len(classes) < 20:
+            classes.append(len({float(label) for label in labels}))
+        if elapsed > float(seconds) or count > float(samples):
+            break
+    print(
+        json.dumps(
+            {
+                "rate": round(count / elapsed),
+                "first_s": round(first, 3),
+                "classes": round(sum(classes) / len(classes)),
+                "rss_mb": peak_rss_mb() - before,
+            }
+        ),
+        flush=True,
+    )
+    for child in multiprocessing.active_children():
+        child.kill()
+    os._exit(0)

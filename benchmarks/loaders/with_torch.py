@@ -1,0 +1,32 @@
+import numpy as np
+import torch
+from handmade import Records
+from harness import main
+from torch.utils.data import DataLoader, TensorDataset
+
+torch.set_num_threads(1)
+
+
+def epochs(dataset, batch_size, workers):
+    loader = DataLoader(
+        dataset, batch_size, shuffle=True, num_workers=int(workers), persistent_workers=int(workers) > 0
+    )
+    while True:
+        for _, labels in loader:
+            yield labels
+
+
+def idx(data, workers=0):
+    images = np.fromfile(f"{data}/train-images-idx3-ubyte", np.uint8, offset=16).reshape(-1, 1, 28, 28)
+    labels = np.fromfile(f"{data}/train-labels-idx1-ubyte", np.uint8, offset=8)
+    return epochs(TensorDataset(torch.from_numpy(images) / 256, torch.from_numpy(labels)), 128, workers)
+
+
+main(
+    {
+        "idx": idx,
+        "records": lambda data, workers=0: epochs(Records(data, "faces"), 256, workers),
+        "faces": lambda data, workers=2: epochs(Records(data, "faces", 112), 64, workers),
+        "photos": lambda data, workers=2: epochs(Records(data, "photos", 224), 64, workers),
+    }
+)
