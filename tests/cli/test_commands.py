@@ -1,0 +1,225 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+
+from aioiter import ImageListReader, RecordReader
+from aioiter._cli.main import main
+from tests.support.files import (
+    GOLDEN,
+    MAGIC,
+    face_records,
+    idx_bytes,
+    numbered,
+    offsets_of,
+    overwrite,
+    write_keyed,
+    write_records,
+)
+from tests.support.pictures import encoded, jpeg, opencv_rgb, picture
+from tests.support.running import eventually, linux_only, python
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        assert main(list(map(str, words))) == status
+        out, err = capsys.readouterr()
+        assert len(err.splitlines()) <= bool(status) or words[0] == "unpack"
+        return out + err
+
+    return run
+
+
+@pytest.fixture
+def classes(tmp_path):
+    images = {
+        "dog/b.JPG": jpeg(40, 60),
+        "dog/deep/a 猫.png": encoded(picture(30, 20), "PNG"),
+        "cat/z.jpeg": jpeg(50, 50, 1),
+    }
+    for name, data in (images | {"cat/notes.txt": b"x", "cat/._z.jpeg": b"x", ".git/a.jpg": b"x"}).items():
+        (tmp_path / "classes" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "classes" / name).write_bytes(data)
+    return [(images["cat/z.jpeg"], 0, 0), (images["dog/b.JPG"], 1, 1), (images["dog/deep/a 猫.png"], 1, 2)]
+
+
+def test_info(run, tmp_path):
+    def facts(path, *names):
+        return [json.loads(run("info", path, "--json"))[name] for name in names]
+
+    assert facts(GOLDEN / "images.rec", "count", "layout", "images", "labels") == [
+        7,
+        "plain",
+        {"jpg": 6, "png": 1},
+        {"min": 0, "mean": 3, "max": 6},
+    ]
+    assert facts(GOLDEN / "boxes.rec", "layout") == ["detection"]
+    assert facts(write_keyed(tmp_path / "f.rec", face_records([3, 2])), "layout", "count", "identities") == [
+        "face set",
+        5,
+        2,
+    ]
+    (tmp_path / "digits").write_bytes(idx_bytes(np.zeros((4, 2, 3), np.int16)))
+    assert facts("digits", "format", "shape", "dtype") == ["IDX", [4, 2, 3], "int16"]
+    assert "count         7\n" in python("-m", "aioiter", "info", GOLDEN / "images.rec").stdout
+
+
+def test_expected_failures_are_one_line(run, tmp_path):
+    (tmp_path / "page.rec").write_text("<html>\n\x1b[2J")
+    assert "page.rec" in run("info", "page.rec", status=1)
+    assert "--no-header" in run("info", GOLDEN / "bare.rec", status=1)
+    for words in (
+        [],
+        ["info"],
+        ["info", "missing.rec"],
+        ["info", "."],
+        ["dance"],
+        ["pack", "a", "b.rec", "--resize", "0"],
+    ):
+        assert run(*words, status=2).startswith("aioiter: ")
+
+
+@pytest.mark.parametrize("index", [[], ["--no-index"]])
+def test_verify_lists_every_bad_record(run, tmp_path, index):
+    path = numbered(tmp_path / "a.rec", 300, size=9000)
+    assert run("verify", path, *index).endswith("300 records, sound\n")
+    offsets = offsets_of(path)
+    overwrite(path, offsets[3], b"junk")
+    overwrite(path, offsets[116] + 4, (50_000).to_bytes(4, "little"))
+    overwrite(path, offsets[200] + 8, b"\xff\xff")
+    os.truncate(path, offsets[299] + 50)
+    lines = run("verify", path, *index, status=1).splitlines()
+    assert [line.split(": ")[0] for line in lines[:-1]] == [
+        f"{path}, key {at}, offset {offsets[at]}" for at in (3, 116, 200, 299)
+    ]
+
+
+def test_verify_checks_the_index_and_the_images(run, tmp_path):
+    good = jpeg(64, 64)
+    offsets = write_records(
+        path := tmp_path / "a.rec", [(0, good), (0, good[:1500]), (0, good), (0, b"text")], keys=[5, 6, 7, 8]
+    )
+    run("verify", path)
+    assert [line.split(", ")[1] for line in run("verify", path, "--decode", status=1).splitlines()[:-1]] == [
+        "key 6",
+        "key 8",
+    ]
+    path.with_suffix(".idx").write_text(f"5\t0\n5\t{offsets[1]}\n9\t12\n")
+    report = run("verify", path, status=1)
+    assert (
+        "key 9, offset 12" in report
+        and "key 5: the key occurs more than once" in report
+        and "2 records are not listed" in report
+    )
+
+
+@pytest.mark.parametrize("size", [0, 9000])
+def test_index(run, tmp_path, size):
+    keys = [int.from_bytes(MAGIC, "little"), *range(500, 0, -1)]
+    write_records(path := tmp_path / "a.rec", [(0, bytes(size + at % 9)) for at in keys], keys)
+    expected = path.with_suffix(".idx").read_bytes()
+    assert "--force" in run("index", path, status=2)
+    assert "by id" in run("index", path, "--force") and path.with_suffix(".idx").read_bytes() == expected
+    write_records(path, [(0, b"a")] * 3, keys=[4, 4, 5])
+    assert "by position" in run("index", path, "--force") and RecordReader(path).keys.tolist() == [0, 1, 2]
+    path.with_suffix(".idx").unlink()
+    os.truncate(path, 50)
+    assert "cut off" in run("index", path, status=1) and os.listdir(tmp_path) == ["a.rec"]
+
+
+def test_pack_and_unpack_are_inverses(run, tmp_path, classes):
+    assert run("pack", "classes", "a.rec").startswith("0\tcat\n1\tdog\n")
+    assert list(RecordReader("a.rec")) == classes
+    run("pack", "classes", "a.rec", status=2)
+    run("unpack", "a.rec", "out")
+    assert list(ImageListReader("out/a.lst")) == classes
+    run("verify", "out/a.lst", "--decode")
+    run("unpack", "a.rec", "out", status=2)
+    (tmp_path / "out/mine").touch()
+    run("unpack", GOLDEN / "boxes.rec", "out", "--force")
+    run("pack", "out/boxes.lst", "b.rec")
+    assert (tmp_path / "b.rec").read_bytes() == (GOLDEN / "boxes.rec").read_bytes() and (tmp_path / "out/mine").exists()
+    run("pack", "classes", "a.rec", "--force", "--resize", 10)
+    assert [opencv_rgb(sample.data).shape[:2] for sample in RecordReader("a.rec")] == [(10, 10), (10, 15), (15, 10)]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("1\t0\tmissing.jpg", "missing.jpg"),
+        ("0\t0\tcat/z.jpeg", "already written"),
+        ("1\t0\tcat/._z.jpeg", "cannot decode"),
+    ],
+)
+def test_pack_names_the_bad_line_and_leaves_nothing(run, tmp_path, classes, line, cause):
+    (tmp_path / "a.lst").write_text(f"0\t0\tcat/z.jpeg\n{line}\n")
+    message = run("pack", "a.lst", "a.rec", "--root", "classes", status=1)
+    assert "line 2" in message and cause in message and sorted(os.listdir(tmp_path)) == ["a.lst", "classes"]
+
+
+@pytest.mark.parametrize("index", [[], ["--no-index"]])
+def test_unpack_salvages(run, rec, index):
+    expected = list(RecordReader(rec))
+    overwrite(rec, offsets_of(rec)[7], b"junk")
+    os.truncate(rec, offsets_of(rec)[99] + 9)
+    assert "2 damaged" in run("unpack", rec, "out", *index, status=1)
+    assert list(ImageListReader("out/data.lst")) == expected[:7] + expected[8:99]
+
+
+def test_show_draws_images_and_boxes(run, tmp_path):
+    write_records(
+        tmp_path / "a.rec", [([2, 5, 0, 0.25, 0.25, 0.75, 0.75], encoded(np.zeros((64, 64, 3), np.uint8), "PNG"))]
+    )
+    run("show", "a.rec")
+    sheet = cv2.imread("a.png")
+    assert (sheet[6 + 96, 6 + 96].tolist(), sheet[6 + 96, 6 + 48].tolist()) == ([0, 0, 0], [75, 25, 230])
+    run("show", "a.rec", status=2)
+    (tmp_path / "digits").write_bytes(idx_bytes(np.arange(120, dtype=np.float32).reshape(30, 2, 2)))
+    assert "24 images" in run("show", "digits")
+
+
+def test_bench_recommends_by_the_storage(run, mount, remote):
+    path = numbered(remote / "a.rec", 1000, size=5000)
+    assert len(lines := run("bench", path, "--seconds", 1).splitlines()) >= 6 and lines[5].startswith("Use: ")
+    link = mount(10, queue=2)
+    assert "Use: Batcher(reader, 16, shuffle=aioiter.BlockShuffle())" in run(
+        "bench", link.path / "a.rec", "--seconds", 1, "--batch-size", 16
+    )
+
+
+@linux_only
+def test_a_progress_bar_shows_only_on_a_terminal(rec):
+    import pty
+    import termios
+
+    assert python("-m", "aioiter", "verify", rec).stderr == ""
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run(
+        [sys.executable, "-m", "aioiter", "verify", rec], stderr=terminal, stdout=subprocess.DEVNULL, check=True
+    )
+    assert b"reading" in os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+
+
+@linux_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_no_partial_output(tmp_path, number):
+    os.mkfifo(tmp_path / "never")
+    (tmp_path / "a.lst").write_text("".join(f"{at}\t0\t{'never' if at == 99 else 'a.lst'}\n" for at in range(100)))
+    with subprocess.Popen(
+        [sys.executable, "-m", "aioiter", "pack", "a.lst", "a.rec"], cwd=tmp_path, stderr=subprocess.PIPE
+    ) as child:
+        eventually(lambda: len(os.listdir(tmp_path)) == 4)
+        child.send_signal(number)
+        assert (child.communicate(timeout=60)[1], child.returncode) == (b"aioiter: interrupted\n", 130)
+    assert sorted(os.listdir(tmp_path)) == ["a.lst", "never"]

@@ -1,0 +1,27 @@
+"""Images for tests. Noise on waves, so that a wrong offset or interpolation shows."""
+
+import io
+
+import cv2
+import numpy as np
+from PIL import Image
+
+
+def picture(height, width, seed=0):
+    y, x = np.mgrid[:height, :width]
+    waves = np.stack([np.sin(x / (5 + channel) + y / (9 - channel) + seed + channel) for channel in range(3)], axis=2)
+    return (127 + 90 * waves + np.random.default_rng(seed).integers(-30, 30, waves.shape)).astype(np.uint8)
+
+
+def encoded(image, form="JPEG", mode=None, **options):
+    file = io.BytesIO()
+    Image.fromarray(image).convert(mode).save(file, form, **options)
+    return file.getvalue()
+
+
+def jpeg(height, width, seed=0, **options):
+    return encoded(picture(height, width, seed), quality=90, **options)
+
+
+def opencv_rgb(data, flags=cv2.IMREAD_COLOR):
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags)[..., ::-1]

@@ -1,0 +1,87 @@
+"""Run tests on both event loops and in real processes, and watch what they leave behind."""
+
+import asyncio
+import functools
+import gc
+import inspect
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import trio
+
+ROOT = Path(__file__).parent.parent.parent
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, fork or Linux's signals")
+
+
+def on_both_loops(test):
+    """Run an async test under pytest-asyncio, and again under Trio."""
+
+    @functools.wraps(test)
+    async def run(loop_name, **arguments):
+        bound = functools.partial(test, **arguments)
+        await (bound() if loop_name == "asyncio" else asyncio.to_thread(trio.run, bound))
+
+    own = inspect.Parameter("loop_name", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    run.__signature__ = inspect.Signature([own, *inspect.signature(test).parameters.values()])
+    return pytest.mark.asyncio(pytest.mark.parametrize("loop_name", ["asyncio", "trio"])(run))
+
+
+def python(*arguments, check=True, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options
+    )
+    assert not (check and done.returncode), done.stderr
+    return done
+
+
+def script(code, *arguments, **options):
+    return python("-c", textwrap.dedent(code), *arguments, **options)
+
+
+def started_script(code, *arguments, **options):
+    command = [sys.executable, "-uc", textwrap.dedent(code), *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "aioiter"]
+
+
+def wait_until_quiet():
+    gc.collect()
+    eventually(lambda: not our_threads())
+
+
+def open_files(folder):
+    links = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+    return [link for link in links if link.startswith(str(folder))]
+
+
+def indices(batches):
+    return [batch.index.tolist() for batch in batches]
+
+
+def real_labels(batches):
+    return [int(label) for batch in batches for label in batch.label[0][: len(batch.index) - batch.pad]]
+
+
+def until_error(items, kind):
+    """What came before the error, and the error."""
+    before = []
+    with pytest.raises(kind) as caught:
+        for item in items:
+            before.append(item)
+    return before, caught.value
