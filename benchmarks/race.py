@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Race aioiter against its peers, in turns, and print the medians.
 
-    race.py [JOB ...] [--python PATH_OF_A_PYTHON_WITH_AIOITER] [--rounds 3] [--only NAME ...]
+    race.py [RACE ...] [--python PATH_OF_A_PYTHON_WITH_AIOITER] [--rounds 3] [--only NAME ...]
 
 Run `setup` first. Without --python only the peers run. Each peer has the best settings found
 for it, and all run with glibc keeping freed memory, which helps most of them; aioiter has
@@ -15,7 +15,9 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 sys.dont_write_bytecode = True
@@ -25,47 +27,75 @@ from slowmount import SlowMount  # noqa: E402
 HOME = Path(os.environ.get("RACE_HOME", Path.home() / ".cache/aioiter-race"))
 DATA = HOME / "data"
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "2000000000"}
-IMAGE_LOADERS = ["mxnet", "dali", "torch", "grain", "spdl", "aioiter"]
+OURS = ("aioiter", "bare")
+LOCAL = ["mxnet", "dali", "torch", "grain", "spdl", "aioiter"]
+FILER, BUCKET = {}, {"latency_ms": 30, "queue": 16}
 
-# Where a run stops early. Ten epochs is a usual MNIST run; on a mount, a second epoch would come
-# from the page cache.
-SAMPLES = {"idx": 600_000, "filer": 95_000, "bucket": 95_000}
 
-# name: (job, seconds, mount settings, loaders as "name" or "name:option")
+class Race(NamedTuple):
+    job: str
+    seconds: float
+    loaders: list[str]  # "name" or "name:option:option"
+    mount: dict | None = None
+    samples: float = float("inf")  # on a mount, a second epoch would come from the page cache
+
+
 RACES = {
-    "idx": ("idx", 10, None, ["mxnet", "torch", "aioiter"]),
-    "records": ("records", 3, None, [*IMAGE_LOADERS, "aiofiles"]),
-    "faces": ("faces", 4, None, IMAGE_LOADERS),
-    "photos": ("photos", 4, None, IMAGE_LOADERS),
-    "huge": ("huge", 0, None, ["mxnet", "dali", "aioiter"]),
-    "filer": ("records", 10, {}, ["mxnet", "dali:read", "torch:64", "grain:64", "spdl:256", "aiofiles:32", "aioiter"]),
-    "bucket": ("records", 10, {"latency_ms": 30, "queue": 16}, ["dali:read", "grain:64", "aioiter:block"]),
+    "idx": Race("idx", 10, ["mxnet", "torch", "aioiter"], samples=600_000),
+    "records": Race("records", 3, [*LOCAL, "aiofiles", "aioiter:ticker"]),
+    "faces": Race("faces", 4, [*LOCAL, "bare", "aioiter:ticker"]),
+    "photos": Race("photos", 4, [*LOCAL, "bare", "aioiter:ticker"]),
+    "huge": Race("huge", 0, ["mxnet", "dali", "aioiter", "aioiter:ticker"]),
+    "filer": Race(
+        "records",
+        10,
+        ["mxnet", "dali:read", "torch:64", "grain:64", "spdl:256", "aiofiles:32", "aioiter"],
+        FILER,
+        95_000,
+    ),
+    "filer-other": Race("records", 10, ["aioiter:plain", "aioiter:scan", "aioiter:threads"], FILER, 95_000),
+    "filer-tenth": Race("records", 10, ["aioiter"], FILER, 10_000),
+    "filer-direct": Race("records", 10, ["aioiter", "aioiter:plain", "aioiter:block"], {"direct_io": True}, 95_000),
+    "bucket": Race("records", 10, ["dali:read", "grain:64", "aioiter:block"], BUCKET, 95_000),
+    # The two runs of a round share a cache, so the first finds it cold and the second warm.
+    "bucket-cache": Race("records", 60, ["aioiter:cold:cache={}", "aioiter:warm:cache={}"], BUCKET, 99_999),
+}
+COLUMNS = {
+    "rate": ("samples/s", ",.0f"),
+    "first_s": ("first batch s", ".2f"),
+    "classes": ("classes/batch", ".0f"),
+    "rss_mb": ("memory MB", ".0f"),
+    "moved_mb": ("moved MB", ".1f"),
+    "lag_p99_ms": ("lag p99 ms", ".1f"),
+    "lag_worst_ms": ("worst ms", ".1f"),
 }
 
 
-def run_once(race: str, loader: str, python: str | None) -> dict[str, float]:
-    job, seconds, mount_settings, _ = RACES[race]
-    name, *options = loader.split(":")
+def run_once(race: Race, loader: str, python: str | None, scratch: str) -> dict[str, float]:
+    name, *options = loader.format(scratch).split(":")
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
     if name != "aioiter":
-        python = str(HOME / (name if name in ("mxnet", "dali") else "peers") / "bin/python")
         environment |= KEEP_MEMORY
-    with contextlib.ExitStack() as stack:
-        folder, samples = DATA, str(SAMPLES.get(race, "inf"))
-        if mount_settings is not None:
-            folder = stack.enter_context(SlowMount(DATA, **mount_settings)).path
-        command = [python, HERE / f"loaders/with_{name}.py", job, folder, str(seconds), samples, *options]
+    if name not in OURS:
+        python = str(HOME / (name if name in ("mxnet", "dali") else "peers") / "bin/python")
+    with contextlib.nullcontext() if race.mount is None else SlowMount(DATA, **race.mount) as mount:
+        arguments = [race.job, mount.path if mount else DATA, str(race.seconds), str(race.samples), *options]
+        command = [python, HERE / f"loaders/with_{name}.py", *arguments]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+        moved = {"moved_mb": mount.counters()["bytes"] / 1e6} if mount else {}
     if done.returncode:
-        sys.exit(f"{loader} failed on {race}: {done.stderr.strip()[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+        sys.exit(f"{loader} failed on {race.job}: {done.stderr.strip()[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1]) | moved
 
 
-def run(race: str, python: str | None, rounds: int, only: list[str] | None = None) -> dict[str, dict[str, float]]:
-    loaders = [each for each in RACES[race][3] if not only or each.split(":")[0] in only]
-    loaders = [each for each in loaders if python or not each.startswith("aioiter")]
+def run(race: Race, python: str | None, rounds: int, only: list[str] | None) -> dict[str, dict[str, float]]:
+    loaders = [each for each in race.loaders if not only or each.split(":")[0] in only]
+    loaders = [each for each in loaders if python or not each.startswith(OURS)]
     subprocess.run(["cat", *DATA.iterdir()], stdout=subprocess.DEVNULL, check=True)  # warm the page cache
-    runs = [{loader: run_once(race, loader, python) for loader in loaders} for _ in range(rounds)]
+    runs = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as scratch:
+            runs.append({loader: run_once(race, loader, python, scratch) for loader in loaders})
     return {
         loader: {figure: statistics.median(each[loader][figure] for each in runs) for figure in first}
         for loader, first in runs[0].items()
@@ -74,18 +104,18 @@ def run(race: str, python: str | None, rounds: int, only: list[str] | None = Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("races", nargs="*", default=list(RACES), metavar="JOB", help=", ".join(RACES))
+    parser.add_argument("races", nargs="*", default=list(RACES), metavar="RACE", help=", ".join(RACES))
     parser.add_argument("--python")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+")
     args = parser.parse_args()
     for race in args.races:
-        print(f"\n{race:16}{'samples/s':>12}{'first batch s':>15}{'classes/batch':>15}{'memory MB':>11}")
-        for loader, got in run(race, args.python, args.rounds, args.only).items():
-            print(
-                f"  {loader:14}{got['rate']:12,.0f}{got['first_s']:15.2f}{got['classes']:15.0f}{got['rss_mb']:11.0f}",
-                flush=True,
-            )
+        results = run(RACES[race], args.python, args.rounds, args.only)
+        columns = {name: column for name, column in COLUMNS.items() if any(name in got for got in results.values())}
+        print(f"\n{race:18}" + "".join(f"{title:>15}" for title, _ in columns.values()))
+        for loader, got in results.items():
+            cells = (format(got[name], form) if name in got else "" for name, (_, form) in columns.items())
+            print(f"  {loader.removesuffix(':cache={}'):16}" + "".join(f"{cell:>15}" for cell in cells), flush=True)
 
 
 if __name__ == "__main__":

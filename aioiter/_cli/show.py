@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
             for key, record in inputs.sampled_records(args, kind, args.count)[1]
             if not record.is_face_range
         ]
-        objects = inputs.detected_objects([record for _, record in sampled])
+        objects: Sequence[Array | None] | None = inputs.detected_objects([record for _, record in sampled])
         decode = aioiter.image.DecodeImage(dtype="uint8", layout="NHWC")
         with errors_in(args.file):
             tiles = [

@@ -27,7 +27,7 @@ _THREADS = 128
 STALL_SECONDS = 0.002
 _CACHED_READ_SECONDS, _CACHED_BYTE_SECONDS = 20e-6, 1e-9  # generous for the page cache
 _STALLS_TOLERATED = 4  # after hinting; a few are due to the link's queue
-_PROBED_READS, _FULL_TRUST, _REPROBE_EVERY = 6, 3, 32
+_CACHED_SECONDS, _REPROBE_EVERY = 200e-6, 16
 
 
 class Reads(Protocol):
@@ -41,8 +41,15 @@ class Reads(Protocol):
     def read(self, start: int, stop: int, deadline: float) -> int:
         """Make at least one read, in order, until the deadline has passed. Return the number of the next."""
 
-    def hint(self, start: int, stop: int) -> bool:
-        """Tell the kernel of some reads, if that can help."""
+
+class HintableReads(Reads, Protocol):
+    def can_hint(self, start: int) -> bool:
+        """Whether telling the kernel of the reads from `start` on could help."""
+
+    def hint(self, start: int) -> None: ...
+
+    def seconds_to_repeat(self) -> float:
+        """How long it takes to read a byte of the first read again."""
 
 
 class Depth:
@@ -52,14 +59,14 @@ class Depth:
         self.threads = min(concurrency or _THREADS, max_threads)
         self._permits = ProcessLocal(lambda: threading.Semaphore(concurrency or 0))
         self._distant = False
-        self._trust = 0  # in hints: it falls each time that they do not help
-        self._requests = itertools.count(1)
+        self._page_cache = False
+        self._requests = itertools.count()
 
     def permit(self) -> contextlib.AbstractContextManager[object]:
         """Hold this around each use of the storage."""
         return self._permits() if self._capped else contextlib.nullcontext()
 
-    def perform(self, reads: Reads) -> None:
+    def perform(self, reads: Reads, hints: HintableReads | None = None) -> None:
         count = len(reads)
         with stepping_aside() if self._distant else contextlib.nullcontext():
             started = perf_counter()
@@ -69,7 +76,7 @@ class Depth:
                 done = reads.read(done, count, started + _patience(count, reads.nbytes(0, count)))
             if done < count:
                 with stepping_aside():
-                    first = self._read_with_hints(reads, done)
+                    first = self._read_with_hints(hints, done) if hints else done
                     self.spread(lambda step: reads.read(first + step, first + step + 1, 0), count - first)
 
     def spread(self, step: Callable[[int], object], count: int) -> None:
@@ -82,30 +89,22 @@ class Depth:
             self.perform(calls)
         return [calls.results[number] for number in range(count)]
 
-    def _read_with_hints(self, reads: Reads, done: int) -> int:
-        if self._capped or (self._trust < 0 and next(self._requests) % _REPROBE_EVERY):  # the kernel takes no cap
+    def _read_with_hints(self, reads: HintableReads, done: int) -> int:
+        if self._capped or not reads.can_hint(done):  # the kernel cannot be given a cap
             return done
-        # A mount that ignores hints may still fetch the bytes, and so waste them: try a few first.
-        for stop in [min(done + _PROBED_READS, len(reads))] * (self._trust <= 0) + [len(reads)]:
-            if done == stop or not reads.hint(done, stop):
-                break
-            hinted, done = stop - done, _read_until_stalled(reads, done, stop)
-            if done < stop:
-                self._trust = max(self._trust - 1, -1)
-                break
-            if hinted > _STALLS_TOLERATED:
-                self._trust = _FULL_TRUST
+        if not self._page_cache and next(self._requests) % _REPROBE_EVERY == 0:
+            # A mount that bypasses the page cache still fetches what is hinted, and then fetches it again.
+            self._page_cache = any(reads.seconds_to_repeat() < _CACHED_SECONDS for _ in range(3))
+        if not self._page_cache:
+            return done
+        reads.hint(done)
+        first, stalls = done, 0
+        while done < len(reads) and stalls < _STALLS_TOLERATED:
+            done = reads.read(done, len(reads), perf_counter() + STALL_SECONDS)
+            stalls += 1
+            if done - first > 2 * stalls:  # these came quickly
+                first, stalls = done, 0
         return done
-
-
-def _read_until_stalled(reads: Reads, done: int, stop: int) -> int:
-    first, stalls = done, 0
-    while done < stop and stalls < _STALLS_TOLERATED:
-        done = reads.read(done, stop, perf_counter() + STALL_SECONDS)
-        stalls += 1
-        if done - first > 2 * stalls:  # these came quickly
-            first, stalls = done, 0
-    return done
 
 
 def _patience(count: int, nbytes: int) -> float:
@@ -129,6 +128,3 @@ class _Calls(Generic[T]):
             if perf_counter() > deadline:
                 return number + 1
         return stop
-
-    def hint(self, start: int, stop: int) -> bool:
-        return False

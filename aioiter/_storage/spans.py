@@ -18,7 +18,8 @@ _LARGE_BYTES = 128 << 10  # Linux may cut a hint down to the read-ahead size, an
 
 def read_spans(files: Files, depth: Depth, spans: Spans) -> None:
     """The spans must lie within their files."""
-    depth.perform(_SpanReads(files, depth, spans))
+    reads = _SpanReads(files, depth, spans)
+    depth.perform(reads, hints=reads)
 
 
 class _SpanReads:
@@ -39,16 +40,24 @@ class _SpanReads:
             if start == stop or perf_counter() > deadline:
                 return start
 
-    def hint(self, start: int, stop: int) -> bool:
+    def can_hint(self, start: int) -> bool:
+        large = self.nbytes(start, len(self)) > _LARGE_BYTES * (len(self) - start)
+        return system.CAN_HINT and not large and all(map(self._files.is_open, set(self._spans.files[start:])))
+
+    def hint(self, start: int) -> None:
         files, offsets, targets = self._spans
-        large = self.nbytes(start, stop) > _LARGE_BYTES * (stop - start)
-        if not system.CAN_HINT or large or not all(map(self._files.is_open, set(files[start:stop]))):
-            return False
-        while start < stop:
-            run = slice(start, min(self._run_of(files[start]).stop, stop))
+        while start < len(self):
+            run = slice(start, self._run_of(files[start]).stop)
             self._files.using(files[start], partial(system.hint, offsets[run], list(map(len, targets[run]))))
             start = run.stop
-        return True
+
+    def seconds_to_repeat(self) -> float:
+        def timed(descriptor: int) -> float:
+            started = perf_counter()
+            system.read_into(descriptor, memoryview(bytearray(1)), self._spans.offsets[0])
+            return perf_counter() - started
+
+        return self._files.using(self._spans.files[0], timed)
 
     def _run_of(self, file: int) -> range:
         return range(bisect.bisect_left(self._spans.files, file), bisect.bisect_right(self._spans.files, file))

@@ -7,6 +7,7 @@ import sys
 import time
 
 MEAN, STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
+EXTRA_FIGURES = {}  # a loader may add functions that give figures of its own
 
 
 def peak_rss_mb():
@@ -39,6 +40,7 @@ def main(jobs):
                 "classes": round(sum(classes) / len(classes)),
                 "rss_mb": peak_rss_mb() - before,
             }
+            | {name: figure() for name, figure in EXTRA_FIGURES.items()}
         ),
         flush=True,
     )
