@@ -27,7 +27,7 @@ from slowmount import SlowMount  # noqa: E402
 HOME = Path(os.environ.get("RACE_HOME", Path.home() / ".cache/aioiter-race"))
 DATA = HOME / "data"
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "2000000000"}
-OURS = ("aioiter", "bare")
+OURS = ("aioiter", "bare", "hints")
 LOCAL = ["mxnet", "dali", "torch", "grain", "spdl", "aioiter"]
 FILER, BUCKET = {}, {"latency_ms": 30, "queue": 16}
 
@@ -49,7 +49,7 @@ RACES = {
     "filer": Race(
         "records",
         10,
-        ["mxnet", "dali:read", "torch:64", "grain:64", "spdl:256", "aiofiles:32", "aioiter"],
+        ["mxnet", "dali:read", "torch:64", "grain:64", "spdl:256", "aiofiles:32", "hints", "aioiter"],
         FILER,
         95_000,
     ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Callable
 from time import perf_counter
@@ -96,8 +97,12 @@ def _lay_out(columns: dict[str, Column], rows: Rows) -> tuple[list[Any], list[Da
 def describe(columns: dict[str, Column], rows: Rows, batch_size: int) -> list[DataDesc]:
     descriptors = []
     for name, column in columns.items():
-        layout = rows.layouts.get(name)
-        shape, dtype = ([], np.dtype(object)) if isinstance(column, list) else (list(column.shape[1:]), column.dtype)
-        shape.insert(DataDesc.get_batch_axis(layout), batch_size)
-        descriptors.append(DataDesc(name, shape, dtype, layout))
+        shape, dtype = ((), object) if isinstance(column, list) else (column.shape[1:], column.dtype)
+        descriptors.append(_descriptor(name, batch_size, shape, dtype, rows.layouts.get(name)))
     return descriptors
+
+
+@functools.lru_cache(64)
+def _descriptor(name: str, batch_size: int, shape: tuple[int, ...], dtype: Any, layout: str | None) -> DataDesc:
+    axis = DataDesc.get_batch_axis(layout)
+    return DataDesc(name, (*shape[:axis], batch_size, *shape[axis:]), dtype, layout)

@@ -31,7 +31,8 @@ class EpochPlan:
             self._order = self.blocks = BlockOrder(self._order, settings.schedule, cursor)
             self._to_positions = dataset.storage_order()
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[list[Step]]:
+        """The steps of each list have the same size."""
         schedule, cursor = self._settings.schedule, self._start
         while not cursor.over:
             count = self._count_from(cursor.slot)
@@ -41,7 +42,7 @@ class EpochPlan:
                 cuts.append(schedule.cut(cuts[-1].after, count))
             firsts = np.array([cut.slots.start for cut in cuts])
             epochs, positions = self._locate(firsts[:, None] + np.arange(len(cuts[0].slots)), count)
-            yield from map(Step, cuts, epochs, positions)
+            yield list(map(Step, cuts, epochs, positions))
             cursor = cuts[-1].after
 
     def window_members(self, window: int) -> Indices:

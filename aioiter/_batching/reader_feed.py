@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from aioiter._batching.planning import EpochPlan
+from aioiter._batching.requests import Requests
 from aioiter._batching.settings import Settings
 from aioiter._batching.shelf import PARTS_AT_ONCE, Shelf
 from aioiter._batching.steps import Delivery, Step
 from aioiter._order.schedule import Cursor
-from aioiter._readers.dataset import NOTHING, Dataset
+from aioiter._readers.dataset import NOTHING
 from aioiter._readers.reader import Reader
 from aioiter._runtime.lane import Lane
 from aioiter._runtime.promise import Promise
 from aioiter._runtime.window import Window
-from aioiter._storage.retry import gave_up
 from aioiter._types.errors import FormatError
 from aioiter._types.rows import Rows
 
@@ -30,7 +30,7 @@ _PROBED_SAMPLES = 64
 
 class _Planned(NamedTuple):
     step: Step
-    pick: Callable[[], Rows] | None  # where the rows are, if they are not to be fetched
+    pick: Callable[[], Rows]
 
 
 class ReaderFeed:
@@ -92,44 +92,30 @@ class Loader:
         self.stops_at_end = settings.schedule.world_size > 1 and not isinstance(settings.shuffle, bool)
 
     def plan(self, cursor: Cursor, shelf_lane: Lane) -> Iterator[_Planned]:
-        dataset = self._reader._dataset()
-        fetch = dataset.fetch_share if self._settings.schedule.world_size > 1 else dataset.fetch
+        dataset, settings = self._reader._dataset(), self._settings
+        fetch = dataset.fetch_share if settings.schedule.world_size > 1 else dataset.fetch
+        requests = Requests(dataset, settings)
         while True:
-            plan = EpochPlan(dataset, self._settings, cursor)
+            plan = EpochPlan(dataset, settings, cursor)
             shelf = Shelf(plan, fetch, shelf_lane, dataset.sample_bytes) if plan.blocks else None
-            for step in plan.steps():
-                yield _Planned(step, shelf.reserve(step) if shelf and step.cut.slots else None)
+            for steps in plan.steps():
+                yield from map(_Planned, steps, map(shelf.reserve, steps) if shelf else requests.reserve(steps))
             if self.stops_at_end:
                 return
-            cursor = step.cut.after.begun()
+            cursor = steps[-1].cut.after.begun()
 
     def load(self, plans: list[_Planned]) -> Iterator[Delivery]:
-        dataset, started = self._reader._dataset(), perf_counter()
-        for (step, _), rows in zip(plans, self._fetch(dataset, plans), strict=True):
+        dataset = self._reader._dataset()
+        for step, pick in plans:
             if step.cut.slots:
-                rows = dataset.convert(rows)
+                started = perf_counter()
+                rows = dataset.convert(pick())
                 read_seconds = perf_counter() - started
                 delivery = self.assembler.assemble(step, rows, dataset.place, self.find_template)
-                delivery.read_seconds, started = read_seconds, perf_counter()
+                delivery.read_seconds = read_seconds
                 yield delivery
             else:
                 yield Delivery(step.cut.after)
-
-    def _fetch(self, dataset: Dataset, plans: list[_Planned]) -> Iterator[Rows]:
-        """All the steps in one request, which makes for fewer and deeper reads."""
-        rows = None
-        if len(plans) > 1 and not any(pick for _, pick in plans):
-            try:
-                rows = dataset.fetch(np.concatenate([step.positions for step, _ in plans]))
-            except Exception as error:  # otherwise go step by step, to find the one that it belongs to
-                if gave_up(error):
-                    raise
-        at = 0
-        for step, pick in plans:
-            if rows is not None:
-                yield rows.take(slice(at, at := at + len(step.positions)))
-            else:
-                yield pick() if pick else dataset.fetch(step.positions)
 
     def prepare(self) -> None:
         """Open the reader, and do what it takes to make the descriptors free."""

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from aioiter._batching.buffers import Buffers
-from aioiter._order.randomness import sample_rng
+from aioiter._order.randomness import SampleRandomness
 from aioiter._runtime.forks import ProcessLocal
 from aioiter._runtime.lane import stop_if_closed
 from aioiter._runtime.pool import Pool
@@ -26,7 +26,7 @@ from aioiter._types.transform import BatchTransform, Workshop
 
 Transform: TypeAlias = Callable[[Sample, np.random.Generator], Sample]
 
-_PIECE_ROWS = 16
+_PIECE_ROWS = 32
 _EXIT_SECONDS = 1.0
 
 _exiting = threading.Event()
@@ -58,7 +58,7 @@ class Transformer:
         """Workers take a batch each. They share one only if it is `alone`, or too few batches fit in memory."""
         threads = self._workers if alone else -(-self._workers // self._batches_at_once)
         assert isinstance(self._transform, BatchTransform)
-        result = self._transform._apply(rows, _Bench(self, epochs.tolist(), positions.tolist(), threads))
+        result = self._transform._apply(rows, _Bench(self, epochs, positions, threads))
         self._batches_at_once = max(self._prefetch_bytes // max(result.nbytes, rows.nbytes, 1) - 1, 1)
         return result
 
@@ -71,20 +71,18 @@ def _has_batch_path(transform: Transform) -> bool:
     return isinstance(transform, BatchTransform) and owners[0] is owners[1]
 
 
-class _Bench:
+class _Bench(SampleRandomness):
     """The `Workshop` for one batch."""
 
-    def __init__(self, owner: Transformer, epochs: list[int], positions: list[int], threads: int) -> None:
-        self._owner, self._epochs, self._positions, self._threads = owner, epochs, positions, threads
-
-    def rng(self, row: int) -> np.random.Generator:
-        return sample_rng(self._owner.seed, self._epochs[row], self._positions[row])
+    def __init__(self, owner: Transformer, epochs: Indices, positions: Indices, threads: int) -> None:
+        super().__init__(owner.seed, epochs, positions)
+        self._owner, self._count, self._threads = owner, len(positions), threads
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
         return self._owner.buffers.empty(shape, dtype)
 
     def for_each(self, work: Callable[[range], None]) -> None:
-        rows = range(len(self._positions))
+        rows = range(self._count)
         length = min(_PIECE_ROWS, -(-len(rows) // self._threads))
         pieces = [rows[at : at + length] for at in rows[::length]]
         shares = [pieces] if self._threads == 1 else [[piece] for piece in pieces]

@@ -13,6 +13,7 @@ import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_input, positive, progress_bar
 from aioiter._formats.record_index import index_beside
+from aioiter._storage.system import forget
 
 _GOOD_ENOUGH = 0.5  # of BlockShuffle's rate: an exact shuffle is worth that much
 _FAST_BYTES = 100e6  # a second; few consumers take more
@@ -80,6 +81,6 @@ def _measure(args: argparse.Namespace, kind: str, shuffle: Any, options: aioiter
 
 def _forget(*paths: str) -> None:
     """Drop files from the page cache, or each way would profit from the one before."""
-    for path in filter(os.path.isfile, paths if hasattr(os, "posix_fadvise") else ()):
+    for path in filter(os.path.isfile, paths):
         with open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            forget(0, 0, file.fileno())

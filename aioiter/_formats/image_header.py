@@ -24,6 +24,7 @@ class ImageHeader(NamedTuple):
     height: int
     width: int
     # The rest is for JPEG.
+    length: int = 0  # the bytes that all this was read from
     components: int = 0
     turned: bool = False  # EXIF says that it is not stored upright
     height_offset: int | None = None  # where the height is, if the rows are stored in one unbroken run
@@ -60,7 +61,7 @@ def _jpeg(data: bytes) -> ImageHeader:
         if marker == _SCAN and frame:
             height, width, components = struct.unpack_from(">HHB", data, frame + 5)
             one_pass = data[frame + 1] in _BASELINE and data[at + 4] == components and not restarts
-            return ImageHeader(".jpg", height, width, components, turned, frame + 5 if one_pass else None)
+            return ImageHeader(".jpg", height, width, at + 5, components, turned, frame + 5 if one_pass else None)
         end = at + 2 + (data[at + 2] << 8 | data[at + 3])
         if marker in _FRAME_STARTS:
             frame = frame or at

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence, SeedSequence
 from numpy.typing import DTypeLike, NDArray
 
-from aioiter._types.arrays import Array
+from aioiter._types.arrays import Array, Indices
 
 
 def _hash(key: tuple[int | str, ...], size: int) -> bytes:
@@ -20,22 +21,49 @@ def random_words(count: int, *key: int | str) -> NDArray[np.uint64]:
     return np.frombuffer(_hash(key, 8 * count), "<u8").astype(np.uint64, copy=False)
 
 
-class _HashedSeed(ISpawnableSeedSequence):
-    """Seeds a generator several times faster than NumPy's own SeedSequence, which counts for small images."""
+@functools.lru_cache(256)
+def _epoch_key(seed: int, epoch: int) -> NDArray[np.uint64]:
+    return random_words(4, "sample", seed, epoch)
 
-    def __init__(self, *key: int | str) -> None:
-        self._key = key
-        self._spawned = 0
+
+class SampleRandomness:
+    """A generator for each sample of a batch, from its seed, epoch and position."""
+
+    def __init__(self, seed: int, epochs: Indices, positions: Indices) -> None:
+        first, last = int(epochs[0]), int(epochs[-1])
+        keys = (
+            _epoch_key(seed, first)
+            if first == last == epochs.max()
+            else np.array([_epoch_key(seed, each) for each in epochs.tolist()])
+        )
+        words = keys + positions.astype(np.uint64)[:, None] * np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):  # SplitMix64
+            words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
+        self._states = words
+
+    def rng(self, row: int) -> np.random.Generator:
+        seed_sequence: Any = _Seed(self._states[row])
+        bits = np.random.SFC64(seed_sequence)
+        bits.state = {"bit_generator": "SFC64", "state": {"state": self._states[row]}, "has_uint32": 0, "uinteger": 0}
+        return np.random.Generator(bits)
+
+    def first_draws(self) -> list[float]:
+        """What each generator's first `random()` gives. Making generators costs a tenth of decoding small images."""
+        raw = self._states[:, 0] + self._states[:, 1] + self._states[:, 3]
+        draws: list[float] = ((raw >> np.uint64(11)) * 2.0**-53).tolist()
+        return draws
+
+
+class _Seed(ISpawnableSeedSequence):
+    """Several times quicker to make than NumPy's SeedSequence, which it becomes only to spawn."""
+
+    def __init__(self, words: NDArray[np.uint64]) -> None:
+        self._words = words
+        self._sequence: SeedSequence | None = None
 
     def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> Array:
-        word = np.dtype(dtype)
-        return np.frombuffer(_hash(self._key, n_words * word.itemsize), word.newbyteorder("<")).astype(word)
+        return self._words[:n_words].astype(dtype)
 
     def spawn(self, n_children: int) -> list[Any]:
-        self._spawned += 1
-        return SeedSequence(random_words(4, *self._key, self._spawned).tolist()).spawn(n_children)
-
-
-def sample_rng(seed: int, epoch: int, position: int) -> np.random.Generator:
-    seed_sequence: Any = _HashedSeed("sample", seed, epoch, position)
-    return np.random.Generator(np.random.PCG64(seed_sequence))
+        self._sequence = self._sequence or SeedSequence(self._words.tolist())
+        return self._sequence.spawn(n_children)

@@ -16,7 +16,10 @@ def spread(step: Callable[[int], object], count: int, pool: Pool, threads: int) 
     The caller works too, so a full pool only slows it down. Each thread calls in one more as it starts, so steps
     that turn out to be quick are finished before many have.
     """
-    if count:
+    if count == 1:
+        stop_if_closed()
+        step(0)
+    elif count:
         team = _Team(step, count, pool, threads - 1)
         team.work()
         team.finished.wait()

@@ -12,12 +12,13 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
 
-from aioiter._runtime.forks import ProcessLocal
+from aioiter._runtime.forks import ProcessLocal, process_lock
 from aioiter._runtime.lane import stepping_aside
 from aioiter._storage import system
 from aioiter._storage.cache_folder import CacheFolder
@@ -29,6 +30,8 @@ from aioiter._storage.ranges import Spans
 BLOCK_BYTES = 1 << 20
 _PAGE = 4096
 _STORED_PAGE = _PAGE + 4
+_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
+_BLOCKS_AT_ONCE = 32
 
 
 def encode_entry(path: str, block: bytes | memoryview) -> bytes:
@@ -36,32 +39,35 @@ def encode_entry(path: str, block: bytes | memoryview) -> bytes:
     pieces: list[bytes | memoryview] = []
     for number, at in enumerate(range(0, len(block), _PAGE)):
         page = view[at : at + _PAGE]
-        pieces += page, crc32(page, seed + number).to_bytes(4)
+        pieces += page, crc32(page, seed + number).to_bytes(4, "little")
     return b"".join(pieces)
 
 
 def read_entry(path: str, start: int, target: memoryview) -> bool:
     """Fill the target from the block in this entry. False if that is missing or damaged."""
     first, skip = divmod(start, _PAGE)
-    stored = memoryview(bytearray(-(-(skip + len(target)) // _PAGE) * _STORED_PAGE))
+    size = len(target)
+    stored = memoryview(bytearray(-(-(skip + size) // _PAGE) * _STORED_PAGE))
     try:
         descriptor = system.open_for_reading(path)
         try:
-            stored = stored[: system.read_into(descriptor, stored, first * _STORED_PAGE)]
+            end = system.read_into(descriptor, stored, first * _STORED_PAGE)
         finally:
             os.close(descriptor)
     except OSError:
         return False
-    pages = [stored[at : at + _STORED_PAGE] for at in range(0, len(stored), _STORED_PAGE)]
-    for seed, page in enumerate(pages, _seed(path) + first):
-        if crc32(page[:-4], seed).to_bytes(4) != page[-4:]:
+    filled = 0
+    for seed, at in enumerate(range(0, end, _STORED_PAGE), _seed(path) + first):
+        page = stored[at : min(at + _STORED_PAGE, end)]
+        if crc32(page, seed) != _RESIDUE:
             return False
-    data = memoryview(b"".join([page[:-4] for page in pages]))[skip : skip + len(target)]
-    if len(data) == len(target):
-        target[:] = data
-    return len(data) == len(target)
+        data = page[skip:-4][: size - filled]
+        target[filled : (filled := filled + len(data))] = data
+        skip = 0
+    return filled == size
 
 
+@lru_cache(4096)
 def _seed(path: str) -> int:
     return crc32(path.rpartition(os.sep)[2].encode()) >> 1
 
@@ -92,6 +98,7 @@ class CachedReads:
         assert options.cache_dir is not None
         self._files, self._depth, self._read_source = files, depth, read_source
         self._names: dict[int, str] = {}
+        self._looking = process_lock()
         self._own: set[str] = set()
         self._folder = CacheFolder(os.fspath(options.cache_dir), options.cache_bytes, self._own)
         self._turns: ProcessLocal[weakref.WeakValueDictionary[str, _Turn]] = ProcessLocal(weakref.WeakValueDictionary)
@@ -99,14 +106,16 @@ class CachedReads:
     def read(self, spans: Spans) -> None:
         unnamed = list(set(spans.files) - self._names.keys())
         self._depth.each(lambda number: self._name(unnamed[number]), len(unnamed))
-        missing = [piece for piece in _cut_at_blocks(spans) if not self._look_up(piece)]
+        with self._looking():  # threads that make many quick system calls only take the GIL from each other
+            missing = [piece for piece in _cut_at_blocks(spans) if not self._look_up(piece)]
         if missing and self._folder.has_room:
             blocks = [list(pieces) for _, pieces in itertools.groupby(missing, self._path)]
             with stepping_aside():
-                self._depth.spread(lambda number: self._fill(blocks[number]), len(blocks))
+                self._depth.spread(lambda number: self._fill(blocks[number]), len(blocks), _BLOCKS_AT_ONCE)
             missing = list(itertools.chain(*blocks))
         if missing:
-            self._read_source(Spans(*map(list, zip(*missing, strict=True))))
+            files, offsets, targets = map(list, zip(*missing, strict=True))
+            self._read_source(Spans(files, offsets, targets))
 
     def _name(self, file: int) -> None:
         # Times on object stores have whole seconds, so the first bytes help to tell twins apart.
@@ -137,13 +146,14 @@ class CachedReads:
                 return
             block = self._fetch(pieces[0].file, start, BLOCK_BYTES)
             self._folder.store(path, encode_entry(path, block))
+        self._files.using(pieces[0].file, partial(system.forget, start, len(block)))  # or memory would hold it twice
         while pieces:
             _, offset, target = pieces.pop()
             target[:] = block[offset - start :][: len(target)]
 
 
 def _cut_at_blocks(spans: Spans) -> Iterator[_Piece]:
-    for file, offset, target in zip(*spans, strict=True):
+    for file, offset, target in zip(spans.files, spans.offsets, spans.targets, strict=True):
         while len(target) > (room := BLOCK_BYTES - offset % BLOCK_BYTES):
             yield _Piece(file, offset, target[:room])
             offset, target = offset + room, target[room:]

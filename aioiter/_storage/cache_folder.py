@@ -1,4 +1,4 @@
-"""The cache's folder, which processes share: it adds entries atomically and keeps within its size limit.
+"""The cache's folder, which processes share: it keeps within its size limit.
 
 A process evicts only entries of other data that were there before it started. So data that does not fit is cached
 in part, and is never evicted to make room for itself, which would fetch a whole block for every record.
@@ -36,6 +36,7 @@ class CacheFolder:
         self._started = time.time_ns()
         self._victims: list[tuple[int, str, str]] | None = None  # newest first
         self._resting_until = 0.0
+        self._unwritten: dict[str, int] = {}  # sizes that are reserved, but not yet taken from the disk
         self._warned = False
         self._lock = process_lock()
 
@@ -47,49 +48,51 @@ class CacheFolder:
         return f"{self._folder}{os.sep}{name}-{block}.block"
 
     def store(self, path: str, entry: bytes) -> None:
-        """A cache that fails only makes reading slower."""
+        """A cache that fails only makes reading slower. An entry that is half written fails its checksums."""
         try:
             os.makedirs(self._folder, exist_ok=True)
             with self._lock(), FileLock(self._file("lock"), timeout=_LOCK_SECONDS):
-                if not self._store(path, entry):
+                if not self._reserve(path, len(entry)):
                     self._resting_until = time.monotonic() + _REST_SECONDS
                     self._victims = None
+                    return
+            with contextlib.suppress(FileNotFoundError), open(path, "r+b") as file:  # another process may replace it
+                file.write(entry)
         except OSError as error:
+            with contextlib.suppress(OSError):
+                os.remove(path)
             self._resting_until = time.monotonic() + _REST_SECONDS
             if not self._warned:
                 self._warned = True
                 _log.warning("cannot write to the cache in %s, so reading goes on without it: %s", self._folder, error)
+        finally:
+            self._unwritten.pop(path, None)
 
-    def _store(self, path: str, entry: bytes) -> bool:
+    def _reserve(self, path: str, size: int) -> bool:
         # The total is raised before an entry appears and lowered after one goes, so a kill leaves it too high.
         used = self._read_total() if self._victims is not None else None
         if used is None:
             used = self._take_stock()
         used -= _remove(path)
-        while not self._fits(used, len(entry)) and self._victims:
+        while not self._fits(used, size) and self._victims:
             _, name, victim = self._victims.pop()
             if name not in self._own:
                 used -= _remove(victim)
-        fits = self._fits(used, len(entry))
-        self._write_total(used + fits * len(entry))
+        fits = self._fits(used, size)
+        self._write_total(used + fits * size)
         if fits:
-            draft = self._file("draft")
-            try:
-                with open(draft, "wb") as file:
-                    file.write(entry)
-                os.replace(draft, path)
-            finally:
-                _remove(draft)
+            self._unwritten[path] = size
+            with open(path, "xb") as file:
+                file.truncate(size)
         return fits
 
     def _fits(self, used: int, size: int) -> bool:
         if self._limit is not None:
             return used + _TOTAL_BYTES + size <= self._limit
         disk = shutil.disk_usage(self._folder)
-        return disk.free - size >= disk.total // 10
+        return disk.free - sum(self._unwritten.copy().values()) - size >= disk.total // 10
 
     def _take_stock(self) -> int:
-        _remove(self._file("draft"))
         used, victims = 0, []
         with os.scandir(self._folder) as entries:
             for entry in entries:

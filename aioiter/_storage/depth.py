@@ -46,7 +46,8 @@ class HintableReads(Reads, Protocol):
     def can_hint(self, start: int) -> bool:
         """Whether telling the kernel of the reads from `start` on could help."""
 
-    def hint(self, start: int) -> None: ...
+    def hint(self, start: int) -> int:
+        """Tell it, and make those of the reads that then need no waiting. Return the number of the next."""
 
     def seconds_to_repeat(self) -> float:
         """How long it takes to read a byte of the first read again."""
@@ -79,8 +80,9 @@ class Depth:
                     first = self._read_with_hints(hints, done) if hints else done
                     self.spread(lambda step: reads.read(first + step, first + step + 1, 0), count - first)
 
-    def spread(self, step: Callable[[int], object], count: int) -> None:
-        spread(step, count, shared_pool(("reads", self._name), self.threads), self.threads)
+    def spread(self, step: Callable[[int], object], count: int, most: int | None = None) -> None:
+        threads = min(self.threads, most or self.threads)
+        spread(step, count, shared_pool(("reads", self._name, threads), threads), threads)
 
     def each(self, work: Callable[[int], T], count: int) -> list[T]:
         """`work(number)` for each number, with threads if it proves slow."""
@@ -97,7 +99,7 @@ class Depth:
             self._page_cache = any(reads.seconds_to_repeat() < _CACHED_SECONDS for _ in range(3))
         if not self._page_cache:
             return done
-        reads.hint(done)
+        done = reads.hint(done)
         first, stalls = done, 0
         while done < len(reads) and stalls < _STALLS_TOLERATED:
             done = reads.read(done, len(reads), perf_counter() + STALL_SECONDS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ MAX_OFFSET = (1 << OFFSET_BITS) - 1
 MAX_FILES = 1 << (63 - OFFSET_BITS)
 
 _MAX_GAP = 4096  # the kernel reads whole pages anyway
-SPAN_BYTES = 1 << 20  # merged reads stop at multiples of this, so that a long one can be shared among threads
+SPAN_BYTES = 1 << 20  # a merged read takes no more ranges past this, so that a long run is shared among threads
 
 
 def address(file: int, offset: int = 0) -> int:
@@ -30,6 +31,8 @@ class Spans(NamedTuple):
     files: list[int]
     offsets: list[int]
     targets: list[memoryview]
+    # Makes the reads from one number to another in a single call if it can, and returns the first not made.
+    at_once: Callable[[int, int], int] | None = None
 
 
 class Plan(NamedTuple):
@@ -40,11 +43,14 @@ class Plan(NamedTuple):
     starts: Indices  # in the buffer
     buffer: Array
 
-    def spans(self, chosen: Array | slice = slice(None)) -> Spans:
-        addresses, starts, view = self.addresses[chosen], self.starts[chosen], self.buffer.data
-        places = zip(starts.tolist(), (starts + self.sizes[chosen]).tolist(), strict=True)
+    def take(self, chosen: Array | slice) -> Plan:
+        return Plan(self.addresses[chosen], self.sizes[chosen], self.starts[chosen], self.buffer)
+
+    def spans(self, at_once: Callable[[int, int], int] | None = None) -> Spans:
+        addresses, view = self.addresses, self.buffer.data
+        places = zip(self.starts.tolist(), (self.starts + self.sizes).tolist(), strict=True)
         targets = [view[start:end] for start, end in places]
-        return Spans((addresses >> OFFSET_BITS).tolist(), (addresses & MAX_OFFSET).tolist(), targets)
+        return Spans((addresses >> OFFSET_BITS).tolist(), (addresses & MAX_OFFSET).tolist(), targets, at_once)
 
 
 def plan_reads(addresses: Indices, sizes: Indices) -> tuple[Plan, Indices]:
@@ -52,9 +58,10 @@ def plan_reads(addresses: Indices, sizes: Indices) -> tuple[Plan, Indices]:
     order = addresses.argsort()
     begins = addresses[order]
     ends = begins + sizes[order]
-    stretches = begins // SPAN_BYTES
     opens = np.ones(len(begins), bool)
-    opens[1:] = (begins[1:] > np.maximum.accumulate(ends)[:-1] + _MAX_GAP) | (stretches[1:] != stretches[:-1])
+    opens[1:] = begins[1:] > np.maximum.accumulate(ends)[:-1] + _MAX_GAP
+    stretches = (begins - np.maximum.accumulate(begins * opens)) // SPAN_BYTES
+    opens[1:] |= stretches[1:] != stretches[:-1]
     firsts = opens.nonzero()[0]
     span_addresses = begins[firsts]
     span_sizes = np.maximum.reduceat(ends, firsts) - span_addresses

@@ -42,19 +42,20 @@ class _Context:
         self._id = ctypes.c_long(0)  # made on first use, and kept: destroying one takes tens of milliseconds
         self._requests = np.zeros((_READS_A_CALL, _IOCB_WORDS), np.int64)
         self._requests[:, _DATA] = np.arange(_READS_A_CALL)
-        self._requests[:, _FLAGS] = _RWF_NOWAIT << 32
         self._pointers = self._requests.ctypes.data + self._requests.strides[0] * np.arange(_READS_A_CALL)
         self._events = np.zeros((_READS_A_CALL, _EVENT_WORDS), np.int64)
         self._addresses = self._pointers.ctypes.data, self._events.ctypes.data
 
-    def read(self, descriptor: int, offsets: Indices, sizes: Indices, targets: Indices, got: Indices) -> bool:
+    def read(
+        self, descriptor: int, offsets: Indices, sizes: Indices, targets: Indices, got: Indices, flags: int
+    ) -> bool:
         """Fill in `got`, the bytes that each read delivered. False if the kernel or file system cannot do this."""
         assert _CALLS is not None
         setup, submit, get_events = _CALLS
         if not self._id and _syscall(setup, _READS_A_CALL, ctypes.addressof(self._id), 0, 0, 0):
             return False
         requests = self._requests[: len(offsets)]
-        requests[:, _DESCRIPTOR] = descriptor << 32
+        requests[:, _FLAGS], requests[:, _DESCRIPTOR] = flags << 32, descriptor << 32
         requests[:, _BUFFER], requests[:, _SIZE], requests[:, _OFFSET] = targets, sizes, offsets
         left = submitted = _syscall(submit, self._id.value, len(offsets), self._addresses[0], 0, 0)
         while left > 0:  # cached reads finished within io_submit, but the buffer must outlive any that did not
@@ -70,30 +71,41 @@ _idle: ProcessLocal[list[_Context]] = ProcessLocal(lambda: [_Context() for _ in 
 class ResidentReads:
     def __init__(self, files: Files, enabled: bool) -> None:
         self._files = files
-        self._enabled = enabled and AVAILABLE
+        self._enabled = self._can_ask = enabled and AVAILABLE
 
     def read(self, plan: Plan) -> Array:
         """Make those of the plan's reads that are cached, and return a mask of the others."""
         got = np.zeros(len(plan.sizes), np.int64)
-        if self._enabled and len(got) >= _WORTHWHILE:
-            files = plan.addresses >> OFFSET_BITS
-            edges = [] if files[0] == files[-1] else (np.flatnonzero(np.diff(files)) + 1).tolist()
-            for start, stop in itertools.pairwise([0, *edges, len(got)]):
-                if stop - start >= _WORTHWHILE and self._files.is_open(file := int(files[start])):
-                    self._files.using(file, partial(self._read_file, file, plan, range(start, stop), got))
+        if self._can_ask:
+            self._can_ask = self._read(plan, got, _RWF_NOWAIT)
         missing: Array = got != plan.sizes
         return missing
 
-    def _read_file(self, file: int, plan: Plan, run: range, got: Indices, descriptor: int) -> None:
+    def read_arrived(self, plan: Plan, start: int, stop: int) -> int:
+        """Make reads that were hinted, even if they wait: FUSE has no RWF_NOWAIT. Return the first not made."""
+        part, got = plan.take(slice(start, stop)), np.zeros(stop - start, np.int64)
+        if self._enabled:
+            self._enabled = self._read(part, got, 0)
+        return start + int(np.append(got != part.sizes, True).argmax())
+
+    def _read(self, plan: Plan, got: Indices, flags: int) -> bool:
+        """False if the kernel or the file system refuses."""
+        files = plan.addresses >> OFFSET_BITS
+        edges = [] if files[0] == files[-1] else (np.flatnonzero(np.diff(files)) + 1).tolist()
+        return all(
+            self._files.using(file, partial(self._read_file, file, plan, range(start, stop), got, flags))
+            for start, stop in itertools.pairwise([0, *edges, len(got)])
+            if stop - start >= _WORTHWHILE and self._files.is_open(file := int(files[start]))
+        )
+
+    def _read_file(self, file: int, plan: Plan, run: range, got: Indices, flags: int, descriptor: int) -> bool:
         try:
             context = _idle().pop()
         except IndexError:
-            return
+            return True
         offsets, targets = plan.addresses & MAX_OFFSET, plan.starts + plan.buffer.ctypes.data
-        for at in run[::_READS_A_CALL]:
-            part = slice(at, min(at + _READS_A_CALL, run.stop))
-            if not context.read(descriptor, offsets[part], plan.sizes[part], targets[part], got[part]):
-                self._enabled = False
-                break
+        parts = (slice(at, min(at + _READS_A_CALL, run.stop)) for at in run[::_READS_A_CALL])
+        works = all(context.read(descriptor, offsets[at], plan.sizes[at], targets[at], got[at], flags) for at in parts)
         _idle().append(context)  # not after an exception, which may have left events in it
         self._files.check_unchanged(file, descriptor)
+        return works

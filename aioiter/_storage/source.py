@@ -61,7 +61,8 @@ class Source:
         plan, starts = plan_reads(addresses, sizes)
         missing = self._resident.read(plan)
         if missing.any():
-            self._read_spans(plan.spans(missing))
+            rest = plan.take(missing)
+            self._read_spans(rest.spans(partial(self._resident.read_arrived, rest)))
         return plan.buffer, starts
 
     def read_at(self, file: int, offset: int, size: int) -> bytes:

@@ -9,7 +9,7 @@ from functools import partial
 from time import perf_counter
 
 from aioiter._storage import system
-from aioiter._storage.depth import Depth
+from aioiter._storage.depth import STALL_SECONDS, Depth
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import Spans
 
@@ -44,26 +44,37 @@ class _SpanReads:
         large = self.nbytes(start, len(self)) > _LARGE_BYTES * (len(self) - start)
         return system.CAN_HINT and not large and all(map(self._files.is_open, set(self._spans.files[start:])))
 
-    def hint(self, start: int) -> None:
-        files, offsets, targets = self._spans
+    def hint(self, start: int) -> int:
+        files, offsets, targets, at_once = self._spans
+        first = start
         while start < len(self):
             run = slice(start, self._run_of(files[start]).stop)
             self._files.using(files[start], partial(system.hint, offsets[run], list(map(len, targets[run]))))
             start = run.stop
+        self._touch(len(self) - 1)  # one sleep until the last has arrived, instead of one for each
+        if at_once is None or self._touch((first + len(self)) // 2) > STALL_SECONDS:  # the hints were ignored
+            return first
+        done = at_once(first, len(self))
+        with self._lock:
+            self._finished.update(files[first:done])
+        return done
 
     def seconds_to_repeat(self) -> float:
+        return self._touch(0)
+
+    def _touch(self, number: int) -> float:
         def timed(descriptor: int) -> float:
             started = perf_counter()
-            system.read_into(descriptor, memoryview(bytearray(1)), self._spans.offsets[0])
+            system.read_into(descriptor, memoryview(bytearray(1)), self._spans.offsets[number])
             return perf_counter() - started
 
-        return self._files.using(self._spans.files[0], timed)
+        return self._files.using(self._spans.files[number], timed)
 
     def _run_of(self, file: int) -> range:
         return range(bisect.bisect_left(self._spans.files, file), bisect.bisect_right(self._spans.files, file))
 
     def _read_in_one_file(self, start: int, stop: int, deadline: float, descriptor: int) -> int:
-        files, offsets, targets = self._spans
+        files, offsets, targets, _ = self._spans
         file, run = files[start], self._run_of(files[start])
         with self._depth.permit():
             for number in range(start, min(stop, run.stop)):

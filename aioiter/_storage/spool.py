@@ -43,6 +43,7 @@ class Spool:
         assert self._file is not None
         plan, starts = plan_reads(offsets, sizes)
         with self._lock():  # for platforms where reading moves the file's position
-            for _, offset, target in zip(*plan.spans(), strict=True):
+            spans = plan.spans()
+            for offset, target in zip(spans.offsets, spans.targets, strict=True):
                 system.read_into(self._file.fileno(), target, offset)
         return plan.buffer, starts

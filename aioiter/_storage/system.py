@@ -31,9 +31,12 @@ def _seek_and_read(descriptor: int, targets: list[memoryview], offset: int, /) -
 _preadv = os.preadv if SHARES_DESCRIPTORS else _seek_and_read
 
 
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+
+
 def open_for_reading(path: str) -> int:
     """Opening a FIFO by mistake must not wait for a writer. On a regular file O_NONBLOCK does nothing."""
-    return os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0))
+    return os.open(path, _READ_FLAGS)
 
 
 def fresh_stat(descriptor: int) -> os.stat_result:
@@ -56,6 +59,13 @@ def hint(offsets: list[int], sizes: list[int], descriptor: int) -> None:
     with contextlib.suppress(OSError):
         for offset, size in zip(offsets, sizes, strict=True):
             os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+
+
+def forget(offset: int, size: int, descriptor: int) -> None:
+    """Drop a range from the page cache. A size of 0 means to the end."""
+    if CAN_HINT:
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
 
 
 def descriptor_budget() -> int:

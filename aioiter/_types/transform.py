@@ -18,6 +18,9 @@ class Workshop(Protocol):
     def rng(self, row: int) -> np.random.Generator:
         """The generator that belongs to this row's seed, epoch and position."""
 
+    def first_draws(self) -> list[float]:
+        """What each row's generator would give first from `random()`, at a fraction of the cost."""
+
     def for_each(self, work: Callable[[range], None]) -> None:
         """Call `work` on consecutive pieces of the rows, perhaps from several threads."""
 

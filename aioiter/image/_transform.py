@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
@@ -23,7 +23,21 @@ from aioiter.image._colour import Colour
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
 from aioiter.image._output import Output
 
-_GROUP_BYTES = 320 << 10  # images are normalised together while they fit in a core's cache
+_GROUP_BYTES = 640 << 10  # images are normalised together while they fit in a core's cache
+_UNUSED_RNG = np.random.default_rng(0)  # stands in where no step draws from it
+
+
+class _Known(NamedTuple):
+    """What follows from an image's header."""
+
+    prefix: bytes
+    header: ImageHeader
+    plain: bool  # libjpeg-turbo can take it
+    untouched: bool  # and it needs no resizing or cropping
+
+
+# The data, its header, its generator, whether to mirror, its placement if that is known yet, and its boxes.
+_Recipe: TypeAlias = tuple[bytes, _Known, np.random.Generator, bool, Placement | None, Array | None]
 
 
 class DecodeImage(BatchTransform):
@@ -85,19 +99,22 @@ class DecodeImage(BatchTransform):
             choice("interpolation", interpolation, INTERPOLATIONS),
         )
         self._fill = int(number("fill", integer("fill", fill), 0, 255))
-        self._mirror = choice("mirror", mirror, (False, True, "always"))
-        self._colour = Colour(
+        self._mirror = mirror if choice("mirror", mirror, (False, True, "always")) == "always" else bool(mirror)
+        colour = Colour(
             number("brightness", brightness, 0, 1),
             number("contrast", contrast, 0, 1),
             number("saturation", saturation, 0, 1),
             number("lighting", lighting),
         )
+        self._colour = colour or None
+        self._latest: _Known | None = None
         self._channels = int(choice("channels", channels, (1, 3)))
         type_name = choice("dtype", str(numeric_dtype("dtype", dtype)), ("float32", "float16", "uint8"))
         self._output = Output(
             self._channels, choice("layout", layout, ("NCHW", "NHWC")), np.dtype(type_name), mean, std
         )
         self._augment, self._boxes, self._exif, self._reduced = augment, boxes, exif, reduced_decoding
+        self._draws_more = bool(colour or augment) or crop.startswith("random") or interpolation == "random"
         self._max_pixels = integer("max_pixels", max_pixels, 1)
 
     def __call__(self, sample: Sample, rng: np.random.Generator | None = None) -> Sample:
@@ -105,9 +122,9 @@ class DecodeImage(BatchTransform):
         data, label, key = Sample(*sample)
         label = label.copy() if self._are_boxes(label, 2) else label
         try:
-            image = self._image(
-                data, rng or np.random.default_rng(), None, label if self._are_boxes(label, 2) else None
-            )
+            rng = rng or np.random.default_rng()
+            recipe = self._plan(data, rng, rng.random(), label if self._are_boxes(label, 2) else None)
+            image = self._render(recipe, None)
         except FormatError as error:
             raise located(error, key=key) from None
         result = np.empty((1, *self._output.shape(*image.shape)), self._output.dtype)
@@ -125,32 +142,51 @@ class DecodeImage(BatchTransform):
         fits = isinstance(label, np.ndarray) and label.ndim == rank and label.shape[-1] >= 5
         return self._boxes and fits and label.dtype.kind == "f"
 
-    def _image(self, data: Any, rng: np.random.Generator, into: Array | None, objects: Array | None) -> Array:
-        """Everything before normalising. The result is `into`, if that has its shape. `objects` move in place."""
+    def _plan(self, data: Any, rng: np.random.Generator, coin: float, objects: Array | None) -> _Recipe:
+        """Everything that can be decided from the header. `coin` was the first draw. `objects` move in place."""
         data = data if isinstance(data, bytes) else _as_bytes(data)
-        header = _codec.checked_header(data, self._max_pixels)
-        whole = None
-        if not _codec.is_plain_jpeg(header, self._exif):
-            whole = _codec.decode(data, header, self._channels, self._exif)
-        height, width = (header.height, header.width) if whole is None else whole.shape[:2]
-        mirror = self._mirror == "always" or (bool(self._mirror) and rng.random() < 0.5)
-        if whole is None and objects is None and self._geometry.leaves_alone(height, width):
-            image = _codec.decode_jpeg(data, header, _fitting(into, (height, width, self._channels)), height)
+        known = self._latest  # the images of a data set tend to start with the very same bytes
+        if known is None or not data.startswith(known.prefix):
+            header = _codec.checked_header(data, self._max_pixels)
+            plain = _codec.is_plain_jpeg(header, self._exif)
+            untouched = plain and self._geometry.leaves_alone(header.height, header.width)
+            known = _Known(data[: header.length], header, plain, untouched)
+            self._latest = known if header.length else None
+        mirror = coin < 0.5 if self._mirror is True else bool(self._mirror)
+        placement = None
+        if known.plain and not (known.untouched and objects is None):
+            placement = self._place(known.header.height, known.header.width, rng, objects, mirror)
+        return data, known, rng, mirror, placement, objects
+
+    def _place(
+        self, height: int, width: int, rng: np.random.Generator, objects: Array | None, mirror: bool
+    ) -> Placement:
+        placement = self._geometry.place(height, width, rng)
+        if math.prod(placement.canvas) > self._max_pixels:
+            raise FormatError(
+                f"resized, the image of {width}x{height} pixels would exceed max_pixels={self._max_pixels:,}"
+            )
+        if objects is not None:
+            objects[:] = placement.move_boxes(objects, mirror)
+        return placement
+
+    def _render(self, recipe: _Recipe, into: Array | None) -> Array:
+        """Everything before normalising. The result is `into`, if that has its shape."""
+        data, (_, header, plain, _), rng, mirror, placement, objects = recipe
+        if plain and placement is None:
+            image = _fitting(into, (header.height, header.width, self._channels))
+            _codec.decode_jpeg(data, header, image, header.height)
         else:
-            placement = self._geometry.place(height, width, rng)
-            if math.prod(placement.canvas) > self._max_pixels:
-                raise FormatError(
-                    f"resized, the image of {width}x{height} pixels would exceed max_pixels={self._max_pixels:,}"
-                )
-            if objects is not None:
-                objects[:] = placement.move_boxes(objects, mirror)
-            if whole is None:
+            if placement is None:  # only decoding tells which way up it is
+                whole = _codec.decode(data, header, self._channels, self._exif)
+                placement = self._place(whole.shape[0], whole.shape[1], rng, objects, mirror)
+            else:
                 whole, placement = self._decode_enough(data, header, placement)
             image = _fitting(into, (*placement.size, self._channels))
             placement.render(whole, self._fill, image)
         if mirror:
             cv2.flip(image, 1, image)
-        if self._colour:
+        if self._colour is not None:
             self._colour.apply(image, rng)
         return image if self._augment is None else self._augmented(image.copy(), rng)
 
@@ -184,29 +220,39 @@ class _Batch:
             if len(rows.label) == 1 and decoder._are_boxes(column, 3):
                 self._labels[name] = self._objects = np.array(column)
         self._errors: dict[int, FormatError] = {}
+        self._coins = workshop.first_draws()
         self._lock = threading.Lock()
         self._images: Array | None = None
         self._first: tuple[int, tuple[int, ...]] = (0, ())  # the row that decided the shape, and that shape
 
     def fill(self, piece: range) -> None:
-        group: Array | None = None
-        start = piece.start  # the row that is the group's first
+        # Planning first keeps the Python between two decodes short, and so the threads out of each other's way.
+        decoder, recipes, rng = self._decoder, {}, _UNUSED_RNG
         for row in piece:
-            slot = None if group is None else group[row - start]
-            objects = None if self._objects is None else self._objects[row]
             try:
-                image = self._decoder._image(self._encoded[row], self._workshop.rng(row), slot, objects)
+                objects = None if self._objects is None else self._objects[row]
+                if decoder._draws_more:
+                    rng = self._workshop.rng(row)
+                    rng.random()
+                recipes[row] = decoder._plan(self._encoded[row], rng, self._coins[row], objects)
             except FormatError as error:
                 self._errors[row] = error
-            else:
-                if image is not slot:
+        group, slots = np.empty(0), list[Array]()
+        start = piece.start  # the row that is the group's first
+        for row in piece:
+            slot = slots[row - start] if slots else None
+            try:
+                if row in recipes and (image := decoder._render(recipes[row], slot)) is not slot:
                     self._check_shape(row, image.shape)
-                    if group is None:
-                        group, start = np.empty((max(_GROUP_BYTES // image.size, 1), *image.shape), np.uint8), row
+                    if not slots:
+                        group = np.empty((min(max(_GROUP_BYTES // image.size, 1), len(piece)), *image.shape), np.uint8)
+                        slots, start = list(group), row
                     group[row - start] = image
-            if group is not None and (row + 1 == start + len(group) or row + 1 == piece.stop):
+            except FormatError as error:
+                self._errors[row] = error
+            if slots and (row + 1 == start + len(slots) or row + 1 == piece.stop):
                 assert self._images is not None
-                self._decoder._output.write(group[: row + 1 - start], self._images[start : row + 1])
+                decoder._output.write(group[: row + 1 - start], self._images[start : row + 1])
                 start = row + 1
 
     def _check_shape(self, row: int, shape: tuple[int, ...]) -> None:

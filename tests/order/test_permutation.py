@@ -3,7 +3,11 @@ import pytest
 
 from aioiter import ArrayReader, Batcher, BlockShuffle, BufferShuffle
 from aioiter._order.orders import exact_shuffle
-from aioiter._order.randomness import sample_rng
+from aioiter._order.randomness import SampleRandomness
+
+
+def sample_rng(seed, epoch, position):
+    return SampleRandomness(seed, np.array([epoch]), np.array([position])).rng(0)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +36,7 @@ def test_orders_are_pinned():
         230,
     ]
     assert first(range(100), BufferShuffle(10)) == [2, 10, 11, 5, 1, 4, 6, 16]
-    assert sample_rng(1, 2, 3).bit_generator.random_raw() == 1951474341006706116
+    assert sample_rng(1, 2, 3).bit_generator.random_raw() == 2467128282812460834
 
 
 def test_neighbouring_seeds_and_epochs_share_nothing():
@@ -51,3 +55,11 @@ def test_places_and_neighbours_are_uniform(count):
 def test_a_sample_generator_can_spawn():
     first, second = sample_rng(0, 0, 0).spawn(2)
     assert first.random() == sample_rng(0, 0, 0).spawn(2)[0].random() != second.random()
+
+
+def test_first_draws_are_the_generators_own_and_uniform():
+    randomness = SampleRandomness(5, np.arange(4000) // 1500, np.arange(4000) % 1000)
+    draws = randomness.first_draws()
+    assert draws == [randomness.rng(row).random() for row in range(4000)]
+    assert draws[1500] == sample_rng(5, 1, 500).random()
+    assert np.histogram(draws, 4)[0].min() > 850 and abs(np.corrcoef(draws[:999], draws[1:1000])[0, 1]) < 0.1

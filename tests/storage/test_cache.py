@@ -104,7 +104,6 @@ def test_processes_share_it_and_may_be_killed(data, cache):
     with started_script(EPOCHS, data, cache, 5_000_000, 9) as victim:
         eventually(lambda: entries(cache))
         victim.kill()
-    (entries(cache)[0].parent / "draft").write_bytes(b"half of an entry")
     children = [started_script(EPOCHS, data, cache, 5_000_000, seed) for seed in range(3)]
     assert [child.communicate(timeout=60)[0] for child in children] == [expected] * 3
     assert size_of(cache) <= 5_000_000
