@@ -23,6 +23,7 @@ from aioiter._formats.recordio import (
 )
 from aioiter._types.arrays import Indices
 
+_COPIED_BYTES = 256 << 10
 _OVERLAP = (
     "the record's length runs over the start of another record, so the file is damaged. If its writer lets data "
     'contain the magic, as SageMaker\'s does, pass parts="concat"'
@@ -41,7 +42,7 @@ class Found:
 class _Frames:
     """Every place in a piece that looks like the start of a frame."""
 
-    def __init__(self, piece: bytes, offset: int) -> None:
+    def __init__(self, piece: bytes | memoryview, offset: int) -> None:
         self._offset = offset
         self._words = np.frombuffer(piece, "<u4", len(piece) // 4)
         marks = np.flatnonzero(self._words[:-1] == MAGIC)
@@ -96,16 +97,23 @@ class Framer:
     def feed(self, chunk: bytes) -> Found:
         """The records that end within `chunk`. An empty chunk marks the end of the file."""
         self._starts, self._sizes, self._damage = [], [], {}
-        piece = self._tail + chunk
-        self.fed += len(chunk)
-        frames = _Frames(piece, self.fed - len(piece))
-        while self._advance(frames):
-            pass
-        self._tail = piece[-(4 + self.fed % 4) :]
+        if len(chunk) > _COPIED_BYTES:  # only the seam is copied
+            seam = 8 - self.fed % 4
+            self._walk(self._tail + chunk[:seam], seam)
+            self._walk(memoryview(chunk)[seam - 4 :], len(chunk) - seam)
+        else:
+            self._walk(self._tail + chunk, len(chunk))
         if not chunk and not self._lost and self.keep_from < self.fed:
             self._give_up(CUT_OFF)
         starts, sizes = (np.concatenate([np.empty(0, np.int64), *each]) for each in (self._starts, self._sizes))
         return Found(starts, sizes, self._damage)
+
+    def _walk(self, piece: bytes | memoryview, new_bytes: int) -> None:
+        self.fed += new_bytes
+        frames = _Frames(piece, self.fed - len(piece))
+        while self._advance(frames):
+            pass
+        self._tail = bytes(piece[-(4 + self.fed % 4) :])
 
     def _advance(self, frames: _Frames) -> bool:
         """Take one step. False means that more bytes are needed."""

@@ -30,12 +30,9 @@ class SampleRandomness:
     """A generator for each sample of a batch, from its seed, epoch and position."""
 
     def __init__(self, seed: int, epochs: Indices, positions: Indices) -> None:
-        first, last = int(epochs[0]), int(epochs[-1])
-        keys = (
-            _epoch_key(seed, first)
-            if first == last == epochs.max()
-            else np.array([_epoch_key(seed, each) for each in epochs.tolist()])
-        )
+        keys = _epoch_key(seed, int(epochs[0]))
+        if (epochs != epochs[0]).any():
+            keys = np.array([_epoch_key(seed, epoch) for epoch in epochs.tolist()])
         words = keys + positions.astype(np.uint64)[:, None] * np.uint64(0x9E3779B97F4A7C15)
         for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):  # SplitMix64
             words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import threading
 import weakref
 from collections import deque
@@ -49,6 +51,12 @@ class Pool:
                 return self._calls.popleft()
             self._threads -= 1
             return None
+
+
+def in_background(call: Callable[[], object]) -> None:
+    """For finalisers, which can run on an event loop or under any lock, and so may only start a bare thread."""
+    with contextlib.suppress(RuntimeError):  # the interpreter is exiting
+        _thread.start_new_thread(call, ())
 
 
 _pools: ProcessLocal[weakref.WeakValueDictionary[Hashable, Pool]] = ProcessLocal(weakref.WeakValueDictionary)

@@ -22,7 +22,7 @@ P = TypeVar("P")
 R = TypeVar("R", bound=Sized)
 
 JOBS = 16  # enough to hide a remote mount's latency
-_JOB_BYTES = 2 << 20  # small results are loaded in groups of this size, to save thread hops
+_JOB_BYTES = 4 << 20  # small results are loaded in groups of this size, to save thread hops
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import errno
 import os
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from aioiter._runtime.forks import process_lock
+from aioiter._runtime.pool import in_background
 from aioiter._runtime.promise import Promise
 from aioiter._storage import system
 from aioiter._storage.retry import Retrier
@@ -188,7 +188,5 @@ def _close(descriptors: list[int]) -> None:
 
 
 def _close_abandoned(handles: OrderedDict[int, _Handle]) -> None:
-    """The collector can call this anywhere, even on an event loop or under a lock, so it only starts a bare thread."""
-    if handles:
-        with contextlib.suppress(RuntimeError):  # the interpreter is exiting
-            _thread.start_new_thread(_close, ([handle.descriptor for handle in handles.values()],))
+    if descriptors := [handle.descriptor for handle in handles.values()]:
+        in_background(lambda: _close(descriptors))

@@ -13,6 +13,7 @@ OFFSET_BITS = 44
 MAX_OFFSET = (1 << OFFSET_BITS) - 1
 MAX_FILES = 1 << (63 - OFFSET_BITS)
 
+_FEW = 500
 _MAX_GAP = 4096  # the kernel reads whole pages anyway
 SPAN_BYTES = 1 << 20  # a merged read takes no more ranges past this, so that a long run is shared among threads
 
@@ -53,9 +54,16 @@ class Plan(NamedTuple):
         return Spans((addresses >> OFFSET_BITS).tolist(), (addresses & MAX_OFFSET).tolist(), targets, at_once)
 
 
+def _sorting_order(values: Indices) -> Indices:
+    if len(values) > _FEW:
+        return values.argsort()
+    # NumPy drops the GIL to sort, and winning it back takes longer than this.
+    return np.array(sorted(range(len(values)), key=values.tolist().__getitem__))
+
+
 def plan_reads(addresses: Indices, sizes: Indices) -> tuple[Plan, Indices]:
     """The plan for one or more ranges, and where each will be in its buffer. They may overlap and repeat."""
-    order = addresses.argsort()
+    order = _sorting_order(addresses)
     begins = addresses[order]
     ends = begins + sizes[order]
     opens = np.ones(len(begins), bool)

@@ -33,8 +33,9 @@ _IOCB_WORDS, _DATA, _FLAGS, _DESCRIPTOR, _BUFFER, _SIZE, _OFFSET = 8, 0, 1, 2, 3
 _EVENT_WORDS, _RESULT = 4, 2
 
 if AVAILABLE:
-    _syscall = ctypes.CDLL(None).syscall
-    _syscall.argtypes, _syscall.restype = [ctypes.c_long] * 6, ctypes.c_long
+    _syscall, _syscall_with_gil = ctypes.CDLL(None).syscall, ctypes.PyDLL(None).syscall
+    for _function in _syscall, _syscall_with_gil:
+        _function.argtypes, _function.restype = [ctypes.c_long] * 6, ctypes.c_long
 
 
 class _Context:
@@ -58,8 +59,10 @@ class _Context:
         requests[:, _FLAGS], requests[:, _DESCRIPTOR] = flags << 32, descriptor << 32
         requests[:, _BUFFER], requests[:, _SIZE], requests[:, _OFFSET] = targets, sizes, offsets
         left = submitted = _syscall(submit, self._id.value, len(offsets), self._addresses[0], 0, 0)
-        while left > 0:  # cached reads finished within io_submit, but the buffer must outlive any that did not
-            count = max(_syscall(get_events, self._id.value, left, left, self._addresses[1], 0), 0)
+        collect, at_least = _syscall_with_gil, 0  # cached reads finished within io_submit, so this cannot wait
+        while left > 0:
+            count = max(collect(get_events, self._id.value, at_least, left, self._addresses[1], 0), 0)
+            collect, at_least = _syscall, 1  # but the buffer must outlive any that did not
             got[self._events[:count, _DATA]] = self._events[:count, _RESULT]
             left -= count
         return bool(submitted > 0)

@@ -7,6 +7,7 @@ import weakref
 from typing import IO
 
 from aioiter._runtime.forks import process_lock
+from aioiter._runtime.pool import in_background
 from aioiter._storage import system
 from aioiter._storage.ranges import plan_reads
 from aioiter._types.arrays import Array, Indices
@@ -29,7 +30,7 @@ class Spool:
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(prefix="aioiter-")  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
+                weakref.finalize(self, in_background, self._file.close)  # which frees all its blocks
                 self._file.write(self.memory or b"")
                 self.memory = None
             self._file.write(data)

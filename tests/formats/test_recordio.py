@@ -62,6 +62,12 @@ def test_damage_is_found_the_same_however_the_bytes_are_cut(records, data, step)
     assert not decode(whole, header=True, parts="mxnet").incomplete
 
 
+@pytest.mark.parametrize("step", [300_000, 300_001, 300_002, 300_003])
+def test_large_chunks_are_searched_in_place(step):
+    frames = [framed(MAGIC * (at % 2) + bytes(at % 23)) for at in range(60_000)]
+    assert [size for _, size in boundaries(b"".join(frames), step)] == list(map(len, frames))
+
+
 GOOD = part(0, b"good")
 
 
