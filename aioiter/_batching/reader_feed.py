@@ -124,11 +124,13 @@ class Loader:
             self.find_template()
 
     def find_template(self) -> Rows | None:
-        """With a transform, this runs it on the first sound sample. None if there is no such sample."""
+        """With a transform, this runs it on a sound sample. None if it finds no such sample."""
         dataset, transformer = self._reader._dataset(), self.assembler.transformer
         if self.assembler.template is None and transformer is None:
             self.assembler.template = dataset.read(NOTHING)
-        for position in range(_PROBED_SAMPLES):
+        # The first few, and then some from all over, since damage tends to come in stretches.
+        step = max((dataset.known_count or 0) // _PROBED_SAMPLES, 1)
+        for position in sorted({*range(_PROBED_SAMPLES), *range(0, step * _PROBED_SAMPLES, step)}):
             if self.assembler.template is not None or dataset.count(position + 1, tolerant=True) <= position:
                 break
             positions = np.array([position])

@@ -128,8 +128,9 @@ def _load(
             image_header(content)
         return aioiter.Sample(change(content) if change else content)
     except aioiter.FormatError as error:
-        error.reason = f"{name}: {error.reason}"
-        raise located(error, path=source, line=images.lines[position] or None, key=images.keys[position]) from None
+        raise located(
+            error, path=source, line=images.lines[position] or None, key=images.keys[position], listed=name
+        ) from None
 
 
 def _resizer(side: int, quality: int) -> Callable[[bytes], bytes]:

@@ -101,4 +101,4 @@ class _ListDataset(Dataset):
         return self._keys
 
     def place(self, position: int) -> dict[str, Any]:
-        return {"path": self._path, "line": self._images.lines[position]}
+        return {"path": self._path, "line": self._images.lines[position], "listed": self._images.paths[position]}

@@ -12,6 +12,7 @@ from anyio.lowlevel import checkpoint
 
 from aioiter._readers.dataset import Dataset
 from aioiter._runtime.bridge import settled
+from aioiter._runtime.forks import ProcessLocal
 from aioiter._runtime.lane import Lane
 from aioiter._runtime.promise import Promise
 from aioiter._runtime.window import Window
@@ -35,7 +36,7 @@ class SampleIterator:
     def __init__(self, dataset: Callable[[], Dataset], new_lane: Callable[[], Lane]) -> None:
         self._dataset, self._new_lane = dataset, new_lane
         self._position = 0
-        self._window: Window[range, _Block] | None = None
+        self._windows: ProcessLocal[list[Window[range, _Block]]] = ProcessLocal(list)  # at most one
 
     def __iter__(self) -> Self:
         return self
@@ -60,23 +61,18 @@ class SampleIterator:
 
     def _step(self) -> Sample | Promise[None] | None:
         """The next sample, what to wait for first, or None at the end."""
-        if self._window is None:
-            dataset = self._dataset
-            self._window = Window(
-                self._new_lane(),
-                _blocks(dataset, self._position),
-                lambda blocks: _load(dataset(), *blocks),
-                _AHEAD_BYTES,
-            )
-        while not (pending := self._window.pending()):
+        windows, dataset = self._windows(), self._dataset
+        if not windows:
+            blocks = _blocks(dataset, self._position)
+            windows.append(Window(self._new_lane(), blocks, lambda one: _load(dataset(), *one), _AHEAD_BYTES))
+        while not (pending := windows[0].pending()):
             try:
-                block = self._window.peek()
+                block = windows[0].peek()
                 item = block.items[0] if block and block.items else None
                 if isinstance(item, FormatError):
                     raise item
             except Exception:
-                self._window.close()
-                self._window = None
+                windows.pop().close()
                 raise
             if block is None:
                 return None
@@ -84,7 +80,7 @@ class SampleIterator:
                 block.items.popleft()
                 self._position += 1
                 return item
-            self._window.pop()
+            windows[0].pop()
         return pending
 
 

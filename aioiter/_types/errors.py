@@ -28,11 +28,13 @@ class FormatError(AioiterError, ValueError):
         self.offset = offset
         self.line = line
         self.key = key
+        self._listed: str | None = None  # the file that the line names
 
     def __str__(self) -> str:
         numbers = {"line": self.line, "key": self.key, "offset": self.offset}
         place = [self.path] if self.path else []
         place += [f"{name} {number}" for name, number in numbers.items() if number is not None]
+        place += [repr(self._listed)] if self._listed else []
         return f"{', '.join(place)}: {self.reason}" if place else self.reason
 
 
@@ -52,9 +54,10 @@ def located(
     offset: int | None = None,
     line: int | None = None,
     key: int | None = None,
+    listed: str | None = None,
 ) -> FormatError:
     """Add what a caller knows about the place. What the error already says stays."""
-    for name, value in {"path": path, "offset": offset, "line": line, "key": key}.items():
+    for name, value in {"path": path, "offset": offset, "line": line, "key": key, "_listed": listed}.items():
         if getattr(error, name) is None:
             setattr(error, name, value)
     return error

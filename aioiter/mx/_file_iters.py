@@ -18,6 +18,7 @@ from aioiter.mx.nd import _wrap
 from aioiter.mx.recordio import unpack
 
 _TUNING = ("prefetch_buffer", "ctx", "verbose", "silent", "device_id", "shuffle_chunk_size", "shuffle_chunk_seed")
+_IGNORED_BY_MNIST = ("input_shape", "data_shape", "preprocess_threads", "round_batch")  # yet often passed to it
 _SWITCHED_OFF = {
     "aug_seq": "aug_default",
     "mean_img": "",
@@ -55,7 +56,7 @@ class MNISTIter(BatcherIter):
         label_layout: str | None = None,
         **others: Any,
     ) -> None:
-        refuse_others("MNISTIter", others, (*_TUNING, "input_shape", "data_shape"), {})  # tutorials pass those two
+        refuse_others("MNISTIter", others, (*_TUNING, *_IGNORED_BY_MNIST), {})
         self._dtype = np.dtype(data_dtype or dtype or np.float32)
         self._flat, self._layout, self._data_name = flat, layout, data_name
         self._label = label_name, label_dtype or np.float32, label_layout

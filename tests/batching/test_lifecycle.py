@@ -207,9 +207,10 @@ def test_a_forked_child_and_its_parent_both_go_on(rec, index):
     code = """
         import os, sys, aioiter
         it = aioiter.SyncIter(aioiter.Batcher(aioiter.RecordReader(sys.argv[1], index=eval(sys.argv[2])), 10))
-        it.next()
+        samples = iter(aioiter.RecordReader(sys.argv[1], index=eval(sys.argv[2])))
+        it.next(), next(samples)
         if child := os.fork():
             os.waitpid(child, 0)
-        print([int(batch.label[0][0]) for batch in it], flush=True)
+        print([int(batch.label[0][0]) for batch in it], len(list(samples)), flush=True)
     """
-    assert script(code, rec, index).stdout == f"{list(range(10, 100, 10))}\n" * 2
+    assert script(code, rec, index).stdout == f"{list(range(10, 100, 10))} 99\n" * 2

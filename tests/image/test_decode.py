@@ -295,3 +295,10 @@ def test_opencvs_settings_stay_and_a_missing_extra_is_named():
         print(settings() == before)
     """
     assert script(code).stdout == "True\nTrue\n"
+
+
+def test_skipping_a_long_stretch_of_bad_images_at_the_start():
+    reader = ArrayReader([b"junk"] * 300 + [jpeg(8, 8)] * 100, np.arange(400))
+    assert real_labels(Batcher(reader, 50, transform=DecodeImage(), on_error="skip", workers=1)) == list(
+        range(300, 400)
+    )

@@ -29,6 +29,7 @@ def test_errors_name_the_line(folder):
     (path := folder / "a.lst").write_text("0\t1\tmy images/b.jpg\n\n1\t1\t2\tmy images/b.jpg\n2\t1\tmissing.jpg\n")
     samples, error = until_error(Batcher(ImageListReader(path), 1), FormatError)
     assert (len(samples), error.path, error.line, error.key) == (1, str(path), 3, 1)
+    assert "my images/b.jpg" in str(error)
     batches, error = until_error(Batcher(ImageListReader(path), 1, on_error="skip"), FileNotFoundError)
     assert len(batches) == 2 and "line 4" in str(error) and "missing.jpg" in str(error)
     samples, error = until_error(ImageListReader(path, label_width=2), FileNotFoundError)
