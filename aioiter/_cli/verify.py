@@ -82,12 +82,7 @@ def _check_index(path: str, found: Survey, problems: dict[int, FormatError], rec
             reason = f"no sound record starts here: the file is damaged or cut off, or {path} belongs to another file"
             own.append(FormatError(reason, path=records, key=key, offset=offset))
     own += [FormatError("the key occurs more than once", path=path, key=key) for key in _repeated(keys)]
-    if (
-        unlisted := len(found.offsets)
-        - int(is_start.sum())
-        + len(offsets[is_start])
-        - len(np.unique(offsets[is_start]))
-    ):
+    if unlisted := int((~_contains(_ordered(offsets), found.offsets)).sum()):
         print(f"{one_line(path)}: note: {unlisted:,} records are not listed")
     return own
 
@@ -98,8 +93,12 @@ def _contains(ordered: Indices, values: Indices) -> Any:
     return ordered.take(ordered.searchsorted(values), mode="clip") == values
 
 
+def _ordered(values: Indices) -> Indices:
+    return values if (values[1:] >= values[:-1]).all() else np.sort(values)
+
+
 def _repeated(values: Indices) -> list[int]:
-    ordered = values if (values[1:] >= values[:-1]).all() else np.sort(values)
+    ordered = _ordered(values)
     return sorted(set(ordered[1:][ordered[1:] == ordered[:-1]].tolist()))
 
 

@@ -1,8 +1,7 @@
-import asyncio
-
 import anyio
 import numpy as np
 import pytest
+import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -47,8 +46,8 @@ def test_an_iterable_gives_the_same_batches_as_a_reader(count, size, policy, wor
             for _ in range(4)
         ]
 
-    expected = asyncio.run(epochs(ArrayReader(values, labels)))
-    assert asyncio.run(epochs(pairs)) == asyncio.run(epochs(Awaited(pairs))) == expected
+    expected = trio.run(epochs, ArrayReader(values, labels))
+    assert trio.run(epochs, pairs) == trio.run(epochs, Awaited(pairs)) == expected
 
 
 def test_buffer_shuffle(rec):
