@@ -1,6 +1,6 @@
 """The figures that have no peer. Run `setup` first, and this with a Python that has aioiter[test].
 
-measure.py [service] [memory] [commands] [ranks]
+measure.py [service] [memory] [commands] [ranks] [pages]
 """
 
 import contextlib
@@ -11,8 +11,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +28,8 @@ def service():
         for app in "service:app", "blocking_service:app":
             with contextlib.nullcontext() if link is None else SlowMount(DATA, **link) as mount:
                 waits, moved = _health_waits(app, (mount.path if mount else DATA) / "faces.rec")
-            p99 = 1000 * np.percentile(waits, 99)
-            print(f"{place} {app}: p99 {p99:,.1f} ms of {len(waits)} requests, {moved / 1e6:,.0f} MB streamed")
+            median, p99 = 1000 * np.percentile(waits, [50, 99])
+            print(f"{place} {app}: median {median:,.1f} ms, p99 {p99:,.1f} ms, {moved / 5e6:,.0f} MB/s")
 
 
 def _health_waits(app, records):
@@ -37,13 +37,12 @@ def _health_waits(app, records):
         port = probe.getsockname()[1]
     environment = os.environ | {"RECORDS": str(records), "PYTHONPATH": f"{HERE}:{HERE.parent / 'examples'}"}
     command = [sys.executable, "-m", "uvicorn", f"--port={port}", "--log-level=error", "--lifespan=off", app]
-    with subprocess.Popen(command, env=environment) as server:
+    # The clients are processes, so that they do not hold up the probe by taking its GIL.
+    with ProcessPoolExecutor(8) as pool, subprocess.Popen(command, env=environment) as server:
         try:
             time.sleep(2)
-            end, waits, sizes = time.monotonic() + 5, [], []
-            clients = [threading.Thread(target=_stream, args=(port, end, sizes)) for _ in range(8)]
-            for client in clients:
-                client.start()
+            end, waits = time.monotonic() + 5, []
+            clients = [pool.submit(_stream, port, end) for _ in range(8)]
             health = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
             while (started := time.monotonic()) < end:
                 health.request("GET", "/health")
@@ -52,19 +51,19 @@ def _health_waits(app, records):
                 time.sleep(0.005)
         finally:
             server.kill()
-    for client in clients:
-        client.join()
-    return waits, sum(sizes)
+    return waits, sum(client.result() for client in clients)
 
 
-def _stream(port, end, sizes):
+def _stream(port, end):
+    received = 0
     with contextlib.suppress(OSError, http.client.HTTPException):
         while time.monotonic() < end:
             connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
             connection.request("GET", "/batches")
             response = connection.getresponse()
             while time.monotonic() < end and (chunk := response.read(1 << 18)):
-                sizes.append(len(chunk))
+                received += len(chunk)
+    return received
 
 
 def memory():
@@ -125,6 +124,18 @@ def ranks():
     print(f"four ranks moved {moved / (DATA / 'faces.rec').stat().st_size:.3f} times the data")
 
 
+def pages():
+    """The first tenth of a shuffled epoch, when few pages are cached yet: the link's share that carries records."""
+    with SlowMount(DATA, **FILER) as mount, aioiter.RecordReader(mount.path / "faces.rec") as reader:
+        count, before = len(reader) // 10, mount.counters()["bytes"]
+        started = time.perf_counter()
+        records = reader.__getitems__(np.random.default_rng(0).permutation(len(reader))[:count])
+        seconds, moved = time.perf_counter() - started, mount.counters()["bytes"] - before
+    used = sum(len(record.data) for record in records)
+    print(f"{count / seconds:,.0f} records/s, {moved / 1e6:.1f} MB moved, {used / moved:.0%} of it content")
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["service", "memory", "commands", "ranks"]:
-        globals()[name]()
+    for name in sys.argv[1:] or ["service", "memory", "commands", "ranks", "pages"]:
+        with ProcessPoolExecutor(1) as process:  # so that one's peak memory is not the next one's
+            process.submit(globals()[name]).result()
