@@ -10,7 +10,7 @@ import pytest
 import aioiter
 from tests.support.files import GOLDEN, face_records, write_keyed
 from tests.support.pictures import jpeg
-from tests.support.running import ROOT, script
+from tests.support.running import ROOT, python, script
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {
@@ -64,7 +64,7 @@ def test_each_code_block_runs(code, tmp_path, monkeypatch):
     write_keyed(
         tmp_path / "faces.rec", [(key, label, data and jpeg(12, 12)) for key, label, data in face_records([2, 3])]
     )
-    exec(code, {"__name__": "__main__"})
+    assert python("-W", "error", "-c", code).stderr == ""
 
 
 def test_links_lead_somewhere():
