@@ -1,0 +1,47 @@
+"""What users stored with version 0.1.0, and what it gave them, stays the same."""
+
+import hashlib
+import json
+import os
+import zlib
+
+from aioiter import ImageListReader, ReadOptions, RecordReader
+from tests.golden import released
+from tests.support.files import GOLDEN, content
+
+
+def test_orders_states_and_written_files(tmp_path):
+    assert released.results(tmp_path) == json.loads((GOLDEN / "released.json").read_text())
+
+
+def entry_name(path, *traits):
+    mount = path = os.path.realpath(path)
+    while not os.path.ismount(mount):
+        mount = os.path.dirname(mount)
+    return hashlib.blake2b(ascii((os.path.relpath(path, mount), traits)).encode(), digest_size=16).hexdigest()
+
+
+def plant(cache, name, data):
+    """Write an entry of `aioiter-cache-1`. Its bytes differ from the file's, which shows that it is used."""
+    (cache / "aioiter-cache-1").mkdir(parents=True, exist_ok=True)
+    seed, pages = zlib.crc32(name.encode()) >> 1, [data[at : at + 4096] for at in range(0, len(data), 4096)]
+    stored = b"".join(page + zlib.crc32(page, seed + at).to_bytes(4, "little") for at, page in enumerate(pages))
+    (cache / "aioiter-cache-1" / name).write_bytes(stored)
+
+
+def test_a_cache_of_blocks_is_still_used(rec, tmp_path):
+    status, data = rec.stat(), rec.read_bytes()
+    name = entry_name(rec, status.st_size, status.st_mtime_ns, status.st_ctime_ns, data[:4096])
+    plant(tmp_path / "cache", f"{name}-0.block", data.replace(b"99;", b"99!"))
+    reader = RecordReader(rec, options=ReadOptions(cache_dir=tmp_path / "cache"))
+    assert reader[99].data == content(99).replace(b";", b"!")
+
+
+def test_a_cache_of_loose_files_is_still_used(tmp_path):
+    (tmp_path / "a.lst").write_text("0\t0\tx.jpg\n")
+    (tmp_path / "x.jpg").write_bytes(b"stored")
+    status = (tmp_path / "x.jpg").stat()
+    traits = ascii(("x.jpg", status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    number = int.from_bytes(hashlib.blake2b(traits.encode(), digest_size=16).digest())
+    plant(tmp_path / "cache", f"{entry_name(tmp_path)}-{number}.block", b"cached")
+    assert ImageListReader(tmp_path / "a.lst", options=ReadOptions(cache_dir=tmp_path / "cache"))[0].data == b"cached"
