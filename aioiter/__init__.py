@@ -3,6 +3,8 @@
 from aioiter._batching.batcher import Batcher
 from aioiter._batching.data_iter import DataIter, SyncIter
 from aioiter._batching.statistics import Statistics
+from aioiter._core.batch import DataBatch, DataDesc, Sample
+from aioiter._core.errors import AioiterError, FormatError, StorageError
 from aioiter._order.blocks import BlockShuffle
 from aioiter._order.buffer import BufferShuffle
 from aioiter._readers.array import ArrayReader
@@ -13,8 +15,6 @@ from aioiter._readers.reader import Reader
 from aioiter._readers.record_stream import RecordStream
 from aioiter._readers.records import RecordReader
 from aioiter._storage.options import ReadOptions
-from aioiter._types.batch import DataBatch, DataDesc, Sample
-from aioiter._types.errors import AioiterError, FormatError, StorageError
 from aioiter._writers.async_records import AsyncRecordWriter
 from aioiter._writers.idx import write_idx
 from aioiter._writers.records import RecordWriter

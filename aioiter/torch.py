@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from aioiter._batching.batcher import Batcher
-from aioiter._types.batch import DataBatch
+from aioiter._core.batch import DataBatch
 
 try:
     import torch

@@ -12,10 +12,10 @@ import numpy as np
 
 from aioiter._batching.steps import Delivery, Step
 from aioiter._batching.transforms import Transformer
-from aioiter._types.arrays import Indices
-from aioiter._types.batch import DataBatch, DataDesc
-from aioiter._types.errors import FormatError, located
-from aioiter._types.rows import Column, Rows
+from aioiter._core.arrays import Indices
+from aioiter._core.batch import DataBatch, DataDesc
+from aioiter._core.columns import Column, Columns
+from aioiter._core.errors import FormatError, with_location
 
 _log = logging.getLogger("aioiter")
 
@@ -23,15 +23,15 @@ _log = logging.getLogger("aioiter")
 class Assembler:
     def __init__(self, transformer: Transformer | None, skips: bool) -> None:
         self.transformer, self.skips = transformer, skips
-        self.template: Rows | None = None  # no rows, but the finished inputs' shapes and types
+        self.template: Columns | None = None  # no rows, but the finished inputs' shapes and types
         self._logged: set[int] = set()
 
     def assemble(
         self,
         step: Step,
-        rows: Rows,
+        rows: Columns,
         place: Callable[[int], dict[str, Any]],
-        find_template: Callable[[], Rows | None],
+        find_template: Callable[[], Columns | None],
         *,
         alone: bool = False,
     ) -> Delivery:
@@ -66,7 +66,7 @@ class Assembler:
         )
 
     def _log(self, position: int, error: FormatError) -> FormatError:
-        """Here, as a log handler may block. Once for each record, as it may be read ahead more than once."""
+        """Here, as a log handler may block. Lazy for each record, as it may be read ahead more than once."""
         if position not in self._logged:
             self._logged.add(position)
             _log.warning("skipping a bad record: %s", error)
@@ -74,18 +74,18 @@ class Assembler:
 
 
 def _drop_bad(
-    rows: Rows, good: Indices, step: Step, place: Callable[[int], dict[str, Any]], failures: dict[int, FormatError]
-) -> tuple[Rows, Indices]:
+    rows: Columns, good: Indices, step: Step, place: Callable[[int], dict[str, Any]], failures: dict[int, FormatError]
+) -> tuple[Columns, Indices]:
     """`good` says which of the step's rows `rows` are. The bad ones move to `failures`."""
     if not rows.errors:
         return rows, good
     for row, error in rows.errors.items():
-        failures[int(good[row])] = located(error, key=rows.key(row), **place(int(step.positions[good[row]])))
+        failures[int(good[row])] = with_location(error, key=rows.key(row), **place(int(step.positions[good[row]])))
     kept = np.delete(np.arange(len(rows)), list(rows.errors))
     return rows.take(kept), good[kept]
 
 
-def _lay_out(columns: dict[str, Column], rows: Rows) -> tuple[list[Any], list[DataDesc]]:
+def _lay_out(columns: dict[str, Column], rows: Columns) -> tuple[list[Any], list[DataDesc]]:
     entries = []
     for name, column in columns.items():
         if axis := DataDesc.get_batch_axis(rows.layouts.get(name)):
@@ -94,7 +94,7 @@ def _lay_out(columns: dict[str, Column], rows: Rows) -> tuple[list[Any], list[Da
     return entries, describe(columns, rows, len(rows))
 
 
-def describe(columns: dict[str, Column], rows: Rows, batch_size: int) -> list[DataDesc]:
+def describe(columns: dict[str, Column], rows: Columns, batch_size: int) -> list[DataDesc]:
     descriptors = []
     for name, column in columns.items():
         shape, dtype = ((), object) if isinstance(column, list) else (column.shape[1:], column.dtype)

@@ -18,17 +18,17 @@ from aioiter._batching.statistics import Statistics, Tally
 from aioiter._batching.steps import Delivery, Feed
 from aioiter._batching.stream_feed import StreamFeed, check_one_pass, is_sync
 from aioiter._batching.transforms import Transform, usable_cores
+from aioiter._core.arguments import choice, integer
+from aioiter._core.batch import DataBatch, DataDesc
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError
 from aioiter._order.blocks import BlockShuffle
 from aioiter._order.buffer import BufferShuffle
 from aioiter._order.schedule import Cursor, Schedule
 from aioiter._readers.reader import Reader
-from aioiter._runtime.bridge import outcome, settled
-from aioiter._runtime.forks import ProcessLocal
-from aioiter._runtime.promise import Promise
-from aioiter._types.arguments import choice, integer
-from aioiter._types.batch import DataBatch, DataDesc
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Rows
+from aioiter._threads.bridge import outcome, settled
+from aioiter._threads.forks import ProcessLocal
+from aioiter._threads.promise import Promise
 
 
 class _Consumer:
@@ -248,7 +248,7 @@ class Batcher:
         assert isinstance(feed, ReaderFeed)
         return feed.loader
 
-    def _template(self) -> Rows:
+    def _template(self) -> Columns:
         feed = self._consumer().feed
         if feed.template() is None:
             if self._reader is not None:

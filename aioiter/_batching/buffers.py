@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._types.arrays import Array
+from aioiter._core.arrays import Array
 
 _SPARES = 4
 

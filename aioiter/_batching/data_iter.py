@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from aioiter._batching.batcher import Batcher
-from aioiter._types.batch import DataBatch, DataDesc
+from aioiter._core.batch import DataBatch, DataDesc
 
 
 class DataIter:

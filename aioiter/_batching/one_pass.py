@@ -8,22 +8,22 @@ import numpy as np
 
 from aioiter._batching.settings import Settings
 from aioiter._batching.steps import Step
+from aioiter._core.batch import Sample
+from aioiter._core.columns import SampleOrError
+from aioiter._core.errors import FormatError
 from aioiter._order.buffer import BufferShuffle, Mixer
 from aioiter._order.schedule import Cursor
-from aioiter._types.batch import Sample
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Item
 
 
 class Arrival(NamedTuple):
     epoch: int
     position: int
-    item: Item
+    item: SampleOrError
 
 
 class Bundle(NamedTuple):
     step: Step
-    items: list[Item]
+    items: list[SampleOrError]
 
 
 class OnePass:
@@ -83,7 +83,7 @@ class OnePass:
         return Bundle(Step(cut, epochs, positions), [row.item for row in rows])
 
 
-def _as_item(thing: Any, position: int) -> Item:
+def _as_item(thing: Any, position: int) -> SampleOrError:
     if isinstance(thing, FormatError):
         return thing
     if isinstance(thing, tuple) and len(thing) not in (2, 3):

@@ -8,12 +8,12 @@ import numpy as np
 
 from aioiter._batching.settings import Settings
 from aioiter._batching.steps import Step
+from aioiter._core.arrays import Indices
+from aioiter._core.errors import FormatError
 from aioiter._order.blocks import BlockOrder, BlockSequence, BlockShuffle
 from aioiter._order.orders import Order, Unshuffled, exact_shuffle
 from aioiter._order.schedule import Cursor, epochs_and_places
 from aioiter._readers.dataset import NOTHING, Dataset
-from aioiter._types.arrays import Indices
-from aioiter._types.errors import FormatError
 
 _PLANNED_AT_ONCE = 16384  # samples; an order is much cheaper in bulk
 

@@ -14,14 +14,14 @@ from aioiter._batching.requests import Requests
 from aioiter._batching.settings import Settings
 from aioiter._batching.shelf import PARTS_AT_ONCE, Shelf
 from aioiter._batching.steps import Delivery, Step
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError
 from aioiter._order.schedule import Cursor
 from aioiter._readers.dataset import NOTHING
 from aioiter._readers.reader import Reader
-from aioiter._runtime.lane import Lane
-from aioiter._runtime.promise import Promise
-from aioiter._runtime.window import Window
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Rows
+from aioiter._threads.lane import Lane
+from aioiter._threads.promise import Promise
+from aioiter._threads.window import Window
 
 _STEPS_A_JOB = 32
 _READING_THREADS = 2  # one copies without the GIL while the other holds it
@@ -30,7 +30,7 @@ _PROBED_SAMPLES = 64
 
 class _Planned(NamedTuple):
     step: Step
-    pick: Callable[[], Rows]
+    pick: Callable[[], Columns]
 
 
 class ReaderFeed:
@@ -71,7 +71,7 @@ class ReaderFeed:
         if window is not None:
             window.close()
 
-    def template(self) -> Rows | None:
+    def template(self) -> Columns | None:
         return self.loader.assembler.template
 
     def _open_window(self, cursor: Cursor) -> Window[_Planned, Delivery]:
@@ -123,7 +123,7 @@ class Loader:
         with contextlib.suppress(Exception):  # a sample's error belongs to its batch
             self.find_template()
 
-    def find_template(self) -> Rows | None:
+    def find_template(self) -> Columns | None:
         """With a transform, this runs it on a sound sample. None if it finds no such sample."""
         dataset, transformer = self._reader._dataset(), self.assembler.transformer
         if self.assembler.template is None and transformer is None:

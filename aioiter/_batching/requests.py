@@ -10,11 +10,11 @@ import numpy as np
 
 from aioiter._batching.settings import Settings
 from aioiter._batching.steps import Step
+from aioiter._core.arrays import Indices
+from aioiter._core.columns import Columns
 from aioiter._readers.dataset import Dataset
-from aioiter._runtime.lane import stepping_aside
 from aioiter._storage.retry import gave_up
-from aioiter._types.arrays import Indices
-from aioiter._types.rows import Rows
+from aioiter._threads.lane import stepping_aside
 
 _REQUEST_BYTES, _REQUEST_SAMPLES = 3 << 20, 2048
 _BRIEF_SECONDS = 0.005
@@ -26,7 +26,7 @@ class Requests:
         self._bytes = min(_REQUEST_BYTES, settings.prefetch_bytes // 8)
         self._steps = 1  # it grows, so that the first batch waits for no other
 
-    def reserve(self, steps: list[Step]) -> Iterator[Callable[[], Rows]]:
+    def reserve(self, steps: list[Step]) -> Iterator[Callable[[], Columns]]:
         """For each step, a function that gives its rows. The first to be called fetches for its neighbours too."""
         most = max(min(self._bytes // self._dataset.sample_bytes, _REQUEST_SAMPLES) // self._batch_size, 1)
         while steps:
@@ -44,9 +44,9 @@ class _Request:
     def __init__(self, dataset: Dataset, positions: Indices) -> None:
         self._dataset, self._positions = dataset, positions
         self._lock = threading.Lock()
-        self._outcome: Rows | Exception | None = None
+        self._outcome: Columns | Exception | None = None
 
-    def pick(self, rows: slice) -> Rows:
+    def pick(self, rows: slice) -> Columns:
         if not self._lock.acquire(timeout=_BRIEF_SECONDS):
             with stepping_aside():
                 self._lock.acquire()
@@ -57,7 +57,7 @@ class _Request:
             self._outcome = error
         finally:
             self._lock.release()
-        if isinstance(self._outcome, Rows):
+        if isinstance(self._outcome, Columns):
             return self._outcome.take(rows)
         if gave_up(self._outcome):
             raise self._outcome

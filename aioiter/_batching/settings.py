@@ -9,7 +9,7 @@ from aioiter._batching.transforms import Transform, Transformer
 from aioiter._order.blocks import BlockShuffle
 from aioiter._order.buffer import BufferShuffle
 from aioiter._order.schedule import Schedule
-from aioiter._runtime.window import JOBS
+from aioiter._threads.window import JOBS
 
 
 @dataclass(frozen=True)

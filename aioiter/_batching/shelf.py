@@ -10,11 +10,11 @@ import numpy as np
 
 from aioiter._batching.planning import EpochPlan
 from aioiter._batching.steps import Step
-from aioiter._runtime.lane import Lane
-from aioiter._runtime.once import Once
-from aioiter._runtime.promise import Promise
-from aioiter._types.arrays import Indices
-from aioiter._types.rows import Rows
+from aioiter._core.arrays import Indices
+from aioiter._core.columns import Columns
+from aioiter._threads.lane import Lane
+from aioiter._threads.once import Lazy
+from aioiter._threads.promise import Promise
 
 # A window is fetched in parts, so that the link stays busy while some are decoded.
 _PART_BYTES = 8 << 20
@@ -24,14 +24,14 @@ PARTS_AT_ONCE = 4
 @dataclass
 class _Held:
     positions: Indices  # sorted
-    parts: list[Promise[Rows]]
-    joined: Once[Rows] = field(default_factory=Once)
+    parts: list[Promise[Columns]]
+    joined: Lazy[Columns] = field(default_factory=Lazy)
 
-    def rows(self) -> Rows:
+    def rows(self) -> Columns:
         return self.joined.get(self._join)
 
-    def _join(self) -> Rows:
-        rows = Rows.join([part.result() for part in self.parts])
+    def _join(self) -> Columns:
+        rows = Columns.join([part.result() for part in self.parts])
         self.parts = []
         return rows
 
@@ -39,12 +39,12 @@ class _Held:
 class Shelf:
     """The windows of one epoch. A window's memory is freed once no planned step refers to it."""
 
-    def __init__(self, plan: EpochPlan, fetch: Callable[[Indices], Rows], lane: Lane, sample_bytes: int) -> None:
+    def __init__(self, plan: EpochPlan, fetch: Callable[[Indices], Columns], lane: Lane, sample_bytes: int) -> None:
         self._plan, self._fetch, self._lane = plan, fetch, lane
         self._part_length = max(_PART_BYTES // sample_bytes, 1)
         self._held: dict[int, _Held] = {}
 
-    def reserve(self, step: Step) -> Callable[[], Rows]:
+    def reserve(self, step: Step) -> Callable[[], Columns]:
         """Start fetching the step's windows and the one after. Steps must come in order."""
         assert self._plan.blocks is not None
         slots = np.arange(step.cut.slots.start, step.cut.slots.stop)
@@ -60,10 +60,12 @@ class Shelf:
         return _Held(positions, [self._lane.submit(partial(self._fetch, part)) for part in parts])
 
     @staticmethod
-    def _pick(fetch: Callable[[Indices], Rows], positions: Indices, parts: list[tuple[Indices, _Held | None]]) -> Rows:
+    def _pick(
+        fetch: Callable[[Indices], Columns], positions: Indices, parts: list[tuple[Indices, _Held | None]]
+    ) -> Columns:
         """Filler and rolled-over samples are in no window, and are fetched one by one."""
         picked = [
             held.rows().take(held.positions.searchsorted(positions[rows])) if held else fetch(positions[rows])
             for rows, held in parts
         ]
-        return Rows.join(picked).take(np.concatenate([rows for rows, _ in parts]).argsort())
+        return Columns.join(picked).take(np.concatenate([rows for rows, _ in parts]).argsort())

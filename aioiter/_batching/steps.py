@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from aioiter._core.arrays import Indices
+from aioiter._core.batch import DataBatch
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError
 from aioiter._order.schedule import Cursor, Cut
-from aioiter._runtime.promise import Promise
-from aioiter._types.arrays import Indices
-from aioiter._types.batch import DataBatch
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Rows
+from aioiter._threads.promise import Promise
 
 
 class Step(NamedTuple):
@@ -49,5 +49,5 @@ class Feed(Protocol):
     def close(self) -> None:
         """Drop what was read ahead, without blocking."""
 
-    def template(self) -> Rows | None:
+    def template(self) -> Columns | None:
         """Finished rows, perhaps none, that show the batches' inputs, if that is known without blocking."""

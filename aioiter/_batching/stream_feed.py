@@ -14,18 +14,18 @@ from aioiter._batching.assembly import Assembler
 from aioiter._batching.one_pass import Arrival, Bundle, OnePass
 from aioiter._batching.settings import Settings
 from aioiter._batching.steps import Delivery
+from aioiter._core.columns import Columns
 from aioiter._order.buffer import BufferShuffle
 from aioiter._order.schedule import Cursor
 from aioiter._readers.dataset import NOTHING
 from aioiter._readers.iteration import items_in_blocks
 from aioiter._readers.reader import Reader
 from aioiter._readers.stream import Stream
-from aioiter._runtime.inlets import AsyncInlet, Interrupted
-from aioiter._runtime.lane import Lane, stop_if_closed
-from aioiter._runtime.pool import Pool
-from aioiter._runtime.promise import Promise
-from aioiter._runtime.window import Window
-from aioiter._types.rows import Rows
+from aioiter._threads.inlets import AsyncInlet, Interrupted
+from aioiter._threads.lane import Lane, stop_if_closed
+from aioiter._threads.pool import Pool
+from aioiter._threads.promise import Promise
+from aioiter._threads.window import Window
 
 _END = object()
 _PULLS_A_TURN = 64  # an async source need not ever let other tasks in
@@ -82,7 +82,7 @@ class StreamFeed:
         if self._ahead is not None:
             self._ahead.close()
 
-    def template(self) -> Rows | None:
+    def template(self) -> Columns | None:
         return self._assembler.template
 
     def _begin(self, cursor: Cursor) -> None:
@@ -154,7 +154,7 @@ def _receiver(source: Any) -> Callable[[], Awaitable[list[Any]]]:
 def _load(source: Any, assembler: Assembler, bundle: Bundle) -> Delivery:
     if not bundle.items:
         return Delivery(bundle.step.cut.after)
-    rows = Rows.stack(bundle.items)
+    rows = Columns.stack(bundle.items)
     place = {"path": source._names[0]} if isinstance(source, Stream) else {}
     if isinstance(source, Stream | Reader):
         rows.layouts = source._layouts if isinstance(source, Stream) else source._dataset().read(NOTHING).layouts

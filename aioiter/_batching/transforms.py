@@ -12,17 +12,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from aioiter._batching.buffers import Buffers
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.batch import Sample
+from aioiter._core.columns import Columns, SampleOrError
+from aioiter._core.errors import FormatError
+from aioiter._core.transform import BatchTransform, Workshop
 from aioiter._order.randomness import SampleRandomness
-from aioiter._runtime.forks import ProcessLocal
-from aioiter._runtime.lane import stop_if_closed
-from aioiter._runtime.pool import Pool
-from aioiter._runtime.promise import Abandoned
-from aioiter._runtime.spread import spread
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.batch import Sample
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Item, Rows
-from aioiter._types.transform import BatchTransform, Workshop
+from aioiter._threads.forks import ProcessLocal
+from aioiter._threads.lane import stop_if_closed
+from aioiter._threads.pool import Pool
+from aioiter._threads.promise import Abandoned
+from aioiter._threads.spread import spread
 
 Transform: TypeAlias = Callable[[Sample, np.random.Generator], Sample]
 
@@ -54,7 +54,7 @@ class Transformer:
         self._workers, self._prefetch_bytes = workers, prefetch_bytes
         self._batches_at_once = 1
 
-    def apply(self, rows: Rows, epochs: Indices, positions: Indices, *, alone: bool) -> Rows:
+    def apply(self, rows: Columns, epochs: Indices, positions: Indices, *, alone: bool) -> Columns:
         """Workers take a batch each. They share one only if it is `alone`, or too few batches fit in memory."""
         threads = self._workers if alone else -(-self._workers // self._batches_at_once)
         assert isinstance(self._transform, BatchTransform)
@@ -105,19 +105,19 @@ class _EachSample(BatchTransform):
     def __init__(self, transform: Transform) -> None:
         self._transform = transform
 
-    def _apply(self, rows: Rows, workshop: Workshop) -> Rows:
+    def _apply(self, rows: Columns, workshop: Workshop) -> Columns:
         samples = rows.samples()
-        items: list[Item] = [*samples]
+        items: list[SampleOrError] = [*samples]
 
         def work(piece: range) -> None:
             for row in piece:
                 items[row] = self._call(samples[row], workshop.rng(row))
 
         workshop.for_each(work)
-        result = Rows.stack(items)
-        return Rows(result.data, result.label, rows.keys, result.errors, _surviving_layouts(rows, result))
+        result = Columns.stack(items)
+        return Columns(result.data, result.label, rows.keys, result.errors, _surviving_layouts(rows, result))
 
-    def _call(self, sample: Sample, rng: np.random.Generator) -> Item:
+    def _call(self, sample: Sample, rng: np.random.Generator) -> SampleOrError:
         try:
             result = self._transform(sample, rng)
         except (StopIteration, StopAsyncIteration) as error:  # it would look like the end of the epoch
@@ -132,7 +132,7 @@ class _EachSample(BatchTransform):
         return Sample(result[0], result[1], sample.key)
 
 
-def _surviving_layouts(before: Rows, after: Rows) -> dict[str, str | None]:
+def _surviving_layouts(before: Columns, after: Columns) -> dict[str, str | None]:
     """A layout outlives a transform if the shape does, or if the rank does and it moves the batch axis."""
     shapes_before, shapes_after = (
         {name: getattr(column, "shape", (0,))[1:] for name, column in (rows.data | rows.label).items()}

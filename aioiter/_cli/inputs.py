@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import aioiter
+from aioiter._core.arrays import Array
+from aioiter._core.errors import errors_in, with_location
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.image_header import ImageHeader, image_header
 from aioiter._formats.image_list import ImageList, parse_image_list
 from aioiter._formats.labels import parse_objects
 from aioiter._formats.record_index import index_beside
 from aioiter._formats.recordio import MAGIC_BYTES
-from aioiter._types.arrays import Array
-from aioiter._types.errors import errors_in, located
 from aioiter.mx.recordio import unpack
 
 RECORDS, IDX, LIST = "RecordIO", "IDX", "image list"
@@ -103,7 +103,7 @@ def _split_all(args: argparse.Namespace, samples: list[Any]) -> Iterator[tuple[i
         try:
             yield sample.key, split(sample.data, args.header)
         except aioiter.FormatError as error:
-            raise located(error, path=args.file, key=sample.key) from None
+            raise with_location(error, path=args.file, key=sample.key) from None
 
 
 def header_of(content: bytes) -> ImageHeader | None:

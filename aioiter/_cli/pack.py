@@ -13,11 +13,11 @@ import numpy as np
 import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_force, one_line, positive, progress_bar, refuse_to_overwrite
+from aioiter._core.errors import with_location
 from aioiter._formats.image_header import image_header
 from aioiter._formats.image_list import ImageList
 from aioiter._formats.labels import pack_exactly
 from aioiter._formats.record_index import index_beside
-from aioiter._types.errors import located
 
 _SUFFIXES = {
     ".jpg",
@@ -128,7 +128,7 @@ def _load(
             image_header(content)
         return aioiter.Sample(change(content) if change else content)
     except aioiter.FormatError as error:
-        raise located(
+        raise with_location(
             error, path=source, line=images.lines[position] or None, key=images.keys[position], listed=name
         ) from None
 

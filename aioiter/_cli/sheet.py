@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from aioiter._types.arrays import Array
+from aioiter._core.arrays import Array
 from aioiter.image._codec import encode
 
 _SIDE, _MARGIN, _CAPTION = 192, 6, 22

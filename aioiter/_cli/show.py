@@ -12,8 +12,8 @@ import numpy as np
 import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, positive, refuse_to_overwrite
-from aioiter._types.arrays import Array
-from aioiter._types.errors import errors_in
+from aioiter._core.arrays import Array
+from aioiter._core.errors import errors_in
 from aioiter._writers.drafts import replacing
 
 _MOST = 1024

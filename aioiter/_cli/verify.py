@@ -15,10 +15,10 @@ from aioiter import FormatError
 from aioiter._cli import inputs
 from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_input, one_line, progress_bar
 from aioiter._cli.salvage import sound_rows
+from aioiter._core.arrays import Indices
+from aioiter._core.errors import errors_in, with_location
 from aioiter._formats.record_index import parse_index
 from aioiter._readers.survey import Survey, survey
-from aioiter._types.arrays import Indices
-from aioiter._types.errors import errors_in, located
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +77,7 @@ def _check_index(path: str, found: Survey, problems: dict[int, FormatError], rec
     for row in np.flatnonzero(~is_start | _contains(np.array(sorted(problems), np.int64), offsets)).tolist():
         key, offset = int(keys[row]), int(offsets[row])
         if offset in problems:
-            located(problems[offset], key=key)
+            with_location(problems[offset], key=key)
         else:
             reason = f"no sound record starts here: the file is damaged or cut off, or {path} belongs to another file"
             own.append(FormatError(reason, path=records, key=key, offset=offset))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aioiter._core.arrays import Indices
 from aioiter._formats.recordio import (
     CUT_OFF,
     FIRST,
@@ -21,7 +22,6 @@ from aioiter._formats.recordio import (
     frame_bytes,
     frame_fault,
 )
-from aioiter._types.arrays import Indices
 
 _COPIED_BYTES = 256 << 10
 _OVERLAP = (
@@ -31,7 +31,7 @@ _OVERLAP = (
 
 
 @dataclass
-class Found:
+class ScannedRecords:
     """Records in file order. A damaged one has size 0, and the reason is in `damage` under its start."""
 
     starts: Indices
@@ -71,7 +71,7 @@ class _Frames:
         return int(self._openers[at]) if at < len(self._openers) else None
 
 
-class Framer:
+class RecordScanner:
     """A shallow copy is independent of the original, so it can serve as a checkpoint."""
 
     def __init__(self, parts: str, max_record_bytes: int | None = None) -> None:
@@ -94,7 +94,7 @@ class Framer:
         """No record that is still to be reported starts before this offset."""
         return self._next if self._record is None else self._record
 
-    def feed(self, chunk: bytes) -> Found:
+    def feed(self, chunk: bytes) -> ScannedRecords:
         """The records that end within `chunk`. An empty chunk marks the end of the file."""
         self._starts, self._sizes, self._damage = [], [], {}
         if len(chunk) > _COPIED_BYTES:  # only the seam is copied
@@ -106,7 +106,7 @@ class Framer:
         if not chunk and not self._lost and self.keep_from < self.fed:
             self._give_up(CUT_OFF)
         starts, sizes = (np.concatenate([np.empty(0, np.int64), *each]) for each in (self._starts, self._sizes))
-        return Found(starts, sizes, self._damage)
+        return ScannedRecords(starts, sizes, self._damage)
 
     def _walk(self, piece: bytes | memoryview, new_bytes: int) -> None:
         self.fed += new_bytes

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import describe
-from aioiter._types.errors import FormatError
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     code: np.dtype(name)

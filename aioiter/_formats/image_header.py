@@ -8,8 +8,8 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
+from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import describe
-from aioiter._types.errors import FormatError
 
 _BASELINE = (0xC0, 0xC1)
 _FRAME_STARTS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}

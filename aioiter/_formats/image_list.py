@@ -8,10 +8,10 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import signature
 from aioiter._formats.labels import pack_exactly
 from aioiter._formats.lines import whole_lines
-from aioiter._types.errors import FormatError
 
 _SEPARATOR = re.compile(r"[\t;,]")
 _KEY = re.compile(r"[-+]?[0-9]{1,18}(?:\.0*)?")

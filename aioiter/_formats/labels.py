@@ -10,8 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
-from aioiter._types.arrays import Array
-from aioiter._types.errors import FormatError
+from aioiter._core.arrays import Array
+from aioiter._core.errors import FormatError
 
 FILLER = -1
 

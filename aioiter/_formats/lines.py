@@ -5,8 +5,8 @@ from __future__ import annotations
 import codecs
 from collections.abc import Iterable, Iterator
 
+from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import describe
-from aioiter._types.errors import FormatError
 
 # Parsing a piece holds the GIL, so its size bounds how long an event loop waits.
 _PIECE_BYTES = 128 << 10

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from aioiter._core.arrays import Indices
+from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import signature
 from aioiter._formats.lines import whole_lines
-from aioiter._types.arrays import Indices
-from aioiter._types.errors import FormatError
 
 _INT64_MAX = 2**63 - 1
 # A comma or semicolon is no separator after a blank one: "7<TAB>1,024" must not read as offset 1.

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.errors import FormatError
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.errors import FormatError
 
 Raw: TypeAlias = bytes | memoryview
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aioiter._core.arguments import integer
+from aioiter._core.arrays import Indices
 from aioiter._order.permutation import Permutation
 from aioiter._order.randomness import random_words
 from aioiter._order.schedule import Cursor, Schedule
-from aioiter._types.arguments import integer
-from aioiter._types.arrays import Indices
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import itertools
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from aioiter._core.arguments import integer
 from aioiter._order.randomness import random_words
-from aioiter._types.arguments import integer
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from aioiter._core.arrays import Indices
 from aioiter._order.permutation import Permutation
-from aioiter._types.arrays import Indices
 
 
 class Order(Protocol):

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
+from aioiter._core.arrays import Indices
 from aioiter._order.randomness import random_words
-from aioiter._types.arrays import Indices
 
 _SORTED_UP_TO = 4096  # a Feistel network mixes small ranges unevenly, and sorting them is cheap
 _ROUNDS = 8

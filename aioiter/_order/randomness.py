@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence, SeedSequence
 from numpy.typing import DTypeLike, NDArray
 
-from aioiter._types.arrays import Array, Indices
+from aioiter._core.arrays import Array, Indices
 
 
 def _hash(key: tuple[int | str, ...], size: int) -> bytes:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aioiter._types.arguments import choice, integer
-from aioiter._types.arrays import Indices
+from aioiter._core.arguments import choice, integer
+from aioiter._core.arrays import Indices
 
 POLICIES = ("pad", "discard", "roll_over", "keep")
 

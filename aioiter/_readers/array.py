@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import layout_of, numeric_dtype
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.batch import DataDesc
+from aioiter._core.columns import Column, Columns, take
 from aioiter._readers.dataset import NOTHING, Dataset
 from aioiter._readers.reader import Reader
-from aioiter._types.arguments import layout_of, numeric_dtype
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.batch import DataDesc
-from aioiter._types.rows import Column, Rows, take
 
 Layouts = str | Mapping[str, str | None] | None
 
@@ -117,10 +117,10 @@ class _Arrays(Dataset):
             self._sizes = [each.sample_bytes for each in (self._data | self._label).values()]
         return self.known_count, self._sizes
 
-    def fetch(self, positions: Indices) -> Rows:
+    def fetch(self, positions: Indices) -> Columns:
         data = {name: each.take(positions) for name, each in self._data.items()}
         label = {name: each.take(positions) for name, each in self._label.items()}
-        return Rows(data, label, positions, layouts=self._layouts)
+        return Columns(data, label, positions, layouts=self._layouts)
 
     def place(self, position: int) -> dict[str, Any]:
         return {}

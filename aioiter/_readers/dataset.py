@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._runtime.promise import Promise
-from aioiter._types.arguments import layout_of
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.errors import FormatError, located
-from aioiter._types.rows import Rows
+from aioiter._core.arguments import layout_of
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, with_location
+from aioiter._threads.promise import Promise
 
 EVERYTHING = 1 << 62
 NOTHING: Indices = np.empty(0, np.int64)
@@ -47,14 +47,14 @@ class Dataset(ABC):
         """The count, if opening alone tells it, and sizes that tell this data from other data wherever it is stored."""
 
     @abstractmethod
-    def fetch(self, positions: Indices) -> Rows:
+    def fetch(self, positions: Indices) -> Columns:
         """Samples as they are stored. With no positions this does no I/O, and shows the shapes and types."""
 
-    def fetch_share(self, positions: Indices) -> Rows:
+    def fetch_share(self, positions: Indices) -> Columns:
         """As `fetch`, for one of several ranks, which must not read what the others will."""
         return self.fetch(positions)
 
-    def convert(self, rows: Rows) -> Rows:
+    def convert(self, rows: Columns) -> Columns:
         """Give fetched rows the types that the user asked for."""
         return cast_labels(rows, self.label_dtype)
 
@@ -73,20 +73,20 @@ class Dataset(ABC):
         """Start to release what the data set holds, without blocking."""
         return None
 
-    def read(self, positions: Indices) -> Rows:
+    def read(self, positions: Indices) -> Columns:
         rows = self.convert(self.fetch(positions))
         for row, error in rows.errors.items():
-            located(error, key=rows.key(row), **self.place(int(positions[row])))
+            with_location(error, key=rows.key(row), **self.place(int(positions[row])))
         return rows
 
 
-def check_layouts(rows: Rows) -> None:
+def check_layouts(rows: Columns) -> None:
     for keyword, columns in ("layout", rows.data), ("label_layout", rows.label):
         for name, column in columns.items():
             layout_of(keyword, rows.layouts.get(name), 1 if isinstance(column, list) else column.ndim)
 
 
-def cast_labels(rows: Rows, dtype: np.dtype[Any] | None) -> Rows:
+def cast_labels(rows: Columns, dtype: np.dtype[Any] | None) -> Columns:
     if dtype is not None:
         for name, column in rows.label.items():
             rows.label[name] = cast_exactly(np.asarray(column), dtype, "label_dtype", rows.errors)
@@ -94,7 +94,7 @@ def cast_labels(rows: Rows, dtype: np.dtype[Any] | None) -> Rows:
 
 
 def cast_exactly(values: Array, dtype: np.dtype[Any], keyword: str, errors: dict[int, FormatError]) -> Array:
-    """Rows in which the cast changes a value are added to `errors`."""
+    """Columns in which the cast changes a value are added to `errors`."""
     if values.dtype == dtype:
         return values
     with np.errstate(invalid="ignore", over="ignore"):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.errors import FormatError, with_location
 from aioiter._readers.record_files import Entries, RecordFiles
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.errors import FormatError, located
 
 _EXACT_UP_TO = 2**24
 
@@ -49,7 +49,7 @@ def split_face_set(files: RecordFiles, entries: Entries) -> FaceSet | None:
         return None
     if boundary > high and not records.errors:
         reason = f"key 0 says that a face set's images end before key {claimed:.0f}, but they go on; pass faces=False"
-        raise located(FormatError(reason, key=0), **files.place(int(zero.addresses[0])))
+        raise with_location(FormatError(reason, key=0), **files.place(int(zero.addresses[0])))
     return FaceSet(rest.take(slice(min(boundary, high))), rest.take(slice(min(boundary, high), None)))
 
 
@@ -61,7 +61,7 @@ def identity_ranges(files: RecordFiles, faces: FaceSet) -> Indices:
             error = FormatError(
                 "a face set has an identity's range here, but this is none", key=int(faces.identities.keys[row])
             )
-            raise located(error, **files.place(int(faces.identities.addresses[row])))
+            raise with_location(error, **files.place(int(faces.identities.addresses[row])))
     bounds = np.frombuffer(b"".join(labels), "<f4").reshape(-1, 2)
     ranges: Indices = faces.images.keys.searchsorted(bounds.astype(np.int64)).astype(np.int64)
     if (inexact := bounds.max(axis=1, initial=0) >= _EXACT_UP_TO).any():
@@ -86,5 +86,5 @@ def _ranges_by_labels(files: RecordFiles, images: Entries, bounds: Array) -> Ind
     changes = changes[(first <= changes) & (changes <= end)][-len(bounds) - 1 :]
     if len(changes) != len(bounds) + 1:
         reason = "the identities' ranges above 2**24 are rounded, and the images' labels do not confirm them"
-        raise located(FormatError(reason), **files.place(int(images.addresses[rows[0]])))
+        raise with_location(FormatError(reason), **files.place(int(images.addresses[rows[0]])))
     return np.stack([changes[:-1], changes[1:]], axis=1)

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import StrPath, file_path
+from aioiter._core.arrays import Indices
+from aioiter._core.columns import Columns
 from aioiter._readers.dataset import EVERYTHING, Dataset
 from aioiter._readers.idx_file import IdxFile
 from aioiter._readers.idx_items import IdxItems
 from aioiter._readers.reader import Reader
-from aioiter._runtime.promise import Promise
 from aioiter._storage.options import ReadOptions, read_options
 from aioiter._storage.source import Source
-from aioiter._types.arguments import StrPath, file_path
-from aioiter._types.arrays import Indices
-from aioiter._types.rows import Rows
+from aioiter._threads.promise import Promise
 
 
 class IdxReader(Reader):
@@ -73,13 +73,13 @@ class _IdxDataset(Dataset):
     def fingerprint(self) -> tuple[int, list[int]]:
         return self.known_count, [self._files[0].header.file_bytes]
 
-    def fetch(self, positions: Indices) -> Rows:
+    def fetch(self, positions: Indices) -> Columns:
         return self._fetch(positions, load_all=True)
 
-    def fetch_share(self, positions: Indices) -> Rows:
+    def fetch_share(self, positions: Indices) -> Columns:
         return self._fetch(positions, load_all=False)
 
-    def _fetch(self, positions: Indices, *, load_all: bool) -> Rows:
+    def _fetch(self, positions: Indices, *, load_all: bool) -> Columns:
         whole, present, missing = self._shortest.whole_items, positions, []
         if whole < self.known_count and len(positions):
             if not whole:  # so nothing confirms the size that the header claims for an item
@@ -91,7 +91,7 @@ class _IdxDataset(Dataset):
             rows.errors[row].key = rows.key(row)
         return rows
 
-    def convert(self, rows: Rows) -> Rows:
+    def convert(self, rows: Columns) -> Columns:
         return self._items.convert(rows)
 
     def place(self, position: int) -> dict[str, Any]:

@@ -7,14 +7,14 @@ import itertools
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.errors import FormatError, errors_in, with_location
 from aioiter._formats.idx import MAX_HEADER_BYTES, Header, parse_header
-from aioiter._runtime.once import Once
 from aioiter._storage.inflate import Inflater, is_compressed
 from aioiter._storage.ranges import address
 from aioiter._storage.source import Source
 from aioiter._storage.spool import Spool
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.errors import FormatError, errors_in, located
+from aioiter._threads.once import Lazy
 
 
 class IdxFile:
@@ -26,7 +26,7 @@ class IdxFile:
         self.path = source.files.paths[file]
         self._source, self._file = source, file
         self._spool: Spool | None = None
-        self._loaded: Once[Array] = Once()
+        self._loaded: Lazy[Array] = Lazy()
         with errors_in(self.path):
             head = source.read_at(file, 0, MAX_HEADER_BYTES)
             if is_compressed(head):
@@ -38,7 +38,7 @@ class IdxFile:
         self._fits = size <= memory_bytes
 
     def cut_off(self) -> FormatError:
-        return located(self.header.cut_off(self.whole_items), path=self.path)
+        return with_location(self.header.cut_off(self.whole_items), path=self.path)
 
     def items(self, positions: Indices, *, load_all: bool) -> Array:
         """Whole items, in a new array of the stored type."""

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import layout_of, number, numeric_dtype
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError
 from aioiter._formats.idx import Header
 from aioiter._readers.dataset import cast_exactly, cast_labels
-from aioiter._types.arguments import layout_of, number, numeric_dtype
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Rows
 
 
 class IdxItems:
@@ -59,10 +59,10 @@ class IdxItems:
         except ValueError:
             raise ValueError(f"shape={self._shape} does not fit the items of {paths[0]}, of shape {item}") from None
 
-    def rows(self, keys: Indices, data: Array, label: Array | None = None) -> Rows:
-        return Rows({"data": data}, {} if label is None else {"label": label}, keys, layouts=self.layouts)
+    def rows(self, keys: Indices, data: Array, label: Array | None = None) -> Columns:
+        return Columns({"data": data}, {} if label is None else {"label": label}, keys, layouts=self.layouts)
 
-    def convert(self, rows: Rows) -> Rows:
+    def convert(self, rows: Columns) -> Columns:
         data = np.asarray(rows.data["data"])
         if self._transpose:
             data = data.swapaxes(-1, -2)

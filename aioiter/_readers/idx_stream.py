@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import integer
+from aioiter._core.arrays import Array
+from aioiter._core.columns import SampleOrError
+from aioiter._core.errors import FormatError, errors_in
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.idx import Header, header_bytes, parse_header
 from aioiter._readers.dataset import check_layouts
 from aioiter._readers.idx_items import IdxItems
 from aioiter._readers.stream import PIECE_BYTES, Parser, Stream, pieces
 from aioiter._storage.inflate import Inflater
-from aioiter._types.arguments import integer
-from aioiter._types.arrays import Array
-from aioiter._types.errors import FormatError, errors_in
-from aioiter._types.rows import Item
 
 _ITEMS_AT_ONCE = 1024
 
@@ -112,7 +112,7 @@ class _Incoming:
             self.header.whole_items(self._size)
             self._inflater.require_end()
 
-    def _fill(self, size: int) -> Generator[list[Item] | int, bytes, bool]:
+    def _fill(self, size: int) -> Generator[list[SampleOrError] | int, bytes, bool]:
         """Buffer this many bytes, and say whether there were that many."""
         while len(self._buffer) < size:
             with errors_in(self.name):

@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import StrPath, file_path
+from aioiter._core.arrays import Indices
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, errors_in
 from aioiter._formats.image_list import ImageList, parse_image_list
 from aioiter._readers.dataset import Dataset
 from aioiter._readers.label_options import LabelOptions
@@ -15,10 +19,6 @@ from aioiter._readers.reader import Reader
 from aioiter._storage.loose import LooseFiles
 from aioiter._storage.options import ReadOptions, read_options
 from aioiter._storage.source import Source
-from aioiter._types.arguments import StrPath, file_path
-from aioiter._types.arrays import Indices
-from aioiter._types.errors import FormatError, errors_in
-from aioiter._types.rows import Rows
 
 _USUAL_IMAGE_BYTES = 100_000  # finding out would take a round trip for each file
 
@@ -83,12 +83,12 @@ class _ListDataset(Dataset):
     def fingerprint(self) -> tuple[int, list[int]]:
         return self.known_count, [self._path_characters]
 
-    def fetch(self, positions: Indices) -> Rows:
+    def fetch(self, positions: Indices) -> Columns:
         chosen = positions.tolist()
         errors: dict[int, FormatError] = {}
         contents = self._files.each(lambda row: self._read(chosen[row]), len(chosen))
         label = self._form.stack([self._images.labels[position] for position in chosen], errors)
-        return Rows({"data": contents}, {"label": label}, self._keys[positions], errors, self._layouts)
+        return Columns({"data": contents}, {"label": label}, self._keys[positions], errors, self._layouts)
 
     def _read(self, position: int) -> bytes:
         try:

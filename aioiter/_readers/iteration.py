@@ -10,23 +10,23 @@ from typing import Self
 import numpy as np
 from anyio.lowlevel import checkpoint
 
+from aioiter._core.batch import Sample
+from aioiter._core.columns import SampleOrError
+from aioiter._core.errors import FormatError
 from aioiter._readers.dataset import Dataset
-from aioiter._runtime.bridge import settled
-from aioiter._runtime.forks import ProcessLocal
-from aioiter._runtime.lane import Lane
-from aioiter._runtime.promise import Promise
-from aioiter._runtime.window import Window
 from aioiter._storage.retry import gave_up
-from aioiter._types.batch import Sample
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Item
+from aioiter._threads.bridge import settled
+from aioiter._threads.forks import ProcessLocal
+from aioiter._threads.lane import Lane
+from aioiter._threads.promise import Promise
+from aioiter._threads.window import Window
 
 _BLOCK_BYTES, _BLOCK_SAMPLES, _AHEAD_BYTES = 1 << 20, 1024, 16 << 20
 
 
 @dataclass
 class _Block:
-    items: deque[Item]
+    items: deque[SampleOrError]
     nbytes: int
 
 
@@ -108,7 +108,7 @@ def _load(dataset: Dataset, block: range) -> Iterator[_Block]:
         yield from _load(dataset, half)
 
 
-def items_in_blocks(open_dataset: Callable[[], Dataset]) -> Iterator[list[Item]]:
+def items_in_blocks(open_dataset: Callable[[], Dataset]) -> Iterator[list[SampleOrError]]:
     """Every sample or its error, with no reading ahead."""
     for block in _blocks(open_dataset, 0):
         for loaded in _load(open_dataset(), block):

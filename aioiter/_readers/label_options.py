@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import integer, layout_of, numeric_dtype
+from aioiter._core.errors import FormatError
 from aioiter._formats.labels import Boxes, LabelForm, Vectors, parse_objects
-from aioiter._types.arguments import integer, layout_of, numeric_dtype
-from aioiter._types.errors import FormatError
 
 
 class LabelOptions:

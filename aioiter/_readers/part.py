@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from aioiter._core.arguments import integer
+from aioiter._core.arrays import Indices
+from aioiter._core.columns import Columns
 from aioiter._readers.dataset import Dataset
 from aioiter._readers.reader import Reader
-from aioiter._types.arguments import integer
-from aioiter._types.arrays import Indices
-from aioiter._types.rows import Rows
 
 
 class PartReader(Reader):
@@ -50,10 +50,10 @@ class _Part(Dataset):
     def fingerprint(self) -> tuple[int, list[int]]:
         return self.known_count, [*self._whole.fingerprint()[1], self._places.start]
 
-    def fetch(self, positions: Indices) -> Rows:
+    def fetch(self, positions: Indices) -> Columns:
         return self._whole.fetch(self._in_whole(positions))
 
-    def convert(self, rows: Rows) -> Rows:
+    def convert(self, rows: Columns) -> Columns:
         return self._whole.convert(rows)
 
     def keys(self) -> Indices:

@@ -14,16 +14,16 @@ import anyio
 import numpy as np
 from anyio.lowlevel import checkpoint
 
+from aioiter._core.arrays import Indices
+from aioiter._core.batch import Sample
 from aioiter._readers.dataset import NOTHING, Dataset, check_layouts
 from aioiter._readers.iteration import SampleIterator
-from aioiter._runtime.bridge import outcome, settled
-from aioiter._runtime.forks import ProcessLocal
-from aioiter._runtime.lane import JOB_THREADS, Lane
-from aioiter._runtime.once import Once
-from aioiter._runtime.pool import shared_pool
-from aioiter._runtime.promise import Promise
-from aioiter._types.arrays import Indices
-from aioiter._types.batch import Sample
+from aioiter._threads.bridge import outcome, settled
+from aioiter._threads.forks import ProcessLocal
+from aioiter._threads.lane import JOB_THREADS, Lane
+from aioiter._threads.once import Lazy
+from aioiter._threads.pool import shared_pool
+from aioiter._threads.promise import Promise
 
 T = TypeVar("T")
 
@@ -42,9 +42,9 @@ class Reader(ABC):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._opened: Once[Dataset] = Once()
-        self._keys: Once[Indices] = Once()
-        self._by_key: Once[Indices] = Once()
+        self._opened: Lazy[Dataset] = Lazy()
+        self._keys: Lazy[Indices] = Lazy()
+        self._by_key: Lazy[Indices] = Lazy()
         self._calls: ProcessLocal[list[Lane]] = ProcessLocal(list)
         self._closed = False
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.errors import FormatError, errors_in
 from aioiter._formats import recordio
 from aioiter._formats.diagnose import HEAD_BYTES, describe, recognise
 from aioiter._formats.record_index import index_beside, parse_index
@@ -14,8 +16,6 @@ from aioiter._formats.recordio import MAGIC_BYTES, Records
 from aioiter._storage.options import ReadOptions
 from aioiter._storage.ranges import MAX_OFFSET, SPAN_BYTES, address, file_and_offset
 from aioiter._storage.source import Source
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.errors import FormatError, errors_in
 
 _MAX_ROOM = 2**31 - 4
 _FIRST_READ, _LABEL_READ = 64 << 10, 2 << 10

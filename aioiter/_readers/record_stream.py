@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import choice, integer
+from aioiter._core.columns import Columns, SampleOrError
+from aioiter._core.errors import FormatError
 from aioiter._formats import recordio
 from aioiter._formats.diagnose import HEAD_BYTES, recognise
-from aioiter._formats.framing import Found, Framer
+from aioiter._formats.framing import RecordScanner, ScannedRecords
 from aioiter._formats.labels import LabelForm
 from aioiter._readers.dataset import cast_labels, check_layouts
 from aioiter._readers.label_options import LabelOptions
 from aioiter._readers.stream import Parser, Stream, pieces
-from aioiter._types.arguments import choice, integer
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Item, Rows
 
 
 class RecordStream(Stream):
@@ -42,7 +42,7 @@ class RecordStream(Stream):
         labels = LabelOptions(label_dtype, label_layout, label_width, detection, max_objects)
         if detection and max_objects is None:
             raise ValueError("a stream cannot look ahead, so detection=True needs max_objects")
-        framer = Framer(choice("parts", parts, recordio.PARTS), integer("max_record_bytes", max_record_bytes))
+        framer = RecordScanner(choice("parts", parts, recordio.PARTS), integer("max_record_bytes", max_record_bytes))
         super().__init__([source])
         self._layouts = labels.layouts
         self._parser = _RecordParser(
@@ -51,7 +51,7 @@ class RecordStream(Stream):
 
 
 class _RecordParser:
-    def __init__(self, name: str, framer: Framer, header: bool, parts: str, labels: LabelOptions) -> None:
+    def __init__(self, name: str, framer: RecordScanner, header: bool, parts: str, labels: LabelOptions) -> None:
         self._name, self._framer, self._header, self._parts, self._labels = name, framer, header, parts, labels
         self._form: LabelForm | None = None
         self._buffer = bytearray()  # ends at `framer.fed`
@@ -70,7 +70,7 @@ class _RecordParser:
             chunk = latest = latest and (yield 0)
         yield self._feed(b"")
 
-    def _feed(self, piece: bytes) -> list[Item]:
+    def _feed(self, piece: bytes) -> list[SampleOrError]:
         self._buffer += piece
         found = self._framer.feed(piece)
         first = self._framer.fed - len(self._buffer)
@@ -79,11 +79,11 @@ class _RecordParser:
             self._buffer = self._buffer[done:]  # a copy, since views of the old one may live on in an error
         return items
 
-    def _decode(self, found: Found, first: int) -> list[Item]:
+    def _decode(self, found: ScannedRecords, first: int) -> list[SampleOrError]:
         starts, buffer = found.starts.tolist(), np.frombuffer(self._buffer, np.uint8)
         records = recordio.decode(buffer, found.starts - first, found.sizes, header=self._header, parts=self._parts)
         records.errors |= {row: FormatError(found.damage[starts[row]]) for row in records.incomplete}
-        rows = Rows(
+        rows = Columns(
             {"data": records.contents}, {}, self._count + np.arange(len(starts)), records.errors, self._labels.layouts
         )
         self._count += len(starts)

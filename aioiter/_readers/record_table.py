@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aioiter._formats.framing import Framer
+from aioiter._core.errors import FormatError, with_location
+from aioiter._formats.framing import RecordScanner
 from aioiter._readers.dataset import NOTHING
 from aioiter._readers.record_files import Entries, RecordFiles
-from aioiter._runtime.forks import ProcessLocal, process_lock
 from aioiter._storage.ranges import address
-from aioiter._types.errors import FormatError, located
+from aioiter._threads.forks import ProcessLocal, process_lock
 
 
 class _Progress(NamedTuple):
@@ -22,7 +22,7 @@ class _Progress(NamedTuple):
     entries: Entries
     spare: Entries  # the arrays that `entries` is the start of
     file: int  # the first that is not wholly listed
-    framer: Framer
+    framer: RecordScanner
     first_damaged: int | None
 
 
@@ -35,7 +35,7 @@ class RecordTable:
         leading = listed[: len(listed) if self.indexed else listed.index(None)]
         self._listed = [None] * len(leading) + listed[len(leading) :]
         entries = _join([each for each in leading if each is not None])
-        self._progress = _Progress(entries, entries, len(leading), Framer(files.parts), None)
+        self._progress = _Progress(entries, entries, len(leading), RecordScanner(files.parts), None)
 
     @property
     def entries(self) -> Entries:
@@ -55,7 +55,7 @@ class RecordTable:
         damaged = self._progress.first_damaged
         if damaged is not None and damaged < limit and not tolerant:
             at = int(self.entries.addresses[damaged])
-            raise located(FormatError(self._files.damage[at], key=damaged), **self._files.place(at))
+            raise with_location(FormatError(self._files.damage[at], key=damaged), **self._files.place(at))
         return len(self.entries.keys)
 
     def _suffices(self, limit: int, tolerant: bool) -> bool:
@@ -78,7 +78,7 @@ class RecordTable:
         return (
             progress._replace(framer=framer)
             if chunk
-            else progress._replace(file=file + 1, framer=Framer(self._files.parts))
+            else progress._replace(file=file + 1, framer=RecordScanner(self._files.parts))
         )
 
     def _next_chunk(self, file: int, offset: int) -> bytes:

@@ -9,6 +9,10 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import StrPath, choice, file_path
+from aioiter._core.arrays import Indices
+from aioiter._core.columns import Column, Columns
+from aioiter._core.errors import FormatError, with_location
 from aioiter._formats.labels import Identities, LabelForm
 from aioiter._formats.recordio import PARTS
 from aioiter._readers.dataset import EVERYTHING, Dataset
@@ -17,15 +21,11 @@ from aioiter._readers.label_options import LabelOptions
 from aioiter._readers.reader import Reader
 from aioiter._readers.record_files import Entries, RecordFiles
 from aioiter._readers.record_table import RecordTable
-from aioiter._runtime.bridge import outcome
-from aioiter._runtime.once import Once
-from aioiter._runtime.promise import Promise
 from aioiter._storage.options import ReadOptions, read_options
 from aioiter._storage.ranges import MAX_FILES, OFFSET_BITS
-from aioiter._types.arguments import StrPath, choice, file_path
-from aioiter._types.arrays import Indices
-from aioiter._types.errors import FormatError, located
-from aioiter._types.rows import Column, Rows
+from aioiter._threads.bridge import outcome
+from aioiter._threads.once import Lazy
+from aioiter._threads.promise import Promise
 
 _PROBED_RECORDS = 1024  # if none of these is sound, the file is not what the arguments say
 _LABELS_AT_ONCE = 4096
@@ -105,8 +105,8 @@ class _RecordDataset(Dataset):
     def __init__(self, files: RecordFiles, labels: LabelOptions, faces: bool | None) -> None:
         self._files, self._layouts, self.label_dtype = files, labels.layouts, labels.dtype
         self._face_sets: dict[int, FaceSet] = {}
-        self._identities: Once[Indices] = Once()
-        self._stored_order: Once[Callable[[Indices], Indices]] = Once()
+        self._identities: Lazy[Indices] = Lazy()
+        self._stored_order: Lazy[Callable[[Indices], Indices]] = Lazy()
         self._table = RecordTable(files, files.source.each(lambda file: self._open(file, faces), len(files.paths)))
         self._sizes = [files.source.size(file) for file in range(len(files.paths))]
         self._total_bytes = sum(self._sizes)
@@ -135,7 +135,7 @@ class _RecordDataset(Dataset):
             records = self._files.read(entry.addresses, entry.rooms)
             if not records.errors:
                 return records.labels[0], self._files.has_vector_label(int(entry.addresses[0]))
-            errors.append(located(records.errors[0], key=int(entry.keys[0]), **self.place(position)))
+            errors.append(with_location(records.errors[0], key=int(entry.keys[0]), **self.place(position)))
         if errors:
             raise errors[0]
         return b"", False
@@ -164,11 +164,11 @@ class _RecordDataset(Dataset):
     def fingerprint(self) -> tuple[int | None, list[int]]:
         return self.known_count if self._table.indexed else None, self._sizes
 
-    def fetch(self, positions: Indices) -> Rows:
+    def fetch(self, positions: Indices) -> Columns:
         entries = self._table.entries.take(positions)
         records = self._files.read(entries.addresses, entries.rooms)
         label: dict[str, Column] = {"label": self._form.stack(records.labels, records.errors)} if self._form else {}
-        return Rows({"data": records.contents}, label, entries.keys, records.errors, self._layouts)
+        return Columns({"data": records.contents}, label, entries.keys, records.errors, self._layouts)
 
     def keys(self) -> Indices:
         return self._table.entries.keys

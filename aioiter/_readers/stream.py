@@ -8,14 +8,14 @@ from typing import Any, Self, TypeAlias
 
 from anyio.lowlevel import checkpoint
 
-from aioiter._runtime.inlets import Inlet, Interrupted
+from aioiter._core.batch import Sample
+from aioiter._core.columns import SampleOrError
+from aioiter._core.errors import FormatError
 from aioiter._storage.pipes import byte_inlet, source_name
-from aioiter._types.batch import Sample
-from aioiter._types.errors import FormatError
-from aioiter._types.rows import Item
+from aioiter._threads.inlets import Inlet, Interrupted
 
 # A parser yields samples, or the number of the source that it needs a chunk from, which is then sent to it.
-Parser: TypeAlias = Generator[list[Item] | int, bytes, None]
+Parser: TypeAlias = Generator[list[SampleOrError] | int, bytes, None]
 
 PIECE_BYTES = 128 << 10  # parsed at a time, which bounds how long an event loop waits
 
@@ -30,7 +30,7 @@ class Stream:
         self._names = [source_name(source) for source in sources]
         self._inlets = [byte_inlet(source) for source in sources]
         self._is_async = any(inlet.is_async for inlet in self._inlets)
-        self._items: deque[Item] = deque()
+        self._items: deque[SampleOrError] = deque()
         self._wanted: Inlet[bytes] | None = None
         self._failure: BaseException | None = None
         self._ended = self._busy = False
@@ -96,7 +96,7 @@ class Stream:
         self._items.popleft()
         return item
 
-    def _pop_all(self) -> list[Item]:
+    def _pop_all(self) -> list[SampleOrError]:
         items, self._items = list(self._items), deque()
         return items
 

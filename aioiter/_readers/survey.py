@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.errors import FormatError
 from aioiter._formats import recordio
-from aioiter._formats.framing import Found, Framer
+from aioiter._formats.framing import RecordScanner, ScannedRecords
 from aioiter._readers.record_files import RecordFiles
 from aioiter._storage.options import ReadOptions
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.errors import FormatError
 
 _HEAD = np.dtype([("magic", "<u4"), ("length", "<u4"), ("flag", "<u4"), ("label", "<f4"), ("id", "<u8")])
 
@@ -61,9 +61,9 @@ def survey(path: str, parts: str, progress: Callable[[int], object], *, ids: boo
     return Survey(np.frombuffer(offsets, np.int64), found_ids, damage, headless)
 
 
-def _pieces(files: RecordFiles, progress: Callable[[int], object]) -> Iterator[tuple[Found, Array]]:
+def _pieces(files: RecordFiles, progress: Callable[[int], object]) -> Iterator[tuple[ScannedRecords, Array]]:
     """The records that end in each chunk, and the first bytes of each."""
-    framer, earlier = Framer(files.parts), b""  # `earlier` is how the record under way starts
+    framer, earlier = RecordScanner(files.parts), b""  # `earlier` is how the record under way starts
     for chunk in itertools.chain(files.source.chunks(0), [b""]):
         first, earlier = framer.fed, (earlier + chunk[: _HEAD.itemsize])[: _HEAD.itemsize]
         found = framer.feed(chunk)

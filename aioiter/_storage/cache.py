@@ -18,14 +18,14 @@ from zlib import crc32
 
 import numpy as np
 
-from aioiter._runtime.forks import ProcessLocal, process_lock
-from aioiter._runtime.lane import stepping_aside
 from aioiter._storage import system
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.depth import Depth
 from aioiter._storage.files import Files
 from aioiter._storage.options import ReadOptions
 from aioiter._storage.ranges import Spans
+from aioiter._threads.forks import ProcessLocal, process_lock
+from aioiter._threads.lane import stepping_aside
 
 BLOCK_BYTES = 1 << 20
 _PAGE = 4096

@@ -17,7 +17,7 @@ from collections.abc import Container
 
 from filelock import FileLock
 
-from aioiter._runtime.forks import process_lock
+from aioiter._threads.forks import process_lock
 
 _SUBFOLDER = "aioiter-cache-1"
 _ENTRY = re.compile(r"([0-9a-f]{32})-\d+\.block")

@@ -16,10 +16,10 @@ from collections.abc import Callable, Hashable
 from time import perf_counter
 from typing import Generic, Protocol, TypeVar
 
-from aioiter._runtime.forks import ProcessLocal
-from aioiter._runtime.lane import stepping_aside
-from aioiter._runtime.pool import shared_pool
-from aioiter._runtime.spread import spread
+from aioiter._threads.forks import ProcessLocal
+from aioiter._threads.lane import stepping_aside
+from aioiter._threads.pool import shared_pool
+from aioiter._threads.spread import spread
 
 T = TypeVar("T")
 

@@ -13,12 +13,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from aioiter._runtime.forks import process_lock
-from aioiter._runtime.pool import in_background
-from aioiter._runtime.promise import Promise
+from aioiter._core.errors import FormatError, StorageError
 from aioiter._storage import system
 from aioiter._storage.retry import Retrier
-from aioiter._types.errors import FormatError, StorageError
+from aioiter._threads.forks import process_lock
+from aioiter._threads.pool import in_background
+from aioiter._threads.promise import Promise
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from aioiter._types.errors import FormatError
+from aioiter._core.errors import FormatError
 
 _GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"
 _PIECE_BYTES = 256 << 10

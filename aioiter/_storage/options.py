@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from aioiter._types.arguments import StrPath, file_path, integer, number
+from aioiter._core.arguments import StrPath, file_path, integer, number
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from typing import Any
 import anyio
 from aiofiles.base import AsyncBase
 
-from aioiter._runtime.inlets import AsyncInlet, BlockingInlet, Inlet, survives_cancel
-from aioiter._runtime.lane import stop_if_closed
+from aioiter._threads.inlets import AsyncInlet, BlockingInlet, Inlet, survives_cancel
+from aioiter._threads.lane import stop_if_closed
 
 _CHUNK_BYTES = 1 << 20
 _POLL_MILLISECONDS = 50

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aioiter._types.arrays import Array, Indices
+from aioiter._core.arrays import Array, Indices
 
 OFFSET_BITS = 44
 MAX_OFFSET = (1 << OFFSET_BITS) - 1

@@ -15,10 +15,10 @@ from functools import partial
 
 import numpy as np
 
-from aioiter._runtime.forks import ProcessLocal
+from aioiter._core.arrays import Array, Indices
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, Plan
-from aioiter._types.arrays import Array, Indices
+from aioiter._threads.forks import ProcessLocal
 
 # io_setup, io_submit and io_getevents, which the C library does not wrap.
 _CALLS = {"x86_64": (206, 209, 208), "aarch64": (0, 2, 4)}.get(platform.machine())

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from aioiter._runtime.lane import stop_if_unwanted
-from aioiter._types.errors import StorageError
+from aioiter._core.errors import StorageError
+from aioiter._threads.lane import stop_if_unwanted
 
 T = TypeVar("T")
 

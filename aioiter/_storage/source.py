@@ -10,9 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from aioiter._runtime.lane import Lane, stop_if_closed
-from aioiter._runtime.pool import shared_pool
-from aioiter._runtime.promise import Promise
+from aioiter._core.arrays import Array, Indices
 from aioiter._storage.cache import CachedReads
 from aioiter._storage.depth import STALL_SECONDS, Depth
 from aioiter._storage.files import Files
@@ -20,7 +18,9 @@ from aioiter._storage.options import ReadOptions
 from aioiter._storage.ranges import SPAN_BYTES, Spans, plan_reads
 from aioiter._storage.resident import ResidentReads
 from aioiter._storage.spans import read_spans
-from aioiter._types.arrays import Array, Indices
+from aioiter._threads.lane import Lane, stop_if_closed
+from aioiter._threads.pool import shared_pool
+from aioiter._threads.promise import Promise
 
 T = TypeVar("T")
 

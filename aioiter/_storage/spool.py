@@ -6,12 +6,12 @@ import tempfile
 import weakref
 from typing import IO
 
-from aioiter._runtime.forks import process_lock
-from aioiter._runtime.pool import in_background
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.errors import StorageError
 from aioiter._storage import system
 from aioiter._storage.ranges import plan_reads
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.errors import StorageError
+from aioiter._threads.forks import process_lock
+from aioiter._threads.pool import in_background
 
 
 class Spool:

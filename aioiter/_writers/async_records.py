@@ -12,10 +12,10 @@ import aiofiles.os
 import aiofiles.threadpool
 import anyio
 
-from aioiter._runtime.bridge import settled
-from aioiter._runtime.lane import Lane
-from aioiter._runtime.pool import Pool
-from aioiter._types.arguments import StrPath
+from aioiter._core.arguments import StrPath
+from aioiter._threads.bridge import settled
+from aioiter._threads.lane import Lane
+from aioiter._threads.pool import Pool
 from aioiter._writers.records import ABORTED, CLOSED, FAILED, RecordDrafts
 
 T = TypeVar("T")

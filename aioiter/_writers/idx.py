@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from aioiter._core.arguments import StrPath, file_path
 from aioiter._formats.idx import Header
-from aioiter._types.arguments import StrPath, file_path
 from aioiter._writers.drafts import replacing
 
 _PIECE_BYTES = 4 << 20

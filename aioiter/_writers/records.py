@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from aioiter._core.arguments import StrPath, file_path, integer
 from aioiter._formats.labels import pack_exactly
 from aioiter._formats.record_index import index_beside, index_line
 from aioiter._formats.recordio import encode_header, frame
-from aioiter._types.arguments import StrPath, file_path, integer
 from aioiter._writers.drafts import Draft, publish
 
 OPEN, CLOSED, ABORTED, FAILED = "open", "closed", "aborted", "broken by an earlier failure, so nothing was written"

@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import simplejpeg
 
+from aioiter._core.arrays import Array
+from aioiter._core.errors import FormatError
 from aioiter._formats.image_header import ImageHeader, image_header
-from aioiter._types.arrays import Array
-from aioiter._types.errors import FormatError
 
 MAX_PIXELS = 100_000_000
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from aioiter._types.arrays import Array
+from aioiter._core.arrays import Array
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 # The principal components of ImageNet's pixels in 0-255, as used for AlexNet's lighting noise.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from aioiter._types.arrays import Array
+from aioiter._core.arrays import Array
 
 CROPS = ("center", "random", "random_resized", "stretch")
 _METHODS = {
@@ -80,7 +80,7 @@ class Placement(NamedTuple):
             resize(image, self.size, self.interpolation, into)
 
     def move_boxes(self, objects: Array, mirror: bool) -> Array:
-        """Rows of `[class, xmin, ymin, xmax, ymax, ...]` in fractions, clipped to the crop. Lost ones are removed."""
+        """Columns of `[class, xmin, ymin, xmax, ymax, ...]` in fractions, clipped to the crop. Lost ones are removed."""
         # The crop, in the pixels of the resized image before it was padded and enlarged.
         zoom = [(side + 2 * self.padding) / canvas for side, canvas in zip(self.resized, self.canvas, strict=True)]
         window = np.multiply(self.crop, zoom * 2) - (self.padding, self.padding, 0, 0)

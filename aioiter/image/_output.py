@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from aioiter._types.arrays import Array
+from aioiter._core.arrays import Array
 
 
 class Output:

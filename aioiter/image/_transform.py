@@ -11,13 +11,13 @@ import cv2
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.arguments import choice, integer, number, numeric_dtype
+from aioiter._core.arrays import Array
+from aioiter._core.batch import Sample
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, with_location
+from aioiter._core.transform import BatchTransform, Workshop
 from aioiter._formats.image_header import ImageHeader
-from aioiter._types.arguments import choice, integer, number, numeric_dtype
-from aioiter._types.arrays import Array
-from aioiter._types.batch import Sample
-from aioiter._types.errors import FormatError, located
-from aioiter._types.rows import Rows
-from aioiter._types.transform import BatchTransform, Workshop
 from aioiter.image import _codec
 from aioiter.image._colour import Colour
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
@@ -126,12 +126,12 @@ class DecodeImage(BatchTransform):
             recipe = self._plan(data, rng, rng.random(), label if self._are_boxes(label, 2) else None)
             image = self._render(recipe, None)
         except FormatError as error:
-            raise located(error, key=key) from None
+            raise with_location(error, key=key) from None
         result = np.empty((1, *self._output.shape(*image.shape)), self._output.dtype)
         self._output.write(image[None], result)
         return Sample(result[0], label, key)
 
-    def _apply(self, rows: Rows, workshop: Workshop) -> Rows:
+    def _apply(self, rows: Columns, workshop: Workshop) -> Columns:
         if len(rows.data) != 1:
             raise TypeError(f"DecodeImage needs samples with one input, the encoded image, not {list(rows.data)}")
         batch = _Batch(self, rows, workshop)
@@ -211,7 +211,7 @@ class DecodeImage(BatchTransform):
 class _Batch:
     """One batch while its rows are being filled in, perhaps by several threads."""
 
-    def __init__(self, decoder: DecodeImage, rows: Rows, workshop: Workshop) -> None:
+    def __init__(self, decoder: DecodeImage, rows: Columns, workshop: Workshop) -> None:
         self._decoder, self._rows, self._workshop = decoder, rows, workshop
         ((self._name, self._encoded),) = rows.data.items()
         self._labels = dict(rows.label)
@@ -270,10 +270,10 @@ class _Batch:
                 "give DecodeImage a size=(height, width)"
             )
 
-    def result(self) -> Rows:
+    def result(self) -> Columns:
         images = np.empty((len(self._rows), 0, 0, 0)) if self._images is None else self._images
         layouts = {**self._rows.layouts, self._name: self._decoder._output.layout}
-        return Rows({self._name: images}, self._labels, self._rows.keys, self._errors, layouts)
+        return Columns({self._name: images}, self._labels, self._rows.keys, self._errors, layouts)
 
 
 def _fitting(into: Array | None, shape: tuple[int, ...]) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import aioiter
-from aioiter._types.arrays import Array
+from aioiter._core.arrays import Array
 from aioiter.mx._protocol import BatcherIter, DataBatch, DataDesc, descriptor, last_batch_policy, usual_layout
 from aioiter.mx.nd import _with_default_type, _wrap
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aioiter._types.arrays import Array
+from aioiter._core.arrays import Array
 from aioiter.image import _geometry
 from aioiter.image._colour import Colour
 from aioiter.mx import _pixels

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import aioiter
+from aioiter._core.arguments import StrPath, choice
 from aioiter._readers.part import PartReader
-from aioiter._types.arguments import StrPath, choice
 from aioiter.mx._labels import ListedLabels, fit_label, label_descriptor
 from aioiter.mx._protocol import BatcherIter, DataBatch, DataDesc, arranged, as_described, descriptor, refuse_others
 from aioiter.mx.nd import _wrap

@@ -16,16 +16,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import aioiter
+from aioiter._core.arguments import StrPath, choice
+from aioiter._core.arrays import Array
+from aioiter._core.errors import with_location
 from aioiter._formats.image_list import ImageList
 from aioiter._formats.labels import FILLER, parse_objects
 from aioiter._readers.label_options import LabelOptions
 from aioiter._readers.part import PartReader
-from aioiter._runtime.bridge import settled
-from aioiter._runtime.once import Once
-from aioiter._runtime.promise import Promise
-from aioiter._types.arguments import StrPath, choice
-from aioiter._types.arrays import Array
-from aioiter._types.errors import located
+from aioiter._threads.bridge import settled
+from aioiter._threads.once import Lazy
+from aioiter._threads.promise import Promise
 from aioiter.mx._augmenters import CreateAugmenter, box_augmenters
 from aioiter.mx._labels import ListedLabels, fit_label, label_descriptor
 from aioiter.mx._pixels import imdecode
@@ -160,7 +160,7 @@ class ImageIter(BatcherIter):
                 image, sample_label = self._sample(*self._content_and_label(position, stored))
             except aioiter.FormatError as error:
                 dataset = self._reader._dataset()
-                raise located(error, key=int(dataset.keys()[position]), **dataset.place(position)) from None
+                raise with_location(error, key=int(dataset.keys()[position]), **dataset.place(position)) from None
             if np.shape(image) != (*self.data_shape[1:], 3):
                 raise ValueError(
                     f"the augmenters gave an image of shape {np.shape(image)}, but data_shape is {self.data_shape}"
@@ -213,7 +213,7 @@ class ImageDetIter(ImageIter):
         super().__init__(
             batch_size, data_shape, 1, *sources, shuffle, part_index, num_parts, aug_list, imglist, **names | options
         )
-        self._label_shape: Once[tuple[int, ...]] = Once()
+        self._label_shape: Lazy[tuple[int, ...]] = Lazy()
 
     _augmenters: Any = staticmethod(box_augmenters)
 

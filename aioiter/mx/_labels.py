@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter import FormatError
+from aioiter._core.arguments import StrPath, integer
+from aioiter._core.arrays import Array
 from aioiter._readers.image_list import read_image_list
-from aioiter._runtime.once import Once
-from aioiter._types.arguments import StrPath, integer
-from aioiter._types.arrays import Array
+from aioiter._threads.once import Lazy
 from aioiter.mx._protocol import DataDesc, arranged
 
 
@@ -21,7 +21,7 @@ class ListedLabels:
 
     def __init__(self, path: StrPath) -> None:
         self._path = os.fspath(path)
-        self._labels: Once[dict[int, bytes]] = Once()
+        self._labels: Lazy[dict[int, bytes]] = Lazy()
 
     def packed(self) -> dict[int, bytes]:
         return self._labels.get(self._read)

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aioiter._types.arguments import StrPath, choice
-from aioiter._types.errors import errors_in
+from aioiter._core.arguments import StrPath, choice
+from aioiter._core.errors import errors_in
 from aioiter.image import _codec, _geometry
 from aioiter.mx.nd import NDArray, _wrap
 

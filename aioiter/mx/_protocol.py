@@ -9,8 +9,8 @@ import numpy as np
 
 import aioiter
 from aioiter._batching.data_iter import WholeBatchIter
-from aioiter._types.arguments import choice
-from aioiter._types.batch import NameAndShape
+from aioiter._core.arguments import choice
+from aioiter._core.batch import NameAndShape
 from aioiter.mx.nd import _wrap
 
 _USUAL_LAYOUTS = {1: "N", 2: "NC", 3: "NCW", 4: "NCHW", 5: "NCDHW"}
@@ -118,7 +118,7 @@ def arranged(name: str, shape: Sequence[int], dtype: Any, layout: str | None) ->
 
 
 def as_described(rows: Any, description: DataDesc) -> Any:
-    """Rows with `N` first, in the descriptor's type and layout. A cast to integers must not change a value."""
+    """Columns with `N` first, in the descriptor's type and layout. A cast to integers must not change a value."""
     moved = np.moveaxis(rows, 0, DataDesc.get_batch_axis(description.layout))
     with np.errstate(invalid="ignore"):
         cast = np.ascontiguousarray(moved, description.dtype)

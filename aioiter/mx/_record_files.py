@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from aioiter import FormatError, ReadOptions
+from aioiter._core.arguments import StrPath, choice, file_path
+from aioiter._core.errors import errors_in, with_location
 from aioiter._formats import recordio
 from aioiter._formats.diagnose import recognise
 from aioiter._formats.lines import whole_lines
 from aioiter._formats.record_index import index_line, parse_index
 from aioiter._storage.ranges import MAX_OFFSET, SPAN_BYTES
 from aioiter._storage.source import Source
-from aioiter._types.arguments import StrPath, choice, file_path
-from aioiter._types.errors import errors_in, located
 
 
 class _Output:
@@ -106,7 +106,7 @@ class MXRecordIO:
         head = self._source.read_at(0, 0, 128)
         if not head.startswith(recordio.MAGIC_BYTES) and (kind := recognise(head)):
             error = FormatError(f"not a RecordIO file: {kind}")
-        return located(error, path=self.uri, offset=offset)
+        return with_location(error, path=self.uri, offset=offset)
 
     def _require(self, flag: str) -> None:
         if flag != self.flag or not self.is_open:
@@ -192,7 +192,7 @@ class MXIndexedRecordIO(MXRecordIO):
         try:
             return self._record_at(self._offsets[idx], self._guess)
         except FormatError as error:
-            raise located(error, key=idx) from None
+            raise with_location(error, key=idx) from None
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
         key, offset = self.key_type(idx), self.tell()

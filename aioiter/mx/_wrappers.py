@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from aioiter._runtime.bridge import settled
-from aioiter._runtime.forks import ProcessLocal
-from aioiter._runtime.lane import Lane
-from aioiter._runtime.pool import Pool
-from aioiter._runtime.promise import Promise
+from aioiter._threads.bridge import settled
+from aioiter._threads.forks import ProcessLocal
+from aioiter._threads.lane import Lane
+from aioiter._threads.pool import Pool
+from aioiter._threads.promise import Promise
 from aioiter.mx._protocol import DataBatch, DataDesc, WholeBatches, usual_layout
 
 

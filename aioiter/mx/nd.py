@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aioiter._types.arrays import Array
+from aioiter._core.arrays import Array
 
 __all__ = ["NDArray", "array"]
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioiter._core.arrays import Array
+from aioiter._core.errors import FormatError
 from aioiter._formats import recordio as _format
-from aioiter._types.arrays import Array
-from aioiter._types.errors import FormatError
 from aioiter.mx._record_files import MXIndexedRecordIO, MXRecordIO
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]

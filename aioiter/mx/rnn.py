@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import aioiter
-from aioiter._types.arguments import choice, integer
+from aioiter._core.arguments import choice, integer
 from aioiter.mx._protocol import DataBatch, DataDesc, WholeBatches, arranged, as_described
 
 __all__ = ["BucketSentenceIter"]

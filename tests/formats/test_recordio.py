@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aioiter._formats import recordio
-from aioiter._formats.framing import Framer
+from aioiter._formats.framing import RecordScanner
 from tests.support.files import MAGIC, framed, packed, part
 
 payloads = st.lists(
@@ -16,7 +16,7 @@ steps = st.sampled_from([1, 3, 8, 50, 10_000])
 
 
 def boundaries(data, step, parts="mxnet", limit=None):
-    framer, spans = Framer(parts, limit), []
+    framer, spans = RecordScanner(parts, limit), []
     for chunk in [*(data[at : at + step] for at in range(0, len(data), step)), b""]:
         found = framer.feed(chunk)
         spans += [

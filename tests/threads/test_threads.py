@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from aioiter._runtime.bridge import settled
-from aioiter._runtime.lane import Lane, stepping_aside
-from aioiter._runtime.pool import Pool
-from aioiter._runtime.promise import Promise
-from aioiter._runtime.spread import spread
-from aioiter._runtime.window import Window
+from aioiter._threads.bridge import settled
+from aioiter._threads.lane import Lane, stepping_aside
+from aioiter._threads.pool import Pool
+from aioiter._threads.promise import Promise
+from aioiter._threads.spread import spread
+from aioiter._threads.window import Window
 from tests.support.running import on_both_loops
 
 

@@ -47,7 +47,7 @@ class StorageError(AioiterError, OSError):
         return None if self.filename is None else str(self.filename)
 
 
-def located(
+def with_location(
     error: FormatError,
     *,
     path: str | None = None,
@@ -69,5 +69,5 @@ def errors_in(path: str) -> Iterator[None]:
     try:
         yield
     except FormatError as error:
-        located(error, path=path)
+        with_location(error, path=path)
         raise

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from aioiter._runtime.lane import Lane
-from aioiter._runtime.promise import Promise
+from aioiter._threads.lane import Lane
+from aioiter._threads.promise import Promise
 
 
 class Sized(Protocol):

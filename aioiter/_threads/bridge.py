@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import anyio
 from anyio.lowlevel import checkpoint, current_token
 
-from aioiter._runtime.promise import Promise
+from aioiter._threads.promise import Promise
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
 
-from aioiter._runtime.forks import ProcessLocal, process_lock
+from aioiter._threads.forks import ProcessLocal, process_lock
 
 _IDLE_SECONDS = 0.25
 

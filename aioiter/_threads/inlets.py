@@ -12,11 +12,11 @@ from typing import Any, Generic, TypeVar
 import anyio.abc
 from anyio.streams.memory import MemoryObjectReceiveStream
 
-from aioiter._runtime.bridge import settled
-from aioiter._runtime.lane import Lane
-from aioiter._runtime.pool import Pool
-from aioiter._runtime.promise import Promise
-from aioiter._types.errors import AioiterError
+from aioiter._core.errors import AioiterError
+from aioiter._threads.bridge import settled
+from aioiter._threads.lane import Lane
+from aioiter._threads.pool import Pool
+from aioiter._threads.promise import Promise
 
 T = TypeVar("T")
 

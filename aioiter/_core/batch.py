@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aioiter._types.arguments import layout_of
-from aioiter._types.arrays import Indices
+from aioiter._core.arguments import layout_of
+from aioiter._core.arrays import Indices
 
 
 class Sample(NamedTuple):

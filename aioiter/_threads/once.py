@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from aioiter._runtime.forks import process_lock
+from aioiter._threads.forks import process_lock
 
 T = TypeVar("T")
 
 
-class Once(Generic[T]):
+class Lazy(Generic[T]):
     """A failure is not remembered, so the next call tries again. A pickled copy starts empty."""
 
     def __init__(self) -> None:
@@ -25,4 +25,4 @@ class Once(Generic[T]):
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Once, ()
+        return Lazy, ()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from aioiter._runtime.lane import current, stop_if_closed
-from aioiter._runtime.pool import Pool
-from aioiter._runtime.promise import Promise
+from aioiter._threads.lane import current, stop_if_closed
+from aioiter._threads.pool import Pool
+from aioiter._threads.promise import Promise
 
 
 def spread(step: Callable[[int], object], count: int, pool: Pool, threads: int) -> None:

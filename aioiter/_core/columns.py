@@ -9,18 +9,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aioiter._types.arrays import Array, Indices
-from aioiter._types.batch import Sample
-from aioiter._types.errors import FormatError, located
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.batch import Sample
+from aioiter._core.errors import FormatError, with_location
 
 # An array with one row a sample, or a list of what arrays cannot hold exactly, such as bytes.
 Column: TypeAlias = Array | list[Any]
 # A bad sample is passed on as its error, so that it can be skipped.
-Item: TypeAlias = Sample | FormatError
+SampleOrError: TypeAlias = Sample | FormatError
 
 
 @dataclass(slots=True)
-class Rows:
+class Columns:
     """A row that is listed in `errors` holds a placeholder, so that the others keep their places."""
 
     data: dict[str, Column]
@@ -39,15 +39,15 @@ class Rows:
     def key(self, row: int) -> Any:
         return self.keys[row] if isinstance(self.keys, list) else int(self.keys[row])
 
-    def take(self, rows: Indices | slice) -> Rows:
+    def take(self, rows: Indices | slice) -> Columns:
         errors = {}
         if self.errors:
             chosen = np.arange(len(self))[rows].tolist()
             errors = {new: self.errors[old] for new, old in enumerate(chosen) if old in self.errors}
         return self._with_columns(lambda column: take(column, rows), errors)
 
-    def blanks(self, count: int) -> Rows:
-        """Rows of the same shapes and types, holding nothing."""
+    def blanks(self, count: int) -> Columns:
+        """Columns of the same shapes and types, holding nothing."""
         return self._with_columns(
             lambda column: (
                 [b""] * count if isinstance(column, list) else np.zeros((count, *column.shape[1:]), column.dtype)
@@ -55,25 +55,25 @@ class Rows:
             {},
         )
 
-    def _with_columns(self, change: Callable[[Column], Column], errors: dict[int, FormatError]) -> Rows:
+    def _with_columns(self, change: Callable[[Column], Column], errors: dict[int, FormatError]) -> Columns:
         data = {name: change(column) for name, column in self.data.items()}
         label = {name: change(column) for name, column in self.label.items()}
-        return Rows(data, label, change(self.keys), errors, self.layouts)
+        return Columns(data, label, change(self.keys), errors, self.layouts)
 
     def samples(self) -> list[Sample]:
         keys = self.keys if isinstance(self.keys, list) else self.keys.tolist()
         return list(map(Sample, _by_sample(self.data, len(keys)), _by_sample(self.label, len(keys)), keys))
 
-    def items(self, place: Callable[[int], dict[str, Any]]) -> list[Item]:
+    def items(self, place: Callable[[int], dict[str, Any]]) -> list[SampleOrError]:
         """`place` tells where a row is stored."""
-        items: list[Item] = [*self.samples()]
+        items: list[SampleOrError] = [*self.samples()]
         for row, error in self.errors.items():
-            items[row] = located(error, key=self.key(row), **place(row))
+            items[row] = with_location(error, key=self.key(row), **place(row))
         return items
 
     @classmethod
-    def stack(cls, items: Sequence[Item]) -> Rows:
-        """Rows from one or more items. If all are errors, there are no inputs."""
+    def stack(cls, items: Sequence[SampleOrError]) -> Columns:
+        """Columns from one or more items. If all are errors, there are no inputs."""
         errors = {row: item for row, item in enumerate(items) if isinstance(item, FormatError)}
         stand_in = next((item for item in items if isinstance(item, Sample)), Sample(()))
         samples = [item if isinstance(item, Sample) else stand_in for item in items]
@@ -81,7 +81,7 @@ class Rows:
         return cls(_by_input("data", data, keys), _by_input("label", label, keys), keys, errors)
 
     @classmethod
-    def join(cls, parts: Sequence[Rows]) -> Rows:
+    def join(cls, parts: Sequence[Columns]) -> Columns:
         """One or more sets of rows with the same inputs, end to end."""
         if len(parts) == 1:
             return parts[0]

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from aioiter._types.arrays import Array
-from aioiter._types.rows import Rows
+from aioiter._core.arrays import Array
+from aioiter._core.columns import Columns
 
 
 class Workshop(Protocol):
@@ -30,5 +30,5 @@ class Workshop(Protocol):
 
 class BatchTransform(ABC):
     @abstractmethod
-    def _apply(self, rows: Rows, workshop: Workshop) -> Rows:
+    def _apply(self, rows: Columns, workshop: Workshop) -> Columns:
         """Transform one or more sound rows. Those that turn out to be bad are listed in the result's `errors`."""

@@ -12,8 +12,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from aioiter._runtime.pool import Pool, shared_pool
-from aioiter._runtime.promise import Abandoned, Promise
+from aioiter._threads.pool import Pool, shared_pool
+from aioiter._threads.promise import Abandoned, Promise
 
 T = TypeVar("T")
 
