@@ -5,16 +5,17 @@ from aioiter._batching.data_iter import DataIter, SyncIter
 from aioiter._batching.statistics import Statistics
 from aioiter._core.batch import DataBatch, DataDesc, Sample
 from aioiter._core.errors import AioiterError, FormatError, StorageError
+from aioiter._core.read_plan import ReadPlan
 from aioiter._order.blocks import BlockShuffle
 from aioiter._order.buffer import BufferShuffle
 from aioiter._readers.array import ArrayReader
 from aioiter._readers.idx import IdxReader
-from aioiter._readers.idx_stream import IdxStream
 from aioiter._readers.image_list import ImageListReader
 from aioiter._readers.reader import Reader
-from aioiter._readers.record_stream import RecordStream
 from aioiter._readers.records import RecordReader
 from aioiter._storage.options import ReadOptions
+from aioiter._streams.idx import IdxStream
+from aioiter._streams.records import RecordStream
 from aioiter._writers.async_records import AsyncRecordWriter
 from aioiter._writers.idx import write_idx
 from aioiter._writers.records import RecordWriter
@@ -34,6 +35,7 @@ __all__ = [
     "IdxStream",
     "ImageListReader",
     "ReadOptions",
+    "ReadPlan",
     "Reader",
     "RecordReader",
     "RecordStream",

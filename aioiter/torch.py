@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import AsyncIterator, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -52,7 +54,8 @@ class Loader:
 
     def __iter__(self) -> Iterator[DataBatch]:
         self._begin()
-        return map(_with_tensors, self.batcher)
+        iter(self.batcher)
+        return iter(partial(self.batcher._next_as, _with_tensors), None)
 
     def __aiter__(self) -> AsyncIterator[DataBatch]:
         self._begin()
@@ -98,6 +101,7 @@ class _AsyncLoop:
 
 
 def _with_tensors(batch: DataBatch) -> DataBatch:
+    batch = copy.copy(batch)
     batch.data, batch.label = ([_tensor(entry) for entry in entries] for entries in (batch.data, batch.label))
     return batch
 

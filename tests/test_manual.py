@@ -15,7 +15,7 @@ from tests.support.running import ROOT, python, script
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {
     "aioiter": "AioiterError ArrayReader AsyncRecordWriter Batcher BlockShuffle BufferShuffle DataBatch DataDesc "
-    "DataIter FormatError IdxReader IdxStream ImageListReader ReadOptions Reader RecordReader RecordStream "
+    "DataIter FormatError IdxReader IdxStream ImageListReader ReadOptions ReadPlan Reader RecordReader RecordStream "
     "RecordWriter Sample Statistics StorageError SyncIter write_idx",
     "aioiter.image": "DecodeImage",
     "aioiter.torch": "Loader",

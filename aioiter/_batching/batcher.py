@@ -2,233 +2,288 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Coroutine, Iterable, Iterator, Mapping
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import partial
 from time import perf_counter
-from typing import Any, Self
-
-from anyio.lowlevel import checkpoint
+from typing import Any, Self, TypeVar
 
 from aioiter._batching import state
-from aioiter._batching.assembly import describe
-from aioiter._batching.buffers import keep_freed_memory
-from aioiter._batching.reader_feed import Loader, ReaderFeed
+from aioiter._batching.arguments import choose_order, choose_source
+from aioiter._batching.finishing import BatchMaker, describe
+from aioiter._batching.making import Collate, Recipe
+from aioiter._batching.one_pass_producer import OnePassProducer
+from aioiter._batching.one_pass_source import is_pulled_on_the_loop
+from aioiter._batching.planning import epoch_at
+from aioiter._batching.reader_jobs import find_schema
+from aioiter._batching.reader_producer import ReaderProducer
 from aioiter._batching.settings import Settings
-from aioiter._batching.statistics import Statistics, Tally
-from aioiter._batching.steps import Delivery, Feed
-from aioiter._batching.stream_feed import StreamFeed, check_one_pass, is_sync
-from aioiter._batching.transforms import Transform, usable_cores
+from aioiter._batching.statistics import Progress, Statistics
+from aioiter._batching.steps import Producer
+from aioiter._batching.transforms import Transform, as_batch_transform
 from aioiter._core.arguments import choice, integer
 from aioiter._core.batch import DataBatch, DataDesc
+from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
-from aioiter._core.errors import FormatError
-from aioiter._order.blocks import BlockShuffle
-from aioiter._order.buffer import BufferShuffle
+from aioiter._core.protocols import Source
 from aioiter._order.schedule import Cursor, Schedule
-from aioiter._readers.reader import Reader
-from aioiter._threads.bridge import outcome, settled
+from aioiter._readers.handle import SourceHandle
+from aioiter._readers.reader import Reader, handle_of
+from aioiter._threads.bridge import checkpoint
+from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import ProcessLocal
-from aioiter._threads.promise import Promise
+
+T = TypeVar("T")
 
 
-class _Consumer:
+class _InThisProcess:
     """What a forked child must not share with its parent."""
 
-    def __init__(self, source: Any, settings: Settings, random_access: bool) -> None:
-        self.feed: Feed = ReaderFeed(source, settings) if random_access else StreamFeed(source, settings)
-        self.busy = False
-        keep_freed_memory()
-
-    def refuse_if_busy(self) -> None:
-        if self.busy:
-            raise RuntimeError(
-                "another task or thread is already waiting for this batcher's next batch. A batcher has one "
-                "position: give each consumer its own batcher over the shared reader"
-            )
+    def __init__(self, source: Any, handle: SourceHandle | None, settings: Settings, began_in: list[int]) -> None:
+        self.maker = BatchMaker(settings)
+        self.producer: Producer = (
+            OnePassProducer(source, settings, self.maker, began_in)
+            if handle is None
+            else ReaderProducer(handle, settings, self.maker)
+        )
+        self.is_waited_for = False
 
 
 class Batcher:
     """Batches from a reader, or from any sync or async iterable of samples, for `async for` and for `for`.
 
-    shuffle: True for an exact shuffle that is new each epoch, or a `BlockShuffle` or a `BufferShuffle`.
-    last_batch: "pad", "discard", "roll_over" or "keep", applied to the global batch of all ranks.
-    transform: `transform(sample, rng)` returns a `Sample`. It runs on up to `workers` threads, by default one a core.
-    on_error: "raise", or "skip" to leave out up to `max_skipped` bad records in each epoch.
-    prefetch_bytes: bounds the batches that are made ahead, though one always is.
+    A loop runs from the batcher's position to the end of the epoch. Constructing one does no I/O.
+
+    Args:
+        source: A reader, a stream, or an iterable of samples, `(data, label)` pairs or bare data.
+        batch_size: The rows of a batch, on this rank.
+        shuffle: True for an exact shuffle that is new each epoch, or an order such as `BlockShuffle()`.
+        seed: With the epoch, it decides the order and every `rng`.
+        last_batch: What becomes of the samples left at the end: "pad", "discard", "roll_over" or "keep".
+        rank: Which slice of each global batch this process takes.
+        world_size: How many processes share the epoch.
+        transform: `transform(sample, rng)` returns a `Sample`. A list of such functions runs in turn.
+        collate: `collate(samples, rng)` returns `(data, label)`, in place of stacking the samples.
+        on_error: "raise", or "skip" to leave out bad records.
+        max_skipped: More bad records than this in one epoch are an error.
+        workers: How many batches are transformed at once. By default there is one for each usable core.
+        prefetch_bytes: The memory limit for what is read and made ahead. One batch always is.
     """
 
     def __init__(
         self,
-        source: Reader | Iterable[Any] | AsyncIterable[Any],
+        source: Any,
         batch_size: int,
         *,
-        shuffle: bool | BlockShuffle | BufferShuffle = False,
+        shuffle: Any = False,
         seed: int = 0,
         last_batch: str = "pad",
         rank: int = 0,
         world_size: int = 1,
-        transform: Transform | None = None,
+        transform: Transform | Sequence[Transform] | None = None,
+        collate: Collate | None = None,
         on_error: str = "raise",
         max_skipped: int = 1000,
         workers: int | None = None,
         prefetch_bytes: int = 256 << 20,
     ) -> None:
-        if not isinstance(shuffle, BlockShuffle | BufferShuffle):
-            if shuffle not in (True, False):
-                raise ValueError(
-                    f"shuffle must be True, False, BlockShuffle(...) or BufferShuffle(size), not {shuffle!r}"
-                )
-            shuffle = bool(shuffle)
-        if transform is not None and not callable(transform):
-            raise TypeError(f"transform must be a function of (sample, rng), not {transform!r}")
+        if collate is not None and not callable(collate):
+            raise TypeError(f"collate must be a function of (samples, rng), not {collate!r}")
+        skips = choice("on_error", on_error, ("raise", "skip")) == "skip"
+        order, buffer_size = choose_order(shuffle)
         self._settings = Settings(
-            Schedule(batch_size, last_batch, rank, world_size),
-            shuffle,
-            integer("seed", seed, -(2**64)),
-            transform,
-            choice("on_error", on_error, ("raise", "skip")) == "skip",
-            usable_cores() if workers is None else integer("workers", workers, 1),
-            integer("prefetch_bytes", prefetch_bytes),
+            schedule=Schedule(batch_size, last_batch, rank, world_size),
+            order=order,
+            buffer_size=buffer_size,
+            recipe=Recipe(integer("seed", seed, -(2**64)), as_batch_transform(transform), collate, skips),
+            max_skipped=integer("max_skipped", max_skipped),
+            workers=usable_cores() if workers is None else integer("workers", workers, 1),
+            prefetch_bytes=integer("prefetch_bytes", prefetch_bytes),
         )
-        self._max_skipped = integer("max_skipped", max_skipped)
-        self._source = source
-        self._reader = source if isinstance(source, Reader) and not isinstance(shuffle, BufferShuffle) else None
-        if self._reader is None:
-            check_one_pass(source, shuffle)
-        self._cursor = Cursor()
-        self._tally = Tally()
-        self._skipped_in_epoch = 0
-        self._closed = False
-        self._consumer = ProcessLocal(partial(_Consumer, source, self._settings, self._reader is not None))
+        order.check(self._settings.schedule)
+        self._source = source = choose_source(source, order)
+        any_handle = handle_of(source) if isinstance(source, Reader) else None
+        self._is_async = any_handle.is_async if any_handle else is_pulled_on_the_loop(source)
+        self._handle = any_handle if buffer_size is None else None
+        self._progress, self._wait_seconds, self._closed = Progress(), 0.0, False
+        self._local = ProcessLocal(partial(_InThisProcess, source, self._handle, self._settings, []))
 
     @property
     def batch_size(self) -> int:
+        """The rows of a batch, on this rank."""
         return self._settings.schedule.batch_size
 
     @property
     def epoch(self) -> int:
         """The epoch that the next loop would run."""
-        return self._cursor.epoch
+        return self._progress.cursor.epoch
 
     def __len__(self) -> int:
         """The number of batches in the whole of `epoch`."""
-        reader = self._random_access("has no length; count its batches as they come")
-        count = reader._count(tolerant=self._settings.skips)
-        return self._cursor.steps + self._settings.schedule.steps_left(self._cursor.slot, count)
+        handle = self._random_access("has no length; count its batches as they come")
+        cursor, settings = self._progress.cursor, self._settings
+        length = handle.count(allow_damage=settings.recipe.skips)
+        if length and settings.order.repeats:
+            length = settings.order.length(epoch_at(cursor, handle.wait_until_open(), settings, CancelToken()))
+        return cursor.steps + settings.schedule.steps_left(cursor.slot, length)
 
     def __bool__(self) -> bool:
-        return True  # testing an optional batcher must not open its files
+        return True  # Testing an optional batcher must not open its files.
 
     @property
     def provide_data(self) -> list[DataDesc]:
-        template = self._template()
-        return describe(template.data, template, self.batch_size)
+        """A descriptor for each input of the data. With a transform, finding them runs it on one sample."""
+        schema = self._schema()
+        return describe(schema.data, schema.layouts, self.batch_size)
 
     @property
     def provide_label(self) -> list[DataDesc]:
-        template = self._template()
-        return describe(template.label, template, self.batch_size)
+        """As `provide_data`, for the labels."""
+        schema = self._schema()
+        return describe(schema.label, schema.layouts, self.batch_size)
 
     def statistics(self) -> Statistics:
-        return self._tally.snapshot()
+        """What the batcher has delivered so far, and where the time went."""
+        totals = self._progress._asdict()
+        del totals["cursor"], totals["skipped_in_epoch"]
+        if isinstance(self._source, Reader) and (source := handle_of(self._source).opened) is not None:
+            totals |= {"read_plan": source.plan, "requests": source.requests}
+        return Statistics(wait_seconds=self._wait_seconds, **totals)
 
     def __iter__(self) -> Iterator[DataBatch]:
-        self._require_sync_source()
-        self._cursor = self._cursor.begun()
+        self._require_plain_source()
+        self._start_epoch()
         return _Loop(self)
 
     def __aiter__(self) -> AsyncIterator[DataBatch]:
-        self._cursor = self._cursor.begun()
+        self._start_epoch()
         return _Loop(self)
 
     def __next__(self) -> DataBatch:
-        self._require_sync_source()
-        consumer, started = self._consumer(), perf_counter()
-        consumer.refuse_if_busy()
+        self._require_plain_source()
+        local, started = self._claim(), perf_counter()
         try:
-            consumer.busy = True
-            while isinstance(waiting := self._ready(consumer.feed), Promise):
-                waiting.wait()
-            batch = self._deliver(consumer.feed)
+            local.is_waited_for = True
+            while (ready := self._poll(local.producer)) is None:
+                local.producer.wait()
         finally:
-            consumer.busy = False
-            self._tally.wait_seconds += perf_counter() - started
+            local.is_waited_for = False
+            self._wait_seconds += perf_counter() - started
+        # Python handles Ctrl-C only around calls and loops, and there are none from here on.
+        batch, self._progress = ready
         if batch is None:
             raise StopIteration
         return batch
 
     async def __anext__(self) -> DataBatch:
-        consumer, started = self._consumer(), perf_counter()
-        consumer.refuse_if_busy()
+        local, started = self._claim(), perf_counter()
         try:
-            consumer.busy = True
+            local.is_waited_for = True
             await checkpoint()
-            while (waiting := self._ready(consumer.feed)) is not True:
-                await (settled(waiting) if waiting else consumer.feed.pull())
-            batch = self._deliver(consumer.feed)  # no await from here on, so a cancellation cannot lose it
+            while (ready := self._poll(local.producer)) is None:
+                await local.producer.await_progress()
         finally:
-            consumer.busy = False
-            self._tally.wait_seconds += perf_counter() - started
+            local.is_waited_for = False
+            self._wait_seconds += perf_counter() - started
+        batch, self._progress = ready  # There is no await from here on, so a cancellation cannot lose the batch.
         if batch is None:
             raise StopAsyncIteration
         return batch
 
-    def _ready(self, feed: Feed) -> Promise[None] | bool:
+    def _next_as(self, convert: Callable[[DataBatch], T]) -> T:
+        """For wrappers. If `convert` fails or is interrupted, the batch counts as not delivered."""
+        before = self._progress
+        try:
+            return convert(next(self))
+        except StopIteration:
+            raise
+        except BaseException:
+            self._progress = before
+            raise
+
+    async def _anext_as(self, convert: Callable[[DataBatch], Coroutine[Any, Any, T]]) -> T:
+        before = self._progress
+        batch = await anext(self)
+        try:
+            return await convert(batch)
+        except BaseException:
+            self._progress = before
+            raise
+
+    def _claim(self) -> _InThisProcess:
+        if (local := self._local()).is_waited_for:
+            raise RuntimeError(
+                "another task or thread is already waiting for this batcher's next batch. A batcher has one "
+                "position: give each consumer its own batcher over the shared reader"
+            )
+        return local
+
+    def _poll(self, producer: Producer) -> tuple[DataBatch | None, Progress] | None:
+        """The next batch, or None for the end of the epoch, with the progress after it. None if it is not ready."""
         if self._closed:
             raise ValueError("the batcher is closed")
-        return self._cursor.over or feed.ready(self._cursor)
-
-    def _deliver(self, feed: Feed) -> DataBatch | None:
-        if self._cursor.over:
-            return None
-        delivery = feed.peek()
-        skipped = self._count_skipped(delivery)
-        self._tally.add(delivery)
-        feed.pop(delivery)
-        self._cursor, self._skipped_in_epoch = delivery.after, skipped
-        return delivery.batch
-
-    def _count_skipped(self, delivery: Delivery) -> int:
-        before = self._skipped_in_epoch if self._cursor.steps else 0
-        if before + len(delivery.skipped) > self._max_skipped:
-            last = delivery.skipped[self._max_skipped - before]
-            reason = f"{last.reason} (and max_skipped={self._max_skipped} bad records were already skipped this epoch)"
-            raise FormatError(reason, path=last.path, offset=last.offset, line=last.line, key=last.key) from last
-        return before + len(delivery.skipped)
+        progress = self._progress
+        if progress.cursor.epoch_ended:
+            return None, progress
+        result = producer.poll(progress.cursor)
+        return result and (result.batch, progress.after(result, self._settings.max_skipped))
 
     def reset(self) -> None:
         """Go to the start of the next epoch, unless at the start of one. Only a finished epoch rolls samples over."""
-        self._cursor = Cursor(self.epoch + 1) if self._cursor.steps else self._cursor.begun()
+        if self._progress.cursor.steps:
+            self._jump(Cursor(self.epoch + 1))
+        self._start_epoch()
 
     def hard_reset(self) -> None:
         """Go to the start of epoch 0, with nothing carried."""
-        self._cursor = Cursor()
+        self._jump(Cursor())
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. This does nothing if `epoch` is that already, so it cannot undo a resume."""
         if (epoch := integer("epoch", epoch)) != self.epoch:
-            self._cursor = Cursor(epoch)
+            self._jump(Cursor(epoch))
+
+    def _start_epoch(self) -> None:
+        if self._progress.cursor.epoch_ended:
+            self._jump(self._progress.cursor.start_epoch())
+
+    def _jump(self, cursor: Cursor) -> None:
+        now = self._progress.cursor
+        if cursor != now:
+            self._local().producer.restart(has_delivered=bool(now.steps or now.epoch_ended))
+        self._progress = self._progress._replace(cursor=cursor, skipped_in_epoch=0)
 
     def state_dict(self) -> dict[str, Any]:
         """The position, ready for JSON and the same on every rank."""
-        reader = self._random_access("cannot be resumed, so it has no state")
-        return state.save(self._cursor, reader._wait_for_dataset(), self._settings)
+        handle = self._random_access("cannot be resumed, so it has no state")
+        cursor, settings, producer, digest = self._progress.cursor, self._settings, self._local().producer, ""
+        if settings.order.has_digest:
+            order = producer.order_in_use(cursor) if isinstance(producer, ReaderProducer) else None
+            digest = order.digest if order else handle.call(partial(state.order_digest, cursor, settings))
+        return state.save(cursor, settings, handle.wait_until_open(), digest)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        reader = self._random_access("cannot be resumed, so it cannot load a state")
-        self._cursor = state.load(state_dict, reader._wait_for_dataset(), self._settings)
-        self._skipped_in_epoch = 0
+        """Go on from a saved position. A state from other data, another seed or another order is a `ValueError`."""
+        handle = self._random_access("cannot be resumed, so it cannot load a state")
+        load, source = partial(state.load, state_dict, self._settings), handle.wait_until_open()
+        self._jump(
+            handle.call(load)
+            if state.needs_reading(state_dict, self._settings, source)
+            else load(source, CancelToken())
+        )
 
     def __enter__(self) -> Self:
-        if self._reader is not None:
-            self._reader._call(self._loader().prepare)
+        if self._handle is not None:
+            self._handle.call(partial(_prepare, self._local().maker))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
-        await (checkpoint() if self._reader is None else outcome(self._reader._submit(self._loader().prepare)))
+        await (
+            checkpoint() if self._handle is None else self._handle.await_call(partial(_prepare, self._local().maker))
+        )
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -237,41 +292,43 @@ class Batcher:
     def close(self) -> None:
         """Stop reading ahead, at once. The source stays open."""
         self._closed = True
-        self._consumer().feed.close()
+        self._local().producer.close()
 
     async def aclose(self) -> None:
+        """As `close`."""
         self.close()
         await checkpoint()
 
-    def _loader(self) -> Loader:
-        feed = self._consumer().feed
-        assert isinstance(feed, ReaderFeed)
-        return feed.loader
-
-    def _template(self) -> Columns:
-        feed = self._consumer().feed
-        if feed.template() is None:
-            if self._reader is not None:
-                self._reader._call(self._loader().find_template)
-            elif is_sync(self._source):
-                while isinstance(waiting := feed.ready(self._cursor.begun()), Promise):
-                    waiting.wait()
-                feed.peek()
-        if (template := feed.template()) is None:
+    def _schema(self) -> Columns:
+        local = self._local()
+        if local.maker.schema is None:
+            if self._handle is not None:
+                self._handle.call(partial(find_schema, local.maker))
+            elif not self._is_async and not self._closed:
+                self._start_epoch()
+                while local.producer.poll(self._progress.cursor) is None:
+                    local.producer.wait()
+        if local.maker.schema is None:
             raise ValueError("the descriptors are not known until a sound sample has been read")
-        return template
+        return local.maker.schema
 
-    def _random_access(self, complaint: str) -> Reader:
-        if self._reader is None:
+    def _random_access(self, complaint: str) -> SourceHandle:
+        if self._handle is None:
             raise TypeError(
-                f"a batcher over a one-pass source {complaint}. Use a reader, such as RecordReader, IdxReader or "
-                "ArrayReader, and no BufferShuffle"
+                f"a batcher over a one-pass source {complaint}. Use a reader, such as RecordReader, IdxReader, "
+                "ArrayReader or SequenceReader, and no BufferShuffle"
             )
-        return self._reader
+        return self._handle
 
-    def _require_sync_source(self) -> None:
-        if self._reader is None and not is_sync(self._source):
+    def _require_plain_source(self) -> None:
+        if self._is_async:
             raise TypeError("the source is async, so the batcher cannot be used from plain code; use `async for`")
+
+
+def _prepare(maker: BatchMaker, source: Source, cancel: CancelToken) -> None:
+    """Do what it takes to make the descriptors free."""
+    with contextlib.suppress(Exception):  # A sample's error belongs to its batch.
+        find_schema(maker, source, cancel)
 
 
 class _Loop:

@@ -61,7 +61,8 @@ class WholeBatchIter(DataIter):
     def next(self) -> DataBatch:
         if not self.iter_next():
             raise StopIteration
-        return self._batch()
+        # A call here would give Ctrl-C a chance to land after the batch has been taken.
+        return self._current  # type: ignore[return-value]
 
     def iter_next(self) -> bool:
         self._current = None
@@ -95,7 +96,7 @@ class SyncIter(WholeBatchIter):
     def __init__(self, batcher: Batcher) -> None:
         if not isinstance(batcher, Batcher):
             raise TypeError(f"SyncIter wraps a Batcher, as in SyncIter(Batcher(reader, 64)), not {batcher!r:.60}")
-        batcher._require_sync_source()
+        batcher._require_plain_source()
         super().__init__(batcher.batch_size)
         self.batcher = batcher
 
@@ -108,7 +109,7 @@ class SyncIter(WholeBatchIter):
         return self.batcher.provide_label
 
     def _next_batch(self) -> DataBatch:
-        return next(self.batcher)
+        return self.batcher.__next__()  # Python looks for Ctrl-C after `next()` returns, but not after this.
 
     def reset(self) -> None:
         self.batcher.reset()

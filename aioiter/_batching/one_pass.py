@@ -2,91 +2,95 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from aioiter._batching.settings import Settings
 from aioiter._batching.steps import Step
-from aioiter._core.batch import Sample
 from aioiter._core.columns import SampleOrError
 from aioiter._core.errors import FormatError
-from aioiter._order.buffer import BufferShuffle, Mixer
+from aioiter._order.buffer import ShuffleBuffer
 from aioiter._order.schedule import Cursor
 
 
-class Arrival(NamedTuple):
+class NumberedSample(NamedTuple):
+    """A sample, with the epoch and the position at which it arrived."""
+
     epoch: int
     position: int
     item: SampleOrError
 
 
-class Bundle(NamedTuple):
+class StepSamples(NamedTuple):
+    """A step, and the samples of its rows."""
+
     step: Step
     items: list[SampleOrError]
 
 
 class OnePass:
-    def __init__(self, settings: Settings, cursor: Cursor, carried: list[Arrival]) -> None:
-        self.waiting = list(carried)  # from the cursor's slot on; once the epoch is over, what is left
+    """The steps of one epoch, by number. Each is kept until it is forgotten, so asking twice is harmless."""
+
+    def __init__(self, settings: Settings, cursor: Cursor, carried: list[NumberedSample]) -> None:
+        self.epoch = cursor.epoch
+        self.waiting = list(carried)  # From the cursor's slot on. Once the epoch is over, this is what is left.
         self.count = 0
-        self._schedule, self._skips, self._cursor, self._epoch = settings.schedule, settings.skips, cursor, cursor.epoch
-        size = settings.shuffle.size if isinstance(settings.shuffle, BufferShuffle) else None
-        self._mixer: Mixer[Arrival] | None = Mixer(size, settings.seed, cursor.epoch) if size else None
-        self._opening: list[Arrival] = []  # the start of the order, which filler comes from
-        self._at = 0  # in `waiting`, which is trimmed only now and then
-        self._ended = False
-        self._failure: Exception | None = None
+        self.blocks_added = 0
+        self._schedule, self._skips, self._cursor = settings.schedule, settings.recipe.skips, cursor
+        size = settings.buffer_size
+        self._buffer = ShuffleBuffer[NumberedSample](size, settings.recipe.seed, cursor.epoch) if size else None
+        self._opening: list[NumberedSample] = []  # The start of the order, which filler comes from.
+        self._at = 0  # Where the cursor is in `waiting`, which is trimmed only now and then.
+        self._steps: dict[int, StepSamples] = {}
+        self._has_ended = False
+        self._failure: FormatError | None = None
 
     @property
-    def over(self) -> bool:
-        return self._cursor.over
+    def is_over(self) -> bool:
+        return self._cursor.epoch_ended
 
-    def add(self, things: list[Any]) -> None:
-        """What the source gave. Nothing marks its end."""
+    def add(self, items: list[SampleOrError]) -> None:
+        """Add samples from the source. An empty list means that the source has ended."""
         del self.waiting[: self._at]
-        self._at = 0
-        for thing in things:
-            item = _as_item(thing, self.count)
+        self._at, self.blocks_added = 0, self.blocks_added + 1
+        for item in items:
             if isinstance(item, FormatError) and not self._skips:
-                self._failure = item  # even where the policy would have dropped it
+                self._failure = item  # This counts even where the policy would have dropped the sample.
                 return
-            arrival = Arrival(self._epoch, self.count, item)
+            sample = NumberedSample(self.epoch, self.count, item)
             self.count += 1
-            self._append(self._mixer.push(arrival) if self._mixer else [arrival])
-        if not things:
-            self._append(self._mixer.drain() if self._mixer else [])
-            self._ended = True
+            self._append(self._buffer.push(sample) if self._buffer else [sample])
+        if not items:
+            self._append(self._buffer.drain() if self._buffer else [])
+            self._has_ended = True
 
-    def fail(self, error: Exception) -> None:
-        self._failure = error
+    def step(self, number: int) -> StepSamples | None:
+        """None means that it needs more samples, or lies past the end. A failure comes after the steps before it."""
+        while number not in self._steps and not self.is_over:
+            if not self._has_ended and len(self.waiting) - self._at < self._schedule.global_batch_size:
+                if self._failure:
+                    raise self._failure
+                break
+            self._cut()
+        return self._steps.get(number)
 
-    def _append(self, arrivals: list[Arrival]) -> None:
-        self.waiting += arrivals
-        self._opening += arrivals[: self._schedule.stride - len(self._opening)]
+    def forget_before(self, number: int) -> None:
+        for earlier in [each for each in self._steps.copy() if each < number]:
+            del self._steps[earlier]
 
-    def cut(self) -> Bundle | None:
-        """The next step, or None if that needs more samples. A failure comes after the whole steps before it."""
-        cursor, stride = self._cursor, self._schedule.stride
-        if not self._ended and len(self.waiting) - self._at < stride:
-            if self._failure:
-                raise self._failure
-            return None
-        count = self.count if self._ended else max(cursor.slot, 0) + 2 * stride
+    def _append(self, samples: list[NumberedSample]) -> None:
+        self.waiting += samples
+        self._opening += samples[: self._schedule.global_batch_size - len(self._opening)]
+
+    def _cut(self) -> None:
+        cursor, size = self._cursor, self._schedule.global_batch_size
+        count = self.count if self._has_ended else max(cursor.slot, 0) + 2 * size
         cut = self._schedule.cut(cursor, count)
         shift = self._at - cursor.slot
         rows = [self.waiting[slot + shift] if slot < count else self._opening[slot % count] for slot in cut.slots]
-        self._cursor, self._at = cut.after, self._at + (stride if cut.slots else 0)
-        if self.over:
-            del self.waiting[: self._at]
         epochs, positions = (np.array([row[field] for row in rows], np.int64) for field in (0, 1))
-        return Bundle(Step(cut, epochs, positions), [row.item for row in rows])
-
-
-def _as_item(thing: Any, position: int) -> SampleOrError:
-    if isinstance(thing, FormatError):
-        return thing
-    if isinstance(thing, tuple) and len(thing) not in (2, 3):
-        raise TypeError(f"a source must give samples or (data, label) pairs, not a tuple of {len(thing)}")
-    sample = Sample(*thing) if isinstance(thing, tuple) else Sample(thing)
-    return Sample(sample.data, sample.label, position) if sample.key is None else sample
+        self._steps[cursor.steps] = StepSamples(Step(cut, epochs, positions, positions), [row.item for row in rows])
+        self._cursor, self._at = cut.after, self._at + (size if cut.slots else 0)
+        if self.is_over:
+            del self.waiting[: self._at]

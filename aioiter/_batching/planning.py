@@ -1,84 +1,134 @@
-"""The steps that follow a cursor, over a data set that can be read at random."""
+"""Plan the steps that follow a cursor, and put them in groups that are each read at once."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from aioiter._batching.settings import Settings
 from aioiter._batching.steps import Step
 from aioiter._core.arrays import Indices
+from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
-from aioiter._order.blocks import BlockOrder, BlockSequence, BlockShuffle
-from aioiter._order.orders import Order, Unshuffled, exact_shuffle
-from aioiter._order.schedule import Cursor, epochs_and_places
-from aioiter._readers.dataset import NOTHING, Dataset
+from aioiter._core.protocols import Epoch, EpochOrder, Source
+from aioiter._order.schedule import Cursor
 
-_PLANNED_AT_ONCE = 16384  # samples; an order is much cheaper in bulk
+_SAMPLES_AT_ONCE = 16384  # An order is much cheaper in bulk.
+# A group is a thread hop and one call of the store. Scattered reads overlap best in many small groups.
+_SCATTERED_GROUP_SAMPLES, _GROUP_STEPS, _REMOTE_GROUP_STEPS = 2048, 32, 1024
+
+
+class Group(NamedTuple):
+    """Consecutive steps whose samples are read in one call."""
+
+    first: int  # The number of its first step in the epoch.
+    steps: list[Step]
+    nbytes: int
+    windows: Indices | None  # For an order with windows, the one that holds each row.
+
+
+def epoch_at(cursor: Cursor, source: Source, settings: Settings, cancel: CancelToken) -> Epoch:
+    """This counts the samples."""
+    schedule, count = settings.schedule, source.count(cancel, allow_damage=settings.recipe.skips)
+    carried = -cursor.slot % schedule.global_batch_size
+    return Epoch(source, count, settings.recipe.seed, cursor.epoch, schedule, carried, cancel)
 
 
 class EpochPlan:
-    """The rest of one epoch. Making it may block, to count the samples."""
+    """The rest of one epoch. Making it may block, to count the samples or to read their labels."""
 
-    def __init__(self, dataset: Dataset, settings: Settings, cursor: Cursor) -> None:
-        self._dataset, self._settings, self._start = dataset, settings, cursor
-        self._to_positions: Callable[[Indices], Indices] = lambda places: places
-        self.count = dataset.count(tolerant=settings.skips) if settings.shuffle or cursor.slot < 0 else None
-        self.blocks: BlockOrder | None = None
-        self._order: Order = self._plain_order(cursor.epoch)
-        if isinstance(self._order, BlockSequence):
-            self._order = self.blocks = BlockOrder(self._order, settings.schedule, cursor)
-            self._to_positions = dataset.storage_order()
+    def __init__(self, source: Source, settings: Settings, cursor: Cursor, cancel: CancelToken) -> None:
+        self.source, self._settings, self._start = source, settings, cursor
+        self._epoch: Epoch | None = None
+        self.order: EpochOrder | None = None  # None while the samples are taken as they are counted.
+        if not settings.order.sequential or cursor.slot < 0:
+            self._epoch = epoch_at(cursor, source, settings, cancel)
+            self.order = settings.order.arrange(self._epoch) if self._epoch.count else EpochOrder(0, np.asarray)
+        storage, batch_size = source.plan, settings.schedule.batch_size
+        self._group_bytes = min(storage.job_bytes, settings.prefetch_bytes // 8)
+        self._group_steps = _REMOTE_GROUP_STEPS
+        if not (storage.has_latency and settings.order.sequential):
+            self._group_steps = max(min(_SCATTERED_GROUP_SAMPLES // batch_size, _GROUP_STEPS), 1)
+        self.jobs = storage.jobs_of(min(self._group_bytes, self._group_steps * batch_size * source.sample_bytes))
 
-    def steps(self) -> Iterator[list[Step]]:
-        """The steps of each list have the same size."""
-        schedule, cursor = self._settings.schedule, self._start
-        while not cursor.over:
-            count = self._count_from(cursor.slot)
-            steps = min(schedule.steps_left(cursor.slot, count) - 1, _PLANNED_AT_ONCE // schedule.batch_size)
-            cuts = [schedule.cut(cursor, count)]
-            while len(cuts) < steps - 1:  # not to the very end, as `count` may be short of the truth
-                cuts.append(schedule.cut(cuts[-1].after, count))
-            firsts = np.array([cut.slots.start for cut in cuts])
-            epochs, positions = self._locate(firsts[:, None] + np.arange(len(cuts[0].slots)), count)
-            yield list(map(Step, cuts, epochs, positions))
-            cursor = cuts[-1].after
+    def plan_steps(self, cursor: Cursor, cancel: CancelToken) -> list[Group]:
+        """One or more groups from the cursor on."""
+        schedule = self._settings.schedule
+        fitting = self._group_bytes // (schedule.batch_size * self.source.sample_bytes)
+        wanted = max(min(fitting, self._group_steps), 1)
+        if self.source.known_count is not None:  # A scan must not get far ahead of the reads that follow it.
+            wanted *= max(min(_SAMPLES_AT_ONCE // schedule.batch_size, 512) // wanted, 4)
+        elif cursor == self._start:
+            wanted = 1
+        length, wanted = self._length_for(cursor, wanted, cancel)
+        slices = [schedule.cut(cursor, length)]
+        while len(slices) < wanted and not slices[-1].after.epoch_ended:
+            slices.append(schedule.cut(slices[-1].after, length))
+        lengths = np.array([len(each.slots) for each in slices])
+        edges = np.append(0, lengths.cumsum())
+        slots = np.arange(edges[-1]) + (np.array([each.slots.start for each in slices]) - edges[:-1]).repeat(lengths)
+        epochs, draws, positions = self._look_up(slots, length, cancel)
+        numbers = draws if self._settings.order.repeats else positions
+        spans = list(map(slice, edges.tolist(), edges[1:].tolist()))
+        steps = [Step(each, epochs[at], positions[at], numbers[at]) for each, at in zip(slices, spans, strict=True)]
+        windows = None
+        if self.order is not None and self.order.windows is not None:
+            windows = np.where(slots < 0, -1, self.order.windows.of(slots))
+        totals = np.append(0, self.source.sizes(positions).cumsum(dtype=np.int64))[edges]
+        return [
+            Group(
+                cursor.steps + first,
+                steps[first:end],
+                int(totals[end] - totals[first]),
+                _part(windows, edges, first, end),
+            )
+            for first, end in self._group(totals, cursor.steps - self._start.steps)
+        ]
 
-    def window_members(self, window: int) -> Indices:
-        assert self.blocks is not None
-        return self._to_positions(self.blocks.members(self._settings.schedule.rank, window))
+    def _group(self, totals: Indices, done: int) -> list[tuple[int, int]]:
+        """Cut steps, given the bytes before each. The first groups are small, so that the first batch comes soon."""
+        bounds, first = [], 0
+        while first < len(totals) - 1:
+            fitting = int(totals.searchsorted(totals[first] + self._group_bytes, "right")) - 1 - first
+            bounds.append((first, first := first + max(min(fitting, self._group_steps, 2 * (done + first)), 1)))
+        return bounds
 
-    def _count_from(self, slot: int) -> int:
-        """A count for `Schedule.cut`, without scanning further than that needs or raising damage early."""
-        if self.count is not None:
-            return self.count
-        stride, skips = self._settings.schedule.stride, self._settings.skips
-        self._dataset.count(slot + stride, tolerant=skips)
-        known = self._dataset.count(slot + 2 * stride, tolerant=True)
+    def _length_for(self, cursor: Cursor, steps: int, cancel: CancelToken) -> tuple[int, int]:
+        """A length for `Schedule.cut`, and how many steps it is good for. This scans no further than they need."""
+        if self.order is not None:
+            return self.order.length, steps
+        size, skips = self._settings.schedule.global_batch_size, self._settings.recipe.skips
+        self.source.count(cancel, cursor.slot + size, allow_damage=skips)
         try:
-            return self._dataset.count(known, tolerant=skips)
-        except FormatError:
-            return slot + 2 * stride  # the step that reaches the damage raises it, even one that is to be discarded
+            return self.source.count(cancel, cursor.slot + (steps + 1) * size, allow_damage=skips), steps
+        except FormatError:  # The step that reaches the damage raises it above, even one that is to be discarded.
+            return cursor.slot + 2 * size, 1
 
-    def _locate(self, slots: Indices, count: int) -> tuple[Indices, Indices]:
-        if not slots.size:
-            return NOTHING[None], NOTHING[None]
-        epochs, places = epochs_and_places(slots.ravel(), self._start.epoch, count)
-        if epochs[0] == self._start.epoch:
-            found = self._order[places]
-        else:
-            found = np.empty_like(places)
-            for rows in np.split(np.arange(len(places)), np.flatnonzero(np.diff(epochs)) + 1):
-                epoch = int(epochs[rows[0]])
-                found[rows] = (self._order if epoch == self._start.epoch else self._plain_order(epoch))[places[rows]]
-        return epochs.reshape(slots.shape), self._to_positions(found).reshape(slots.shape)
+    def _look_up(self, slots: Indices, length: int, cancel: CancelToken) -> tuple[Indices, Indices, Indices]:
+        """The epoch, the draw and the position of each slot. Slots ascend, and filler starts the order again."""
+        epochs, draws = np.full(len(slots), self._start.epoch), slots % max(length, 1)
+        own = int(slots.searchsorted(0))
+        positions = draws.copy()
+        if self.order is not None and own < len(slots):
+            positions[own:] = self.order.positions(draws[own:])
+        epoch, behind = self._epoch, slots[:own]
+        while len(behind):  # These rolled over, perhaps through several short epochs.
+            assert epoch is not None
+            epoch = replace(epoch, number=epoch.number - 1, finished=True, cancel=cancel)
+            if epoch.number < 0:
+                raise ValueError("the state is damaged: more samples have rolled over than the earlier epochs had")
+            earlier = self._settings.order.length(epoch)
+            epoch = replace(epoch, carried=(epoch.carried - earlier) % epoch.schedule.global_batch_size)
+            behind = behind + earlier
+            rows = slice(int(behind.searchsorted(0)), len(behind))
+            epochs[rows], draws[rows] = epoch.number, behind[rows]
+            if rows.start < rows.stop:
+                positions[rows] = self._settings.order.arrange(epoch).positions(behind[rows])
+            behind = behind[: rows.start]
+        return epochs, draws, positions
 
-    def _plain_order(self, epoch: int) -> Order:
-        """An epoch's order as far as later epochs need it, which is for the samples that roll over."""
-        shuffle, seed = self._settings.shuffle, self._settings.seed
-        if not shuffle or not self.count:
-            return Unshuffled()
-        if isinstance(shuffle, BlockShuffle):
-            return BlockSequence(shuffle, self.count, self._dataset.sample_bytes, seed, epoch)
-        return exact_shuffle(self.count, seed, epoch)
+
+def _part(rows: Indices | None, edges: Indices, first: int, end: int) -> Indices | None:
+    return None if rows is None else rows[edges[first] : edges[end]]

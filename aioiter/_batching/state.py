@@ -6,59 +6,91 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+from aioiter._batching.planning import epoch_at
 from aioiter._batching.settings import Settings
-from aioiter._order.blocks import BlockShuffle
+from aioiter._core.cancel import CancelToken
+from aioiter._core.protocols import Source
 from aioiter._order.schedule import Cursor
-from aioiter._readers.dataset import Dataset
 
-VERSION = 1  # covers the keys below, and every order in `_order`
+VERSION = 1  # This covers the keys below, and every order in `_order`.
+_CURSOR_KEYS = "epoch", "slot", "steps", "over"
 
 
-def save(cursor: Cursor, dataset: Dataset, settings: Settings) -> dict[str, Any]:
-    schedule = settings.schedule
+def order_digest(cursor: Cursor, settings: Settings, source: Source, cancel: CancelToken) -> str:
+    """Between epochs this is of the one that has ended, since the next must not be arranged before its loop begins."""
+    latest = cursor if cursor.steps else Cursor(max(cursor.epoch - 1, 0))
+    epoch = epoch_at(latest, source, settings, cancel)
+    return settings.order.arrange(epoch).digest if epoch.count else ""
+
+
+def save(cursor: Cursor, settings: Settings, source: Source, digest: str) -> dict[str, Any]:
+    (count, sizes, data_digest), schedule = source.fingerprint(), settings.schedule
+    described = " ".join(map(str, sizes)) + data_digest
     return {
         "version": VERSION,
-        **cursor._asdict(),
-        **_identity(dataset, settings),
+        **dict(zip(_CURSOR_KEYS, cursor, strict=True)),
+        "samples": count,
+        "bytes": sum(sizes),
+        "sizes": hashlib.blake2b(described.encode(), digest_size=8).hexdigest(),
+        "seed": settings.recipe.seed,
+        "shuffle": f"{settings.order.name} {digest}".strip(),
         "batch_size": schedule.batch_size,
         "world_size": schedule.world_size,
         "last_batch": schedule.last_batch,
     }
 
 
-def load(state: Mapping[str, Any], dataset: Dataset, settings: Settings) -> Cursor:
+def needs_reading(state: Any, settings: Settings, source: Source) -> bool:
+    """Whether `load` may block."""
+    has_count = isinstance(state, Mapping) and state.get("samples") is not None
+    return settings.order.has_digest or has_count != (source.fingerprint().samples is not None)
+
+
+def load(state: Mapping[str, Any], settings: Settings, source: Source, cancel: CancelToken) -> Cursor:
     if not isinstance(state, Mapping) or type(state.get("version")) is not int:
         raise ValueError(f"this is not a batcher's state: {state!r:.200}")
     if not 1 <= state["version"] <= VERSION:
         raise ValueError(f"the state has version {state['version']}, but this release reads up to version {VERSION}")
-    own = save(Cursor(), dataset, settings)
+    own, state = save(Cursor(), settings, source, ""), dict(state)
     if wrong := [name for name in own if name not in state or not _same_kind(name, state[name], own[name])]:
         raise ValueError(f"the state is damaged: {', '.join(wrong)} missing or of the wrong type")
-    # Without an index there is no count, and the sizes must do.
-    names = [name for name in _identity(dataset, settings) if None not in (state[name], own[name])]
-    _require_same(state, own, names, "the state is from other data or another order")
-    cursor = Cursor(*(state[name] for name in Cursor._fields))
-    count = dataset.known_count
-    in_range = count is None or -cursor.epoch * count <= cursor.slot <= count
-    if min(cursor.epoch, cursor.steps) < 0 or not in_range or (cursor.slot > 0 and not cursor.steps):
+    cursor = Cursor(*(state[name] for name in _CURSOR_KEYS))
+    if min(cursor.epoch, cursor.steps) < 0 or (cursor.slot > 0 and not cursor.steps):
         raise ValueError(f"the state is damaged: {cursor} is no position in this data")
-    if isinstance(settings.shuffle, BlockShuffle) and cursor.steps:
-        why = "part-way through an epoch, BlockShuffle resumes only as it was saved; save between epochs to change this"
-        _require_same(state, own, ["batch_size", "world_size", "last_batch"], why)
+    if (state["bytes"], state["sizes"]) == (own["bytes"], own["sizes"]):
+        _fill_in_counts(state, own, source, cancel)
+    if settings.order.has_digest:
+        own["shuffle"] = f"{settings.order.name} {order_digest(cursor, settings, source, cancel)}".strip()
+    names = [name for name in ("samples", "bytes", "sizes", "seed", "shuffle") if None not in (state[name], own[name])]
+    _require_same(state, own, names, "the state is from other data or another order")
+    length = (
+        settings.order.length(epoch_at(cursor, source, settings, cancel))
+        if settings.order.repeats
+        else source.known_count
+    )
+    if length is not None and (
+        cursor.slot > length or (not settings.order.repeats and cursor.slot < -cursor.epoch * length)
+    ):
+        raise ValueError(f"the state is damaged: {cursor} is no position in this data")
+    _check_schedule(state, own, cursor, settings)
     return cursor
 
 
-def _identity(dataset: Dataset, settings: Settings) -> dict[str, Any]:
-    count, sizes = dataset.fingerprint()
-    shuffle = settings.shuffle
-    order = f"blocks {shuffle.block_bytes} {shuffle.window_bytes}" if isinstance(shuffle, BlockShuffle) else None
-    return {
-        "samples": count,
-        "bytes": sum(sizes),
-        "sizes": hashlib.blake2b(" ".join(map(str, sizes)).encode(), digest_size=8).hexdigest(),
-        "seed": settings.seed,
-        "shuffle": order or ("exact" if shuffle else "none"),
-    }
+def _fill_in_counts(state: dict[str, Any], own: dict[str, Any], source: Source, cancel: CancelToken) -> None:
+    """Where only one side had an index, that may list only some of the records, so the files must be scanned."""
+    if own["samples"] is None and state["samples"] is not None:
+        own["samples"] = source.count(cancel, allow_damage=True)
+    elif state["samples"] is None and own["samples"] is not None:
+        state["samples"] = source.count_without_index(cancel)
+
+
+def _check_schedule(state: dict[str, Any], own: dict[str, Any], cursor: Cursor, settings: Settings) -> None:
+    for each in state, own:
+        each["global_batch_size"] = each["batch_size"] * each["world_size"]
+    # Samples that rolled over are looked up in the previous epoch's order, which then must not change either.
+    if cursor.steps or (cursor.slot and "global_batch_size" in settings.order.depends_on):
+        why = f"part-way through an epoch, {type(settings.order).__name__} resumes only as it was saved"
+        _require_same(state, own, list(settings.order.depends_on), f"{why}; save between epochs to change this")
 
 
 def _same_kind(name: str, saved: object, own: object) -> bool:
@@ -66,7 +98,6 @@ def _same_kind(name: str, saved: object, own: object) -> bool:
 
 
 def _require_same(state: Mapping[str, Any], own: Mapping[str, Any], names: list[str], why: str) -> None:
-    if sides := [
-        f"{name} is {state[name]!r} in the state and {own[name]!r} here" for name in names if state[name] != own[name]
-    ]:
+    differing = [name for name in names if state[name] != own[name]]
+    if sides := [f"{name} is {state[name]!r} in the state and {own[name]!r} here" for name in differing]:
         raise ValueError(f"{why}: {'; '.join(sides)}")

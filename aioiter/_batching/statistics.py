@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from aioiter._batching.steps import Delivery
+from aioiter._batching.steps import BatchResult
+from aioiter._core.errors import FormatError
+from aioiter._core.read_plan import ReadPlan
+from aioiter._order.schedule import Cursor
 
 
 @dataclass(frozen=True)
 class Statistics:
     """Totals over the batches that were delivered. Whatever was only read ahead is not in them.
 
-    samples: rows that are not filler.
-    bytes: the size of the batches.
-    skipped: bad records that `on_error="skip"` left out.
-    wait_seconds: how long the consumer waited for batches.
-    read_seconds, transform_seconds: the workers' time in each stage. Workers overlap, so these can exceed the clock.
+    Attributes:
+        batches: The batches delivered.
+        samples: Their rows that are not filler.
+        bytes: Their size.
+        skipped: The bad records that `on_error="skip"` left out.
+        wait_seconds: How long the consumer waited for batches.
+        read_seconds: The workers' time in reading. Workers overlap, so this can exceed the clock.
+        transform_seconds: The workers' time in transforms and `collate`.
+        read_plan: How the reader uses its storage, once it is open.
+        requests: The HTTP requests that the reader has sent, for any purpose.
     """
 
     batches: int = 0
@@ -25,20 +34,38 @@ class Statistics:
     wait_seconds: float = 0.0
     read_seconds: float = 0.0
     transform_seconds: float = 0.0
+    read_plan: ReadPlan | None = None
+    requests: int = 0
 
 
-class Tally:
-    def __init__(self) -> None:
-        self.batches = self.samples = self.bytes = self.skipped = 0
-        self.wait_seconds = self.read_seconds = self.transform_seconds = 0.0
+class Progress(NamedTuple):
+    """All that delivering a batch changes.
 
-    def add(self, delivery: Delivery) -> None:
-        self.batches += delivery.batch is not None
-        self.samples += delivery.samples
-        self.bytes += delivery.batch_bytes
-        self.skipped += len(delivery.skipped)
-        self.read_seconds += delivery.read_seconds
-        self.transform_seconds += delivery.transform_seconds
+    It is one value, so that one assignment delivers, and one takes that back.
+    """
 
-    def snapshot(self) -> Statistics:
-        return Statistics(**vars(self))
+    cursor: Cursor = Cursor()
+    skipped_in_epoch: int = 0
+    batches: int = 0
+    samples: int = 0
+    bytes: int = 0
+    skipped: int = 0
+    read_seconds: float = 0.0
+    transform_seconds: float = 0.0
+
+    def after(self, result: BatchResult, max_skipped: int) -> Progress:
+        before = self.skipped_in_epoch if self.cursor.steps else 0
+        if before + len(result.skipped) > max_skipped:
+            last = result.skipped[max_skipped - before]
+            reason = f"{last.reason} (and max_skipped={max_skipped} bad records were already skipped this epoch)"
+            raise FormatError(reason, path=last.path, offset=last.offset, line=last.line, key=last.key) from last
+        return Progress(
+            result.after,
+            before + len(result.skipped),
+            self.batches + (result.batch is not None),
+            self.samples + result.samples,
+            self.bytes + result.nbytes,
+            self.skipped + len(result.skipped),
+            self.read_seconds + result.read_seconds,
+            self.transform_seconds + result.transform_seconds,
+        )

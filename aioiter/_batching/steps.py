@@ -2,52 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from aioiter._core.arrays import Indices
 from aioiter._core.batch import DataBatch
-from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
-from aioiter._order.schedule import Cursor, Cut
-from aioiter._threads.promise import Promise
+from aioiter._order.schedule import BatchSlice, Cursor
 
 
 class Step(NamedTuple):
-    cut: Cut
-    epochs: Indices  # for each row, the epoch whose order it is from
+    """One batch to make. The arrays have an entry for each row."""
+
+    slice: BatchSlice
+    epochs: Indices  # The epoch whose order the row is from.
     positions: Indices
+    seed_numbers: Indices  # With the seed and the epoch, these decide the rows' generators.
 
 
-@dataclass(slots=True)
-class Delivery:
+class BatchResult(NamedTuple):
+    """A finished step. It has no batch at the end of an epoch that had none left."""
+
     after: Cursor
-    batch: DataBatch | None = None  # None at the end of an epoch that had no batch left
+    batch: DataBatch | None = None
     skipped: tuple[FormatError, ...] = ()
     samples: int = 0
-    batch_bytes: int = 0
-    nbytes: int = 0  # the most that it held while it was made
+    nbytes: int = 0
     read_seconds: float = 0
     transform_seconds: float = 0
 
 
-class Feed(Protocol):
-    """Makes the deliveries that follow a cursor. It belongs to one process."""
+class Producer(Protocol):
+    """Makes the batches that follow a cursor. It belongs to one process, and asking for a batch does not use it up."""
 
-    def ready(self, cursor: Cursor) -> Promise[Any] | bool:
-        """True if `peek` will not wait. Otherwise a promise to wait for, or False if only `pull` can help."""
+    def poll(self, cursor: Cursor) -> BatchResult | None:
+        """The step at the cursor, or its error. None means that it is not ready: wait, and ask again."""
 
-    async def pull(self) -> None:
-        """Take more from an async source."""
+    def wait(self) -> None: ...
 
-    def peek(self) -> Delivery:
-        """The next delivery, or its error."""
+    async def await_progress(self) -> None: ...
 
-    def pop(self, delivery: Delivery) -> None:
-        """Move past what `peek` gave."""
+    def restart(self, *, has_delivered: bool) -> None:
+        """The cursor has jumped, so drop what was made ahead. This never blocks."""
 
-    def close(self) -> None:
-        """Drop what was read ahead, without blocking."""
-
-    def template(self) -> Columns | None:
-        """Finished rows, perhaps none, that show the batches' inputs, if that is known without blocking."""
+    def close(self) -> None: ...

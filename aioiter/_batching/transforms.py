@@ -1,126 +1,61 @@
-"""Run a transform over a batch's rows, on no more threads than the batcher has workers."""
+"""The `BatchTransform`s that the batcher itself needs."""
 
 from __future__ import annotations
 
-import atexit
-import os
-import threading
-import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from aioiter._batching.buffers import Buffers
-from aioiter._core.arrays import Array, Indices
 from aioiter._core.batch import Sample
+from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns, SampleOrError
-from aioiter._core.errors import FormatError
-from aioiter._core.transform import BatchTransform, Workshop
-from aioiter._order.randomness import SampleRandomness
-from aioiter._threads.forks import ProcessLocal
-from aioiter._threads.lane import stop_if_closed
-from aioiter._threads.pool import Pool
-from aioiter._threads.promise import Abandoned
-from aioiter._threads.spread import spread
+from aioiter._core.errors import FormatError, with_location
+from aioiter._core.protocols import BatchTransform
+from aioiter._core.samples import snapshot
+from aioiter._order.randomness import SampleSeeds
+from aioiter._threads.executor import JobQueue
+from aioiter._threads.parallel import parallel_map
 
-Transform: TypeAlias = Callable[[Sample, np.random.Generator], Sample]
-
-_PIECE_ROWS = 32
-_EXIT_SECONDS = 1.0
-
-_exiting = threading.Event()
-_at_work: ProcessLocal[set[int]] = ProcessLocal(set)
+Transform: TypeAlias = Callable[[Sample, np.random.Generator], Any]
 
 
-@atexit.register
-def _wait_for_transforms() -> None:
-    """A daemon thread that is still inside a C++ library when the interpreter stops can abort the process."""
-    _exiting.set()
-    deadline = time.monotonic() + _EXIT_SECONDS
-    while _at_work() and time.monotonic() < deadline:
-        time.sleep(0.002)
+def as_batch_transform(transform: Any) -> BatchTransform | None:
+    """From the batcher's argument, which is one transform, a list of them, or None."""
+    stages: list[BatchTransform] = []
+    for each in transform if isinstance(transform, list | tuple) else [transform] * (transform is not None):
+        if getattr(each, "transform_batch", None) is not None:
+            stages.append(each)
+        elif callable(each):
+            stages.append(EachSample(each))
+        else:
+            raise TypeError(f"transform must be a function of (sample, rng), or a list of them, not {each!r}")
+    return Chain(stages) if len(stages) > 1 else next(iter(stages), None)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+@dataclass(frozen=True)
+class EachSample:
+    """Calls a function on one sample after another."""
 
+    function: Transform
 
-class Transformer:
-    def __init__(self, transform: Transform, seed: int, workers: int, prefetch_bytes: int) -> None:
-        self._transform = transform if _has_batch_path(transform) else _EachSample(transform)
-        self.seed, self.buffers = seed, Buffers()
-        self.permits, self.helpers = threading.Semaphore(workers), Pool(workers)
-        self._workers, self._prefetch_bytes = workers, prefetch_bytes
-        self._batches_at_once = 1
-
-    def apply(self, rows: Columns, epochs: Indices, positions: Indices, *, alone: bool) -> Columns:
-        """Workers take a batch each. They share one only if it is `alone`, or too few batches fit in memory."""
-        threads = self._workers if alone else -(-self._workers // self._batches_at_once)
-        assert isinstance(self._transform, BatchTransform)
-        result = self._transform._apply(rows, _Bench(self, epochs, positions, threads))
-        self._batches_at_once = max(self._prefetch_bytes // max(result.nbytes, rows.nbytes, 1) - 1, 1)
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        items = []
+        for row, sample in enumerate(columns.samples()):
+            cancel.raise_if_cancelled()
+            items.append(self._call(sample, seeds.rng(row)))
+        result = Columns.from_samples(items)
+        result.keys = columns.keys
+        if any(columns.layouts.values()) and len(result.errors) < len(result):
+            first = np.array([next(row for row in range(len(result)) if row not in result.errors)])
+            result.layouts = _surviving_layouts(columns.take(first), result.take(first), columns.layouts)
         return result
-
-
-def _has_batch_path(transform: Transform) -> bool:
-    """A subclass that overrides `__call__` alone expects it to be called."""
-    owners = [
-        next((kind for kind in type(transform).__mro__ if name in vars(kind)), None) for name in ("__call__", "_apply")
-    ]
-    return isinstance(transform, BatchTransform) and owners[0] is owners[1]
-
-
-class _Bench(SampleRandomness):
-    """The `Workshop` for one batch."""
-
-    def __init__(self, owner: Transformer, epochs: Indices, positions: Indices, threads: int) -> None:
-        super().__init__(owner.seed, epochs, positions)
-        self._owner, self._count, self._threads = owner, len(positions), threads
-
-    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-        return self._owner.buffers.empty(shape, dtype)
-
-    def for_each(self, work: Callable[[range], None]) -> None:
-        rows = range(self._count)
-        length = min(_PIECE_ROWS, -(-len(rows) // self._threads))
-        pieces = [rows[at : at + length] for at in rows[::length]]
-        shares = [pieces] if self._threads == 1 else [[piece] for piece in pieces]
-        spread(lambda share: self._work_on(shares[share], work), len(shares), self._owner.helpers, self._threads)
-
-    def _work_on(self, pieces: list[range], work: Callable[[range], None]) -> None:
-        with self._owner.permits:
-            try:
-                _at_work().add(threading.get_ident())
-                for piece in pieces:
-                    stop_if_closed()
-                    if _exiting.is_set():
-                        raise Abandoned
-                    work(piece)
-            finally:
-                _at_work().discard(threading.get_ident())
-
-
-class _EachSample(BatchTransform):
-    def __init__(self, transform: Transform) -> None:
-        self._transform = transform
-
-    def _apply(self, rows: Columns, workshop: Workshop) -> Columns:
-        samples = rows.samples()
-        items: list[SampleOrError] = [*samples]
-
-        def work(piece: range) -> None:
-            for row in piece:
-                items[row] = self._call(samples[row], workshop.rng(row))
-
-        workshop.for_each(work)
-        result = Columns.stack(items)
-        return Columns(result.data, result.label, rows.keys, result.errors, _surviving_layouts(rows, result))
 
     def _call(self, sample: Sample, rng: np.random.Generator) -> SampleOrError:
         try:
-            result = self._transform(sample, rng)
-        except (StopIteration, StopAsyncIteration) as error:  # it would look like the end of the epoch
+            result = self.function(sample, rng)
+        except (StopIteration, StopAsyncIteration) as error:  # It would look like the end of the epoch.
             raise RuntimeError(f"the transform raised {type(error).__name__} on key {sample.key}") from error
         except FormatError as error:
             return error
@@ -129,18 +64,60 @@ class _EachSample(BatchTransform):
             raise
         if not isinstance(result, tuple) or len(result) not in (2, 3):
             raise TypeError(f"a transform must return a Sample or a (data, label) pair, not {type(result).__name__}")
-        return Sample(result[0], result[1], sample.key)
+        data = result[0] if result[0] is sample.data else snapshot(result[0])
+        return Sample(data, result[1] if result[1] is sample.label else snapshot(result[1]), sample.key)
 
 
-def _surviving_layouts(before: Columns, after: Columns) -> dict[str, str | None]:
+def _surviving_layouts(before: Columns, after: Columns, layouts: Any) -> dict[str, str | None]:
     """A layout outlives a transform if the shape does, or if the rank does and it moves the batch axis."""
     shapes_before, shapes_after = (
-        {name: getattr(column, "shape", (0,))[1:] for name, column in (rows.data | rows.label).items()}
-        for rows in (before, after)
+        {name: getattr(column, "shape", (0,))[1:] for name, column in (stacked.data | stacked.label).items()}
+        for stacked in (before.stacked(), after.stacked())
     )
     return {
         name: layout
-        for name, layout in before.layouts.items()
+        for name, layout in layouts.items()
         if layout and name in shapes_after and len(shapes_after[name]) == len(layout) - 1
         if shapes_after[name] == shapes_before.get(name) or not layout.startswith("N")
     }
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Runs transforms in turn. A row that one finds bad does not reach the next."""
+
+    stages: Sequence[BatchTransform]
+
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        keys, rows = columns.keys, np.arange(len(columns))
+        errors: dict[int, FormatError] = {}
+        for stage in self.stages:
+            columns = stage.transform_batch(columns, seeds, cancel)
+            if columns.errors:
+                errors |= {
+                    int(rows[row]): with_location(error, key=columns.key(row)) for row, error in columns.errors.items()
+                }
+                if len(errors) == len(keys):
+                    break
+                sound = np.delete(np.arange(len(columns)), list(columns.errors))
+                columns, seeds, rows = columns.take(sound), seeds.take(sound), rows[sound]
+        if errors:  # Each bad row gets a neighbour as its placeholder.
+            columns = columns.take(np.minimum(rows.searchsorted(np.arange(len(keys))), len(rows) - 1))
+        return replace(columns, keys=keys, errors=errors)
+
+
+@dataclass(frozen=True)
+class InPieces:
+    """Shares one batch among the threads of a queue, for when there are too few batches to keep them busy."""
+
+    transform: BatchTransform
+    queue: JobQueue
+    pieces: int
+
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        pieces = np.array_split(np.arange(len(columns)), min(self.pieces, len(columns)))
+
+        def work(number: int) -> Columns:
+            return self.transform.transform_batch(columns.take(pieces[number]), seeds.take(pieces[number]), cancel)
+
+        return Columns.join(parallel_map(work, len(pieces), self.queue, len(pieces), cancel))

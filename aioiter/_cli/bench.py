@@ -3,30 +3,54 @@
 from __future__ import annotations
 
 import argparse
-import os
+import contextlib
 import shutil
 import tempfile
+import threading
 import time
 from typing import Any, NamedTuple
 
 import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_input, positive, progress_bar
-from aioiter._formats.record_index import index_beside
-from aioiter._storage.system import forget
+from aioiter._storage.local.system import forget
 
-_GOOD_ENOUGH = 0.5  # of BlockShuffle's rate: an exact shuffle is worth that much
-_FAST_BYTES = 100e6  # a second; few consumers take more
+_GOOD_ENOUGH = 0.5  # An exact shuffle is worth half of the rate.
+_WORTH_LARGER_BLOCKS = 1.5
+_FAST_BYTES = 100e6  # Few consumers take more in a second.
+_PATIENCE = 4  # A way may take this many times `--seconds` for its first batch.
+_LARGE_BLOCKS = aioiter.BlockShuffle(block_bytes=16 << 20, window_bytes=256 << 20)
+
+
+class _Way(NamedTuple):
+    """One setting to measure."""
+
+    shuffle: Any
+    spelling: str
+    is_cached: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"shuffle={self.spelling}" + ", filling a cache" * self.is_cached
 
 
 class _Rate(NamedTuple):
+    """What one way gave."""
+
     samples: float
     bytes: float
     first_seconds: float
+    requests_an_epoch: float
+    plan: aioiter.ReadPlan | None
+
+
+_IN_ORDER, _EXACT, _CACHED = _Way(False, "False"), _Way(True, "True"), _Way(True, "True", is_cached=True)
+_BLOCKS = _Way(aioiter.BlockShuffle(), "BlockShuffle()")
+_LARGE = _Way(_LARGE_BLOCKS, f"BlockShuffle({_LARGE_BLOCKS.block_bytes}, {_LARGE_BLOCKS.window_bytes})")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a .rec or an IDX file")
+    add_input(parser, "a file of records, or an IDX file")
     parser.add_argument("--seconds", type=positive, default=5, help="for each way, at most one epoch (default: 5)")
     parser.add_argument("--batch-size", type=positive, default=256)
 
@@ -36,51 +60,60 @@ def run(args: argparse.Namespace) -> int:
     if kind == inputs.LIST:
         raise UsageError("loose files are read one by one under every shuffle; pack them, and measure the .rec")
     with tempfile.TemporaryDirectory(prefix="aioiter-", ignore_cleanup_errors=True) as cache:
-        ways: dict[str, tuple[Any, str | None]] = {
-            "shuffle=False": (False, None),
-            "shuffle=True": (True, None),
-            "shuffle=BlockShuffle()": (aioiter.BlockShuffle(), None),
-            "shuffle=True, filling a cache": (True, cache),
-        }
-        with progress_bar("measuring", len(ways), " ways") as bar:
-            rates = {}
-            for name, (shuffle, cache_dir) in ways.items():
-                rates[name] = _measure(args, kind, shuffle, aioiter.ReadOptions(cache_dir=cache_dir))
+        with progress_bar("measuring", 5, " ways") as bar:
+            rates = {_IN_ORDER: _measure(args, kind, _IN_ORDER, cache)}
+            plan = rates[_IN_ORDER].plan
+            # The exact shuffle goes last, since on a slow mount its reads linger.
+            for way in _BLOCKS, *[_LARGE] * bool(plan and plan.slow_seeks), _CACHED, _EXACT:
                 bar.update()
-        fits = os.path.getsize(args.file) < shutil.disk_usage(cache).free // 2
-    print(f"{'':32}{'samples/s':>12}{'MB/s':>9}{'first batch s':>15}")
-    for name, rate in rates.items():
-        print(f"{name:32}{rate.samples:12,.0f}{rate.bytes / 1e6:9,.1f}{rate.first_seconds:15.2f}")
-    exact, blocks = rates["shuffle=True"], rates["shuffle=BlockShuffle()"]
-    if exact.samples >= _GOOD_ENOUGH * blocks.samples or exact.bytes >= _FAST_BYTES:
+                rates[way] = _measure(args, kind, way, cache)
+        fits = inputs.size_of(args.file) < shutil.disk_usage(cache).free // 2
+    _print_table(rates, shows_requests=bool(plan and plan.method == "requests"))
+    best = _BLOCKS
+    if _LARGE in rates and rates[_LARGE].samples > _WORTH_LARGER_BLOCKS * rates[_BLOCKS].samples:
+        best = _LARGE
+    if rates[_EXACT].samples >= _GOOD_ENOUGH * rates[best].samples or rates[_EXACT].bytes >= _FAST_BYTES:
         print(f"Use: Batcher(reader, {args.batch_size}, shuffle=True)")
     else:
-        print(f"Use: Batcher(reader, {args.batch_size}, shuffle=aioiter.BlockShuffle())")
+        print(f"Use: Batcher(reader, {args.batch_size}, shuffle=aioiter.{best.spelling})")
         if fits:
             print(
                 "Or, as the data fits on the local disk: shuffle=True, and options=aioiter.ReadOptions(cache_dir=...)"
             )
+    print(f"The storage is read as: {plan}")
     return SOUND
 
 
-def _measure(args: argparse.Namespace, kind: str, shuffle: Any, options: aioiter.ReadOptions) -> _Rate:
-    _forget(args.file, index_beside(args.file))
-    if kind == inputs.RECORDS:
-        reader: aioiter.Reader = inputs.payloads(args, options)
-    else:
-        reader = aioiter.IdxReader(args.file, options=options)
+def _print_table(rates: dict[_Way, _Rate], *, shows_requests: bool) -> None:
+    print(f"{'':44}{'samples/s':>12}{'MB/s':>9}{'first batch s':>15}" + f"{'requests an epoch':>19}" * shows_requests)
+    for way, rate in rates.items():
+        first = f"{rate.first_seconds:.2f}" if rate.first_seconds else "none came"
+        requests = f"{rate.requests_an_epoch:19,.0f}" * shows_requests
+        print(f"{way.name:44}{rate.samples:12,.0f}{rate.bytes / 1e6:9,.1f}{first:>15}{requests}")
+
+
+def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rate:
+    _forget(args.file)
+    options = aioiter.ReadOptions(cache_dir=cache if way.is_cached else None)
+    reader = aioiter.IdxReader(args.file, options=options) if kind == inputs.IDX else inputs.payloads(args, options)
     started, first = time.perf_counter(), 0.0
-    with reader, aioiter.Batcher(reader, args.batch_size, shuffle=shuffle, last_batch="keep") as batcher:
-        for _ in batcher:
-            first = first or time.perf_counter() - started
-            if time.perf_counter() - started > args.seconds:
-                break
+    with reader, aioiter.Batcher(reader, args.batch_size, shuffle=way.shuffle, last_batch="keep") as batcher:
+        (giving_up := threading.Timer(_PATIENCE * args.seconds, batcher.close)).start()
+        try:
+            for _ in batcher:
+                first = first or time.perf_counter() - started
+                if time.perf_counter() - started > args.seconds and batcher.statistics().batches > 1:
+                    break
+        except ValueError:
+            if giving_up.is_alive() and time.perf_counter() - started < _PATIENCE * args.seconds:
+                raise
+        finally:
+            giving_up.cancel()
         seconds, totals = time.perf_counter() - started, batcher.statistics()
-    return _Rate(totals.samples / seconds, totals.bytes / seconds, first)
+    return _Rate(totals.samples / seconds, totals.bytes / seconds, first, 0, totals.read_plan)
 
 
-def _forget(*paths: str) -> None:
-    """Drop files from the page cache, or each way would profit from the one before."""
-    for path in filter(os.path.isfile, paths):
-        with open(path, "rb") as file:
-            forget(0, 0, file.fileno())
+def _forget(path: str) -> None:
+    """Drop a file from the page cache, or each way would profit from the one before."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        forget(file.fileno(), 0, 0)

@@ -14,7 +14,7 @@ _FLAGS = {"header=False": "--no-header", 'parts="concat"': "--parts concat", "in
 
 
 class UsageError(Exception):
-    pass
+    """The command line is wrong."""
 
 
 def one_line(message: object) -> str:
@@ -36,6 +36,7 @@ def add_input(parser: argparse.ArgumentParser, kinds: str) -> None:
     parser.add_argument("--no-header", dest="header", action="store_false", help="the records have no MXNet header")
     parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
     parser.add_argument("--no-index", dest="index", action="store_const", const=False, help="ignore the .idx")
+    parser.add_argument("--root", help="what a list's paths are relative to (default: the list's folder)")
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import os
 
 import numpy as np
 
 from aioiter import FormatError
-from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, progress_bar, refuse_to_overwrite
-from aioiter._formats.record_index import index_beside, index_lines
-from aioiter._readers.survey import survey
-from aioiter._writers.drafts import replacing
+from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, refuse_to_overwrite
+from aioiter._cli.salvage import surveyed
+from aioiter._formats.recordio.format import RecordIO
+from aioiter._formats.recordio.index import index_lines
+from aioiter._writers.atomic import replacing
+from aioiter._writers.indexed_file import may_replace_as_index, usable_index_name
 
 _LINES_AT_ONCE = 1 << 16
 
@@ -22,12 +23,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path, size = index_beside(args.file), os.path.getsize(args.file)
-    if path == args.file:
+    if args.file.lower().endswith(".idx"):
         raise UsageError(f"{args.file} is named like an index; give the .rec")
+    path = usable_index_name(args.file, RecordIO())
     refuse_to_overwrite(args.force, path)
-    with progress_bar("reading", size, "B") as bar:
-        found = survey(args.file, args.parts, bar.update, ids=args.header)
+    if not may_replace_as_index(path):
+        raise UsageError(f"{path} is no index, so it is not replaced; rename it or the records")
+    found = surveyed(args, ids=args.header)
     for position, reason in found.damage.items():
         raise FormatError(
             f"{reason}; `aioiter unpack` salvages the rest", path=args.file, offset=int(found.offsets[position])

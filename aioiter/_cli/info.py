@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     kind = inputs.kind_of(args.file)
-    facts = {"path": args.file, "format": kind, "bytes": os.path.getsize(args.file)}
+    facts = {"path": args.file, "format": kind, "bytes": inputs.size_of(args.file)}
     facts |= _about_idx(args.file) if kind == inputs.IDX else _about_records(args, kind)
     print(
         json.dumps(facts)
@@ -55,16 +54,10 @@ def _about_records(args: argparse.Namespace, kind: str) -> dict[str, Any]:
     facts: dict[str, Any] = {"count": count, "layout": "plain"}
     if kind == inputs.RECORDS:
         facts["index"] = inputs.index_in_use(args)
-        if facts["index"] and args.header:
-            with aioiter.RecordReader(args.file, parts=args.parts) as reader:
-                if (identities := reader.identities) is not None:
-                    facts |= {
-                        "count": len(reader),
-                        "layout": "face set",
-                        "records": count,
-                        "identities": len(identities),
-                    }
-                    records = [record._replace(label=record.label[:1]) for record in records if record.content]
+        with inputs.face_set(args) as faces:
+            if faces is not None and (identities := faces.identities) is not None:
+                with inputs.payloads(args) as every_record:
+                    facts |= {"layout": "face set", "records": len(every_record), "identities": len(identities)}
     facts |= {"sampled": len(records), "content_bytes": _range([len(record.content) for record in records])}
     if objects := inputs.detected_objects(records):
         classes = np.concatenate([each[:, 0] for each in objects]).tolist()

@@ -5,41 +5,67 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 import aioiter
 from aioiter._core.arrays import Array
-from aioiter._core.errors import errors_in, with_location
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import with_location
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.image_header import ImageHeader, image_header
-from aioiter._formats.image_list import ImageList, parse_image_list
-from aioiter._formats.labels import parse_objects
-from aioiter._formats.record_index import index_beside
-from aioiter._formats.recordio import MAGIC_BYTES
+from aioiter._formats.image_list import ImageList
+from aioiter._formats.labels import is_range, parse_objects
+from aioiter._formats.recordio.format import RecordIO
+from aioiter._formats.recordio.frames import MAGIC_BYTES
+from aioiter._readers.faces import FaceSet
+from aioiter._readers.image_list import read_image_list
+from aioiter._readers.indexes import IndexFinder
+from aioiter._readers.reader import handle_of
+from aioiter._storage.files import Files, Opener
+from aioiter._threads.executor import JobQueue, executor
 from aioiter.mx.recordio import unpack
+
+T = TypeVar("T")
 
 RECORDS, IDX, LIST = "RecordIO", "IDX", "image list"
 
 
 class Record(NamedTuple):
+    """A record with its header taken apart."""
+
     content: bytes
-    label: Array  # a vector; empty if there is no header
+    label: Array  # A vector, which is empty if there is no header.
     id: int | None
 
     @property
     def is_face_range(self) -> bool:
-        return not self.content and len(self.label) == 2
+        return is_range(self.label.tobytes(), self.content)
+
+
+def with_files(work: Callable[[Files, CancelToken], T]) -> T:
+    """Use the storage from a worker, so that Ctrl-C gets through on a hung mount."""
+
+    def run(cancel: CancelToken) -> T:
+        with contextlib.closing(Opener(aioiter.ReadOptions()).open()) as files:
+            return work(files, cancel)
+
+    future = JobQueue(executor().waiting, 1).submit(run)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def size_of(path: str) -> int:
+    return with_files(lambda files, cancel: files.stat(path, cancel).size)
 
 
 def kind_of(path: str) -> str:
     """By the first bytes. Where those are damaged or text, by the name."""
-    if os.path.exists(path) and not os.path.isdir(path) and not os.path.isfile(path):
-        raise aioiter.FormatError("not a regular file", path=path)
-    with open(path, "rb") as file:
-        head = file.read(HEAD_BYTES)
+    head = with_files(lambda files, cancel: files.read_at(files.stat(path, cancel), 0, HEAD_BYTES, cancel))
     suffix = os.path.splitext(path)[1].lower()
     if head.startswith(MAGIC_BYTES) or suffix == ".rec":
         return RECORDS
@@ -51,13 +77,26 @@ def kind_of(path: str) -> str:
 
 
 def index_in_use(args: argparse.Namespace) -> str | None:
-    index = index_beside(args.file)
-    return index if args.index is not False and index != args.file and os.path.exists(index) else None
+    if args.index is False:
+        return None
+    found = with_files(lambda files, cancel: IndexFinder(files, RecordIO()).find(args.file, cancel))
+    return found and found.name
 
 
 def payloads(args: argparse.Namespace, options: aioiter.ReadOptions | None = None) -> aioiter.RecordReader:
     """Every record with its header left on, since labels may differ in length."""
     return aioiter.RecordReader(args.file, index=args.index, header=False, parts=args.parts, options=options)
+
+
+@contextlib.contextmanager
+def face_set(args: argparse.Namespace) -> Iterator[aioiter.RecordReader | None]:
+    """A reader of the images, if the file is a face set."""
+    with contextlib.closing(aioiter.RecordReader(args.file, index=args.index, parts=args.parts)) as reader:
+        try:
+            is_faces = args.header and isinstance(handle_of(reader).wait_until_open(), FaceSet)
+        except aioiter.FormatError:
+            is_faces = False
+        yield reader if is_faces else None
 
 
 def split(payload: bytes, has_header: bool) -> Record:
@@ -67,19 +106,30 @@ def split(payload: bytes, has_header: bool) -> Record:
     return Record(content, np.atleast_1d(np.float32(header.label)), header.id)
 
 
-def read_list(path: str) -> ImageList:
-    with open(path, "rb") as file, errors_in(path):
-        return parse_image_list(iter(lambda: file.read(1 << 20), b""))
+class ListedImages:
+    """The files that a list names, which are relative to `root`, or else to the list's folder."""
 
+    def __init__(self, path: str, root: str | None, images: ImageList | None = None) -> None:
+        self.path, self._root = path, os.path.dirname(path) if root is None else root
+        opener = Opener(aioiter.ReadOptions())
+        self.images = images or with_files(lambda _, cancel: read_image_list(path, opener, cancel))
+        self._files = opener.open(self._root)
 
-def read_listed(path: str, images: ImageList, position: int, root: str | None = None) -> Record:
-    name = os.path.join(os.path.dirname(path) if root is None else root, images.paths[position])
-    try:
-        with open(name, "rb") as file:
-            return Record(file.read(), np.frombuffer(images.labels[position], "<f4"), images.keys[position])
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        reason = f"cannot read {name}: {error.strerror}"
-        raise aioiter.FormatError(reason, path=path, line=images.lines[position], key=images.keys[position]) from None
+    def read(self, position: int) -> Record:
+        images, name = self.images, os.path.join(self._root, self.images.paths[position])
+        try:
+            (content,) = self._files.read_whole([name], CancelToken())
+        except (
+            FileNotFoundError,
+            IsADirectoryError,
+            NotADirectoryError,
+            PermissionError,
+            aioiter.FormatError,
+        ) as error:
+            reason = f"cannot read {name}: {error.strerror if isinstance(error, OSError) else error.reason}"
+            line = images.lines[position] or None
+            raise aioiter.FormatError(reason, path=self.path, line=line, key=images.keys[position]) from None
+        return Record(content, np.frombuffer(images.labels[position], "<f4"), images.keys[position])
 
 
 def spread_out(count: int, most: int) -> list[int]:
@@ -87,14 +137,16 @@ def spread_out(count: int, most: int) -> list[int]:
     return [number * count // min(count, most) for number in range(min(count, most))]
 
 
-def sampled_records(args: argparse.Namespace, kind: str, most: int) -> tuple[int, list[tuple[int, Record]]]:
-    """The number of records, and some of them with their keys."""
+def sampled_records(args: argparse.Namespace, kind: str, most: int) -> tuple[int, list[tuple[Any, Record]]]:
+    """The number of samples, and some of them with their keys. Of a face set, only the images count."""
     if kind == LIST:
-        images = read_list(args.file)
-        chosen = spread_out(len(images.keys), most)
-        return len(images.keys), [(images.keys[at], read_listed(args.file, images, at)) for at in chosen]
-    with payloads(args) as reader:
+        listed = ListedImages(args.file, args.root)
+        keys = listed.images.keys
+        return len(keys), [(keys[at], listed.read(at)) for at in spread_out(len(keys), most)]
+    with face_set(args) as faces, faces or payloads(args) as reader:
         samples = reader.__getitems__(spread_out(len(reader), most))
+        if faces:
+            return len(reader), [(key, Record(data, np.atleast_1d(label), key)) for data, label, key in samples]
         return len(reader), list(_split_all(args, samples))
 
 
@@ -115,6 +167,6 @@ def header_of(content: bytes) -> ImageHeader | None:
 def detected_objects(records: list[Record]) -> list[Array] | None:
     """The objects of each record, if these are detection labels."""
     with contextlib.suppress(aioiter.FormatError):
-        objects = [parse_objects(record.label.astype("<f4").tobytes()) for record in records]
+        objects = [parse_objects(record.label.astype("<f4").tobytes())[0] for record in records]
         return objects if any(map(len, objects)) else None
     return None

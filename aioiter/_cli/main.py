@@ -18,7 +18,16 @@ _COMMANDS = info, verify, index, pack, unpack, show, bench
 _INTERRUPTED = 128 + signal.SIGINT
 
 
+class _PlainText(logging.Formatter):
+    """Keeps the names in a file from steering the terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return f"aioiter: {one_line(record.getMessage())}"
+
+
 class _Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
@@ -32,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         module.configure(command)
         command.set_defaults(run=module.run)
-    logging.basicConfig(format="aioiter: %(message)s")
+    (handler := logging.StreamHandler()).setFormatter(_PlainText())
+    logging.basicConfig(handlers=[handler])
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too leaves no partial output
     try:
         args = parser.parse_args(argv)
@@ -49,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (
         UsageError,
         ModuleNotFoundError,
+        FileExistsError,
         FileNotFoundError,
         IsADirectoryError,
         NotADirectoryError,

@@ -14,28 +14,11 @@ import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_force, one_line, positive, progress_bar, refuse_to_overwrite
 from aioiter._core.errors import with_location
-from aioiter._formats.image_header import image_header
-from aioiter._formats.image_list import ImageList
-from aioiter._formats.labels import pack_exactly
-from aioiter._formats.record_index import index_beside
+from aioiter._formats.image_header import image_header, is_named_as_image
+from aioiter._formats.recordio.index import index_names
+from aioiter._readers.class_folders import scan_class_folders
+from aioiter._writers.atomic import replacing
 
-_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".gif",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".pgm",
-    ".ppm",
-    ".pnm",
-    ".jp2",
-    ".avif",
-}
 _READS_AT_ONCE = 16
 
 
@@ -44,38 +27,101 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("output", metavar="OUT.rec")
     parser.add_argument("--root", help="what the list's paths are relative to (default: the list's folder)")
     parser.add_argument(
+        "--classes", metavar="FILE", help="number the folders as in this file, which an earlier pack saved"
+    )
+    parser.add_argument(
         "--resize", type=positive, metavar="SIDE", help="scale the shorter side to this, and encode as JPEG"
     )
     parser.add_argument("--quality", type=positive, default=95, help="of resized images, up to 100 (default: 95)")
     parser.add_argument("--shuffle", action="store_true", help="store the records in a random, repeatable order")
+    parser.add_argument("--skip-bad", action="store_true", help="leave out and name the images that cannot be read")
     add_force(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if (
-        args.quality > 100
-        or args.output == index_beside(args.output)
-        or os.path.realpath(args.source) == os.path.realpath(args.output)
-    ):
+    is_source = os.path.realpath(args.source) == os.path.realpath(args.output)
+    if args.quality > 100 or args.output.lower().endswith(".idx") or is_source:
         raise UsageError("--quality is at most 100, and the output must be a .rec other than the source")
-    refuse_to_overwrite(args.force, args.output, index_beside(args.output))
-    is_folder = os.path.isdir(args.source)
-    images, classes = _list_folder(args.source) if is_folder else (inputs.read_list(args.source), [])
-    if not images.keys:
-        raise aioiter.FormatError("there is no image to pack" + " in its class folders" * is_folder, path=args.source)
-    change = _resizer(args.resize, args.quality) if args.resize else None
-    load = partial(_load, args.source, images, args.source if is_folder else args.root, change)
-    positions = aioiter.ArrayReader(np.arange(len(images.keys)))
-    workers = max(_READS_AT_ONCE, os.cpu_count() or 1)
+    index = index_names(args.output)[0]
+    refuse_to_overwrite(args.force, args.output, index)
+    notes: list[str] = []
+    classes: list[str] = []
+    classes_path = f"{os.path.splitext(index)[0]}.classes.txt"
+    if is_folder := os.path.isdir(args.source) or args.source.endswith("/"):
+        given = read_classes(args.classes) if args.classes else None
+        if not (args.classes and os.path.realpath(args.classes) == os.path.realpath(classes_path)):
+            refuse_to_overwrite(args.force, classes_path)
+        found = inputs.with_files(lambda files, cancel: scan_class_folders(files, args.source, given, cancel))
+        listed, classes, notes = (
+            inputs.ListedImages(args.source, args.source, found.images),
+            found.classes,
+            found.report(),
+        )
+        if odd := [name for name in classes if name.splitlines() != [name]]:
+            raise aioiter.FormatError(f"a class name must be one line, unlike {odd[0]!r}", path=args.source)
+    elif args.classes:
+        raise UsageError("--classes numbers folders, but a list has its own labels")
+    else:
+        listed = inputs.ListedImages(args.source, args.root)
+    with aioiter.RecordWriter(args.output) as writer:
+        written = _write(args, listed, writer, notes)
+        if not written:
+            said = "".join(f"; {note}" for note in notes[:5])
+            raise aioiter.FormatError(
+                f"there is no image to pack{' in its class folders' * is_folder}{said}", path=args.source
+            )
+    if is_folder:
+        with replacing(classes_path) as file:
+            file.write("".join(f"{name}\n" for name in classes).encode(errors="surrogateescape"))
+    for label in sorted(
+        {int(np.frombuffer(label, "<f4")[0]) for label in set(listed.images.labels)} if classes else ()
+    ):
+        print(f"{label}\t{one_line(classes[label])}")
+    for note in notes:
+        print(one_line(note))
+    print(
+        f"{one_line(args.output)}: {written:,} records"
+        + f", with the class names in {one_line(classes_path)}" * is_folder
+    )
+    return SOUND
+
+
+def read_classes(path: str) -> list[str]:
+    """A name on each line, in the order of the labels."""
+    names = Path(path).read_text("utf-8-sig", "surrogateescape").rstrip("\n").split("\n")
+    seen: set[str] = set()
+    for line, name in enumerate(names, 1):
+        if not name.strip() or name in seen:
+            cause = (
+                f"{name!r} is listed twice"
+                if name.strip()
+                else "the line is blank, which would shift the labels after it"
+            )
+            raise aioiter.FormatError(cause, path=path, line=line)
+        seen.add(name)
+    return names
+
+
+def _write(
+    args: argparse.Namespace, listed: inputs.ListedImages, writer: aioiter.RecordWriter, notes: list[str]
+) -> int:
+    images, written = listed.images, 0
+    load = partial(_load, listed, _resizer(args.resize, args.quality) if args.resize else None)
+    positions, workers = aioiter.ArrayReader(np.arange(len(images.keys))), max(_READS_AT_ONCE, os.cpu_count() or 1)
     with (
         aioiter.Batcher(
-            positions, 16, shuffle=args.shuffle, last_batch="keep", transform=load, workers=workers
+            positions, 16, shuffle=args.shuffle, last_batch="keep", transform=load, collate=_as_list, workers=workers
         ) as batcher,
-        aioiter.RecordWriter(args.output) as writer,
         progress_bar("packing", len(images.keys), " images") as bar,
     ):
         for batch in batcher:
             for position, content in zip(np.asarray(batch.index).tolist(), batch.data[0], strict=True):
+                bar.update()
+                if isinstance(content, aioiter.FormatError):
+                    if not args.skip_bad:
+                        raise content
+                    notes.append(f"left out a bad image: {content}")
+                    continue
                 label = np.frombuffer(images.labels[position], "<f4")
                 try:
                     writer.write(content, label[0] if len(label) == 1 else label, images.keys[position])
@@ -83,54 +129,27 @@ def run(args: argparse.Namespace) -> int:
                     raise aioiter.FormatError(
                         str(error), path=args.source, line=images.lines[position] or None
                     ) from None
-                bar.update()
-    for number, name in enumerate(classes):
-        print(f"{number}\t{one_line(name)}")
-    print(f"{one_line(args.output)}: {len(images.keys):,} records")
-    return SOUND
+                written += 1
+    return written
 
 
-def _list_folder(folder: str) -> tuple[ImageList, list[str]]:
-    """Classes are numbered in the order of their names. Hidden files and folders are left out."""
-    images = ImageList()
-    classes = sorted(each.name for each in Path(folder).iterdir() if each.is_dir() and not each.name.startswith("."))
-    for number, name in enumerate(classes):
-        for parent, folders, files in os.walk(Path(folder, name), onerror=_raise):
-            folders[:] = sorted(each for each in folders if not each.startswith("."))
-            for file in sorted(each for each in files if _is_named_as_image(each) and not each.startswith(".")):
-                images.paths.append(os.path.relpath(os.path.join(parent, file), folder))
-                images.labels.append(pack_exactly([number]))
-                images.keys.append(len(images.keys))
-                images.lines.append(0)
-    return images, classes
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def _is_named_as_image(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in _SUFFIXES
+def _as_list(samples: list[aioiter.Sample], rng: object) -> tuple[list[object], None]:
+    return [sample.data for sample in samples], None
 
 
 def _load(
-    source: str,
-    images: ImageList,
-    root: str | None,
-    change: Callable[[bytes], bytes] | None,
-    sample: aioiter.Sample,
-    _: object,
+    listed: inputs.ListedImages, change: Callable[[bytes], bytes] | None, sample: aioiter.Sample, rng: object
 ) -> aioiter.Sample:
-    position = int(sample.data)
-    content, name = inputs.read_listed(source, images, position, root).content, images.paths[position]
+    """The sample's data is the image's bytes, or its error."""
+    position, images = int(sample.data), listed.images
     try:
-        if _is_named_as_image(name):
+        content = listed.read(position).content
+        if is_named_as_image(images.paths[position]):
             image_header(content)
         return aioiter.Sample(change(content) if change else content)
     except aioiter.FormatError as error:
-        raise with_location(
-            error, path=source, line=images.lines[position] or None, key=images.keys[position], listed=name
-        ) from None
+        place = {"line": images.lines[position] or None, "key": images.keys[position], "listed": images.paths[position]}
+        return aioiter.Sample(with_location(error, path=listed.path, **place))  # type: ignore[arg-type]
 
 
 def _resizer(side: int, quality: int) -> Callable[[bytes], bytes]:

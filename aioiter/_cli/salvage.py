@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import logging
 import sys
 from collections.abc import Iterator
@@ -9,6 +10,12 @@ from typing import Any
 
 import aioiter
 from aioiter._cli.common import progress_bar
+from aioiter._cli.inputs import with_files
+from aioiter._core.cancel import CancelToken
+from aioiter._formats.recordio.format import RecordIO
+from aioiter._readers.shards import ShardNames, open_shards
+from aioiter._readers.survey import Survey, survey
+from aioiter._storage.files import Files
 
 _BATCH = 64
 
@@ -37,3 +44,12 @@ def sound_rows(
                 yield from zip(batch.index[: len(batch.index) - batch.pad].tolist(), batch.data[0], strict=False)
     finally:
         log.setLevel(level)
+
+
+def surveyed(args: argparse.Namespace, *, ids: bool = False) -> Survey:
+    def run(files: Files, cancel: CancelToken) -> Survey:
+        (shard,) = open_shards(files, ShardNames.of(args.file, False), RecordIO(parts=args.parts), cancel)
+        with progress_bar("reading", shard.file.size, "B") as bar:
+            return survey(files, shard.file, args.parts, cancel, bar.update, ids=ids)
+
+    return with_files(run)

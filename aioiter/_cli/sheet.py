@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from aioiter._core.arrays import Array
+from aioiter._formats.labels import are_pixels
 from aioiter.image._codec import encode
 
 _SIDE, _MARGIN, _CAPTION = 192, 6, 22
@@ -18,6 +19,8 @@ _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
 
 
 class Tile(NamedTuple):
+    """One image of the sheet."""
+
     image: Array  # RGB, at its size on the sheet
     caption: str
 
@@ -26,7 +29,9 @@ class Tile(NamedTuple):
         zoom = _SIDE / max(image.shape[:2])
         size = max(round(image.shape[1] * zoom), 1), max(round(image.shape[0] * zoom), 1)
         image = cv2.resize(image, size, interpolation=cv2.INTER_NEAREST if zoom >= 3 else cv2.INTER_AREA)
-        for kind, *corners in [] if objects is None else np.nan_to_num(objects[:, :5]).tolist():
+        for kind, *corners in [] if objects is None else objects[:, :5].tolist():
+            if are_pixels(objects):
+                corners = np.divide(corners, size * 2) * zoom
             left, top, right, bottom = (np.clip(corners, 0, 1) * (np.array(size * 2) - 1)).round().astype(int).tolist()
             colour = _BOX_COLOURS[int(kind) % len(_BOX_COLOURS)]
             cv2.rectangle(image, (left, top), (right, bottom), colour, 2)

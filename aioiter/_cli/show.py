@@ -14,7 +14,7 @@ from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, positive, refuse_to_overwrite
 from aioiter._core.arrays import Array
 from aioiter._core.errors import errors_in
-from aioiter._writers.drafts import replacing
+from aioiter._writers.atomic import replacing
 
 _MOST = 1024
 
@@ -38,11 +38,7 @@ def run(args: argparse.Namespace) -> int:
     if kind == inputs.IDX:
         tiles = [Tile.of(_as_pixels(each.data), each.key, np.ravel(each.label)) for each in _idx_samples(args)]
     else:
-        sampled = [
-            (key, record)
-            for key, record in inputs.sampled_records(args, kind, args.count)[1]
-            if not record.is_face_range
-        ]
+        _, sampled = inputs.sampled_records(args, kind, args.count)
         objects: Sequence[Array | None] | None = inputs.detected_objects([record for _, record in sampled])
         decode = aioiter.image.DecodeImage(dtype="uint8", layout="NHWC")
         with errors_in(args.file):

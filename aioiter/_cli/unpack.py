@@ -15,7 +15,8 @@ from aioiter._cli import inputs
 from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_force, add_input, one_line
 from aioiter._cli.salvage import sound_rows
 from aioiter._formats.image_list import list_line
-from aioiter._writers.drafts import temporary_name
+from aioiter._readers.reader import handle_of
+from aioiter._writers.atomic import temporary_name
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +36,12 @@ def run(args: argparse.Namespace) -> int:
             staging.mkdir(parents=True)
             written, lost = _unpack(args, reader, staging)
             if exists:
+                if links := [
+                    each.name for each in staging.iterdir() if each.is_dir() and Path(folder, each.name).is_symlink()
+                ]:
+                    raise UsageError(
+                        f"{os.path.join(args.folder, links[0])} is a link, which could lead out of the folder"
+                    )
                 shutil.copytree(staging, folder, copy_function=os.replace, dirs_exist_ok=True)
             else:
                 staging.rename(folder)
@@ -47,7 +54,9 @@ def run(args: argparse.Namespace) -> int:
 def _unpack(args: argparse.Namespace, reader: aioiter.RecordReader, staging: Path) -> tuple[int, int]:
     """Every name is made of numbers, so nothing in the file can lead outside the folder."""
     count = len(aioiter.Batcher(reader, 1, on_error="skip"))
-    keys = reader._dataset().keys()  # `reader.keys` refuses a damaged file
+    keys = handle_of(reader).call(lambda source, cancel: source.keys(cancel))  # `reader.keys` refuses a damaged file.
+    with inputs.face_set(args) as faces:
+        is_faces = faces is not None
     by_key = len(np.unique(keys)) == count
     entries, ranges = [], 0
     for position, payload in sound_rows(reader, count, "unpacking"):
@@ -59,13 +68,13 @@ def _unpack(args: argparse.Namespace, reader: aioiter.RecordReader, staging: Pat
                 file=sys.stderr,
             )
             continue
-        if record.is_face_range:
+        if record.is_face_range or (is_faces and record.id == 0):
             ranges += 1
             continue
         key = int(keys[position]) if by_key else position
         header = inputs.header_of(record.content)
         labels = [np.format_float_positional(value, trim="-") for value in record.label]
-        subfolder = labels[0] if len(labels) == 1 and labels[0].isdecimal() else "data"
+        subfolder = labels[0] if (len(labels) == 1 or is_faces) and labels[0].isdecimal() else "data"
         name = f"{subfolder}/{key}{header.suffix if header else '.bin'}"
         (staging / name).parent.mkdir(exist_ok=True)
         (staging / name).write_bytes(record.content)
@@ -73,5 +82,6 @@ def _unpack(args: argparse.Namespace, reader: aioiter.RecordReader, staging: Pat
     ids = {id for _, id, _, _ in entries if id is not None and id < 10**18}
     by_id = not inputs.index_in_use(args) and len(ids) == len(entries)
     lines = (list_line(id if by_id and id is not None else key, labels, name) for key, id, labels, name in entries)
-    (staging / f"{Path(args.file).stem}.lst").write_text("".join(lines), newline="\n")
+    stem = "".join(character if character.isprintable() else "_" for character in Path(args.file).stem)
+    (staging / f"{stem}.lst").write_text("".join(lines), newline="\n")
     return len(entries), count - len(entries) - ranges

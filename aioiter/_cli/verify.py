@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -13,17 +12,26 @@ import numpy as np
 import aioiter
 from aioiter import FormatError
 from aioiter._cli import inputs
-from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_input, one_line, progress_bar
-from aioiter._cli.salvage import sound_rows
+from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_input, one_line
+from aioiter._cli.salvage import sound_rows, surveyed
 from aioiter._core.arrays import Indices
+from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import errors_in, with_location
-from aioiter._formats.record_index import parse_index
-from aioiter._readers.survey import Survey, survey
+from aioiter._core.protocols import RecordIndex
+from aioiter._formats.labels import are_pixels, parse_objects
+from aioiter._formats.recordio.format import RecordIO
+from aioiter._formats.recordio.index import distances_to_next, parse_index
+from aioiter._readers.records import every_label
+from aioiter._readers.sharded_records import ShardedRecords
+from aioiter._readers.shards import Shard
+from aioiter._readers.survey import Survey
+from aioiter._storage.files import Files
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_input(parser, "a .rec, an IDX file or a .lst")
     parser.add_argument("--decode", action="store_true", help="also decode each image")
+    parser.add_argument("--pixel-boxes", action="store_true", help="detection boxes are in pixels, not fractions")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -43,9 +51,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_records(args: argparse.Namespace) -> tuple[int, list[FormatError]]:
-    with progress_bar("reading", os.path.getsize(args.file), "B") as bar:
-        found = survey(args.file, args.parts, bar.update)
+    found = surveyed(args)
     faults = found.damage | (found.headless if args.header else {})
+    if args.header and 2 * found.long_labels > len(found.offsets):
+        faults = _box_faults(inputs.with_files(partial(_read_labels, args, found)), args.pixel_boxes) | faults
     if args.decode:
         stream = aioiter.RecordStream(args.file, header=False, parts=args.parts, max_record_bytes=2**29)
         check = partial(_decode_fault, _decoder(), lambda payload: inputs.split(payload, args.header))
@@ -66,8 +75,10 @@ def _check_records(args: argparse.Namespace) -> tuple[int, list[FormatError]]:
 def _check_index(path: str, found: Survey, problems: dict[int, FormatError], records: str) -> list[FormatError]:
     """Give the problems their keys, and return those that are the index's own."""
     try:
-        with open(path, "rb") as file, errors_in(path):
-            keys, offsets = parse_index(iter(lambda: file.read(1 << 20), b""), 2**62)
+        with errors_in(path):
+            keys, offsets = inputs.with_files(
+                lambda files, cancel: parse_index(files.chunks(files.stat(path, cancel), cancel), 2**62)
+            )
     except FormatError as error:
         return [error]
     if not len(keys) and len(found.offsets):
@@ -103,21 +114,45 @@ def _repeated(values: Indices) -> list[int]:
 
 
 def _check_list(args: argparse.Namespace) -> tuple[int, list[FormatError]]:
-    images = inputs.read_list(args.file)
-    read = partial(inputs.read_listed, args.file, images)
-    check = partial(_decode_fault, _decoder() if args.decode else None, read)
-    faults = _faults(aioiter.ArrayReader(np.arange(len(images.keys))), len(images.keys), check)
-    problems = [FormatError(why, path=args.file, line=images.lines[at], key=images.keys[at]) for at, why in faults]
+    listed = inputs.ListedImages(args.file, args.root)
+    images, check = listed.images, partial(_decode_fault, _decoder() if args.decode else None, listed.read)
+    faults = _box_faults(images.labels, args.pixel_boxes)
+    faults |= _faults(aioiter.ArrayReader(np.arange(len(images.keys))), len(images.keys), check)
+    problems = [
+        FormatError(faults[at], path=args.file, line=images.lines[at], key=images.keys[at]) for at in sorted(faults)
+    ]
     repeats = _repeated(np.array(images.keys, np.int64))
     return len(images.keys), problems + [
         FormatError("the key occurs more than once", path=args.file, key=key) for key in repeats
     ]
 
 
+def _read_labels(args: argparse.Namespace, found: Survey, files: Files, cancel: CancelToken) -> list[bytes]:
+    file, stored = files.stat(args.file, cancel), RecordIO(parts=args.parts, contents=False)
+    shard = Shard(file, b"", RecordIndex(found.offsets, distances_to_next(found.offsets, file.size)))
+    return list(every_label(ShardedRecords(files, [shard], stored, cancel), cancel))
+
+
+def _box_faults(labels: list[bytes], in_pixels: bool) -> dict[int, str]:
+    """What is wrong with each label, if most of them are detection labels."""
+    faults, malformed = {}, 0
+    for position, label in enumerate(labels):
+        try:
+            objects, flaw = parse_objects(label)
+        except FormatError as error:
+            faults[position], malformed = error.reason, malformed + 1
+        else:
+            if flaw or (are_pixels(objects) and not in_pixels):
+                faults[position] = (
+                    flaw or "the label's boxes are in pixels, not fractions; if so meant, pass --pixel-boxes"
+                )
+    return faults if 2 * malformed < len(labels) else {}
+
+
 def _decoder() -> Any:
     from aioiter.image import DecodeImage
 
-    return DecodeImage(dtype="uint8", layout="NHWC")
+    return DecodeImage(dtype="uint8", layout="NHWC", strict=True)
 
 
 def _decode_fault(decoder: Any, load: Callable[[Any], inputs.Record], stored: Any) -> str:

@@ -38,6 +38,10 @@ def number(name: str, value: Any, minimum: float = 0, maximum: float = float("in
 
 
 def file_path(name: str, value: Any) -> str:
+    if hasattr(value, "read") and not isinstance(value, os.PathLike):
+        raise TypeError(
+            f"{name} must be a path, not an open file. Pass its name, or use a stream, such as RecordStream"
+        )
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not {type(value).__name__}")
     return os.fsdecode(value)

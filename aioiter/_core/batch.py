@@ -21,6 +21,8 @@ class Sample(NamedTuple):
 
 
 class NameAndShape(NamedTuple):
+    """The part of a descriptor that unpacks and compares."""
+
     name: str
     shape: tuple[int, ...]
 
@@ -36,6 +38,10 @@ class DataDesc(NameAndShape):
         self.dtype = np.dtype(dtype)
         self.layout = layout_of("layout", layout, len(self.shape), batched=False)
         return self
+
+    def _replace(self, **changes: Any) -> Self:
+        fields: dict[str, Any] = {**self._asdict(), "dtype": self.dtype, "layout": self.layout, **changes}
+        return type(self)(**fields)
 
     def __repr__(self) -> str:
         return f"DataDesc({self.name!r}, {self.shape}, {str(self.dtype)!r}, {self.layout!r})"
@@ -63,12 +69,14 @@ class DataBatch:
         provide_data: list[DataDesc] | None = None,
         provide_label: list[DataDesc] | None = None,
         carried: int = 0,
+        key: Any = None,
     ) -> None:
         self.data = data
         self.label = [] if label is None else label
         self.pad = pad
         self.carried = carried
         self.index = index
+        self.key = key
         self.bucket_key = bucket_key
         self.provide_data = provide_data
         self.provide_label = provide_label

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Iterator
 
 
@@ -20,7 +21,7 @@ class FormatError(AioiterError, ValueError):
         path: str | None = None,
         offset: int | None = None,
         line: int | None = None,
-        key: int | None = None,
+        key: int | str | None = None,
     ) -> None:
         super().__init__(reason)
         self.reason = reason
@@ -28,7 +29,7 @@ class FormatError(AioiterError, ValueError):
         self.offset = offset
         self.line = line
         self.key = key
-        self._listed: str | None = None  # the file that the line names
+        self._listed: str | None = None  # The file that the line names.
 
     def __str__(self) -> str:
         numbers = {"line": self.line, "key": self.key, "offset": self.offset}
@@ -47,13 +48,25 @@ class StorageError(AioiterError, OSError):
         return None if self.filename is None else str(self.filename)
 
 
+class MissingKey(KeyError):
+    """A `KeyError` whose arguments are the key and then the file that lacks it."""
+
+    def __str__(self) -> str:
+        return f"{self.args[1]} has no key {self.args[0]!r}"
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether this error came after retrying, so that trying once more would take as long again."""
+    return isinstance(error, StorageError) and "retry_seconds=" in (error.strerror or "")
+
+
 def with_location(
     error: FormatError,
     *,
     path: str | None = None,
     offset: int | None = None,
     line: int | None = None,
-    key: int | None = None,
+    key: int | str | None = None,
     listed: str | None = None,
 ) -> FormatError:
     """Add what a caller knows about the place. What the error already says stays."""
@@ -71,3 +84,21 @@ def errors_in(path: str) -> Iterator[None]:
     except FormatError as error:
         with_location(error, path=path)
         raise
+
+
+def warn(message: object) -> None:
+    logging.getLogger("aioiter").warning("%s", message)
+
+
+class Warnings:
+    """Warns of each flaw that reading passes over, once, and of no more than a screenful."""
+
+    _MOST = 20
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def add(self, flaw: FormatError) -> None:
+        if len(self._said) < self._MOST and str(flaw) not in self._said:
+            self._said.add(str(flaw))
+            warn(f"{flaw}" + " (`aioiter verify` lists any others)" * (len(self._said) == self._MOST))

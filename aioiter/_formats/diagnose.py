@@ -5,7 +5,9 @@ from __future__ import annotations
 import codecs
 import re
 
-HEAD_BYTES = 128  # enough for everything recognised here
+HEAD_BYTES = 512  # This is enough for everything that is recognised here.
+
+CUT_OFF = "the file is truncated: it is cut off inside this record; copy or download it again"
 
 _SIGNATURES = {
     rb"version https://git-lfs": "it is a Git LFS pointer, not the data itself; fetch that with `git lfs pull`",
@@ -19,6 +21,12 @@ _SIGNATURES = {
     rb"BZh\d1AY": "it is compressed with bzip2; unpack it first",
     rb"\x28\xb5\x2f\xfd": "it is compressed with Zstandard; unpack it first",
     rb"PK\x03\x04": "it is a zip archive; unpack it first",
+    rb"(?s).{257}ustar": "it is a tar archive; unpack it first",
+    rb"7z\xbc\xaf": "it is a 7-Zip archive; unpack it first",
+    rb"Rar!\x1a": "it is a RAR archive; unpack it first",
+    rb"\x80[\x02-\x05][\x95}\](c]": "it is a Python pickle, as the .bin files of face benchmarks are",
+    rb"\x89HDF": "it is an HDF5 file; give its data sets, opened with h5py, to ArrayReader",
+    rb"PAR1": "it is a Parquet file",
     rb"\x93NUMPY": "it is a NumPy file; give numpy.load's result to ArrayReader",
     rb"\xff\xd8\xff|\x89PNG": "it is a single image",
     rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
@@ -32,7 +40,7 @@ def signature(head: bytes) -> str | None:
 
 def recognise(head: bytes) -> str | None:
     """As `signature`, and any other text too."""
-    text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(head[:HEAD_BYTES])
+    text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(head[:128])
     is_text = text.strip() and "\ufffd" not in text and "".join(text.split()).isprintable()
     return signature(head) or (f"it is text that starts {text[:60]!r}" if is_text else None)
 

@@ -18,11 +18,13 @@ _DTYPES: dict[int, np.dtype[Any]] = {
 }
 MAX_RANK = 32  # what every supported NumPy can hold
 MAX_HEADER_BYTES = 4 + 4 * MAX_RANK
-_MAX_ITEM_BYTES = 1 << 44
+_MAX_ITEM_BYTES, _MAX_EMPTY_ITEMS = 1 << 44, 1 << 20
 
 
 @dataclass(frozen=True)
 class Header:
+    """The type and the shape of a file's values."""
+
     dtype: np.dtype[Any]  # as stored, so big-endian
     shape: tuple[int, ...]
 
@@ -101,4 +103,6 @@ def parse_header(head: bytes) -> Header:
     header = Header(_DTYPES[head[2]], struct.unpack_from(f">{rank}I", head, 4))
     if math.prod(size or 1 for size in header.shape[1:]) > _MAX_ITEM_BYTES:
         raise FormatError(f"the header claims the impossible shape {header.shape}; it may be byte-swapped", offset=4)
+    if header.count > _MAX_EMPTY_ITEMS and not header.item_bytes:  # The file's size could not confirm the count.
+        raise FormatError(f"the header claims {header.count:,} items of the empty shape {header.shape[1:]}", offset=4)
     return header

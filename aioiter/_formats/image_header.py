@@ -14,12 +14,31 @@ from aioiter._formats.diagnose import describe
 _BASELINE = (0xC0, 0xC1)
 _FRAME_STARTS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _WITHOUT_LENGTH = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
-_APP1, _SCAN, _RESTART_INTERVAL = 0xE1, 0xDA, 0xDD
+_APP1, _ADOBE, _SCAN, _RESTART_INTERVAL = 0xE1, 0xEE, 0xDA, 0xDD
 _TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_ORIENTATION = 256, 257, 274
 _PNM = re.compile(rb"P[1-6](?:\s|#.*\n)+(\d{1,10})(?:\s|#.*\n)+(\d{1,10})")
+_SUFFIXES = {
+    "jpg",
+    "jpeg",
+    "jpe",
+    "jfif",
+    "png",
+    "webp",
+    "gif",
+    "bmp",
+    "tif",
+    "tiff",
+    "pgm",
+    "ppm",
+    "pnm",
+    "jp2",
+    "avif",
+}
 
 
 class ImageHeader(NamedTuple):
+    """What the start of an image file says."""
+
     suffix: str
     height: int
     width: int
@@ -28,6 +47,10 @@ class ImageHeader(NamedTuple):
     components: int = 0
     turned: bool = False  # EXIF says that it is not stored upright
     height_offset: int | None = None  # where the height is, if the rows are stored in one unbroken run
+
+
+def is_named_as_image(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in _SUFFIXES and "." in name
 
 
 def image_header(data: bytes) -> ImageHeader:
@@ -71,6 +94,17 @@ def _jpeg(data: bytes) -> ImageHeader:
             with contextlib.suppress(struct.error):
                 turned |= _tiff_tags(data[at + 10 : end]).get(_TIFF_ORIENTATION, 1) != 1
         at = end
+
+
+def jpeg_without_extras(data: bytes) -> bytes:
+    """A JPEG whose header is sound, without the stray bytes and the metadata that a decoder might complain of."""
+    at, kept = 2, [data[:2]]
+    while (marker := data[(at := data.index(0xFF, at)) + 1]) != _SCAN:
+        end = at + 1 if marker == 0xFF or marker in _WITHOUT_LENGTH else at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if end > at + 1 and not 0xE0 <= marker < _ADOBE:
+            kept.append(data[at:end])
+        at = end
+    return b"".join([*kept, data[at:]])
 
 
 def _tiff_tags(data: bytes) -> dict[int, int]:

@@ -21,6 +21,8 @@ _FORM = "a line must be a key, one or more labels and a path, with tabs between 
 
 @dataclass
 class ImageList:
+    """The lines of a list, by column."""
+
     keys: array[int] = field(default_factory=lambda: array("q"))
     lines: array[int] = field(default_factory=lambda: array("q"))
     labels: list[bytes] = field(default_factory=list)  # packed float32
@@ -60,12 +62,18 @@ def _fields(line: str) -> list[str]:
 
 
 def _entry(fields: list[str]) -> tuple[int, bytes, str]:
+    if len(fields) < 3 and len(fields[0].split()) > 1:
+        raise ValueError(f"this one has spaces in their place: {fields[0][:60]!r}")
     if len(fields) < 3:
         raise ValueError(f"this one has {len(fields)} of those fields: {fields[0][:60]!r}")
     key, *labels, path = fields
     if not _KEY.fullmatch(key):
         raise ValueError(f"the key {key[:60]!r} is not an integer; if this line is a heading, remove it")
     for label in labels:
+        if not _NUMBER.fullmatch(label) and _NUMBER.fullmatch(path):
+            raise ValueError(f"this one has its path before its last field, as InsightFace's lists do: {label[:60]!r}")
+        if " " in label and all(map(_NUMBER.fullmatch, label.split())):
+            raise ValueError(f"this one has spaces between its labels: {label[:60]!r}")
         if not _NUMBER.fullmatch(label):
             raise ValueError(f"the label {label[:60]!r} is not a plain number with a decimal point")
     if "\0" in path:

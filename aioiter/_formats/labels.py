@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,12 +17,17 @@ FILLER = -1
 
 
 class LabelForm(Protocol):
+    """The one shape that a reader gives all of its labels."""
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one sample's label."""
 
-    def stack(self, labels: list[bytes], errors: dict[int, FormatError]) -> Array:
-        """Rows that are in `errors` are passed over, and those that do not fit are added to it."""
+    def stack(self, labels: list[bytes], errors: dict[int, FormatError], flaws: dict[int, str]) -> Array:
+        """Rows that are in `errors` are passed over, and those that do not fit are added to it.
+
+        Rows that lose something but stay usable are added to `flaws`.
+        """
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Vectors:
     shape: tuple[int, ...]
     fill: bool = False
 
-    def stack(self, labels: list[bytes], errors: dict[int, FormatError]) -> Array:
+    def stack(self, labels: list[bytes], errors: dict[int, FormatError], flaws: dict[int, str]) -> Array:
         size = 4 * math.prod(self.shape)
         if set(map(len, labels)) - {size}:
             labels = [self._fit(label, size, row, errors) for row, label in enumerate(labels)]
@@ -54,8 +59,8 @@ class Identities:
 
     shape: tuple[int, ...] = ()
 
-    def stack(self, labels: list[bytes], errors: dict[int, FormatError]) -> Array:
-        return Vectors(()).stack([label[:4] for label in labels], errors)
+    def stack(self, labels: list[bytes], errors: dict[int, FormatError], flaws: dict[int, str]) -> Array:
+        return Vectors(()).stack([label[:4] for label in labels], errors, flaws)
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,13 @@ class Boxes:
 
     shape: tuple[int, ...]
 
-    def stack(self, labels: list[bytes], errors: dict[int, FormatError]) -> Array:
+    def stack(self, labels: list[bytes], errors: dict[int, FormatError], flaws: dict[int, str]) -> Array:
         stacked = np.full((len(labels), *self.shape), FILLER, np.float32)
         for row, label in enumerate(labels):
             try:
-                objects = parse_objects(label)
+                objects, flaw = parse_objects(label)
+                if flaw and row not in errors:
+                    flaws[row] = flaw
                 if objects.shape[1] != self.shape[1]:
                     raise FormatError(f"its objects have {objects.shape[1]} values, but the first has {self.shape[1]}")
                 if len(objects) > self.shape[0]:
@@ -79,8 +86,8 @@ class Boxes:
         return stacked
 
 
-def parse_objects(label: bytes) -> Array:
-    """The objects of `[header length, object width, ..., objects]` whose boxes have a width and a height."""
+def parse_objects(label: bytes) -> tuple[Array, str | None]:
+    """The sound objects of `[header length, object width, ..., objects]`, and what is wrong with any other."""
     values = _unpack(label)
     skip, width = values[:2].tolist() if len(values) >= 2 else (0.0, 0.0)
     sound = skip.is_integer() and width.is_integer() and 2 <= skip <= len(values) and 5 <= width <= 1 << 16
@@ -90,8 +97,25 @@ def parse_objects(label: bytes) -> Array:
             "[header length >= 2, values an object >= 5, ..., whole objects]"
         )
     objects = values[int(skip) :].reshape(-1, int(width))
-    sized: Array = objects[(objects[:, 3] > objects[:, 1]) & (objects[:, 4] > objects[:, 2])]
-    return sized
+    is_finite: Any = np.isfinite(objects[:, :5]).all(axis=1)
+    is_sound = is_finite & (objects[:, 3] > objects[:, 1]) & (objects[:, 4] > objects[:, 2])
+    if not len(dropped := np.flatnonzero(~is_sound & (objects[:, :5] != FILLER).any(axis=1))):
+        return objects[is_sound], None
+    why = "xmax and ymax must exceed xmin and ymin, and are not a width and a height"
+    box = ", ".join(f"{value:g}" for value in objects[dropped[0], 1:5].tolist())
+    return objects[
+        is_sound
+    ], f"the label's box [{box}] is left out: {why if is_finite[dropped[0]] else 'it is not finite'}"
+
+
+def are_pixels(objects: Any) -> bool:
+    """Whether these boxes are in pixels. Fractions may reach a little past the image, but not to twice its size."""
+    return bool((objects[..., 1:5] > 2).any())
+
+
+def is_range(label: bytes, content: bytes) -> bool:
+    """Whether a record is a face set's header or one of its ranges, rather than an image."""
+    return not content and len(label) in (8, 12)
 
 
 def pack_exactly(values: Sequence[float]) -> bytes:

@@ -12,17 +12,21 @@ import numpy as np
 
 from aioiter._core.arguments import integer
 from aioiter._core.arrays import Indices
+from aioiter._core.protocols import Epoch, EpochOrder, Order
 from aioiter._order.permutation import Permutation
 from aioiter._order.randomness import random_words
-from aioiter._order.schedule import Cursor, Schedule
 
 
 @dataclass(frozen=True)
-class BlockShuffle:
-    """Read blocks of about `block_bytes` from all over the data, and mix `window_bytes` of them at a time.
+class BlockShuffle(Order):
+    """A shuffle for storage that serves few, slow requests: it reads blocks from all over the data, and mixes those.
 
-    For storage that serves few, slow requests. A batcher holds the window in use and the next one.
+    Args:
+        block_bytes: About how much is read from one place.
+        window_bytes: How much is mixed at a time. A batcher holds the window in use and the next one.
     """
+
+    depends_on = "batch_size", "world_size", "last_batch"
 
     block_bytes: int = 512 << 10
     window_bytes: int = 128 << 20
@@ -31,76 +35,90 @@ class BlockShuffle:
         for name in "block_bytes", "window_bytes":
             object.__setattr__(self, name, integer(name, getattr(self, name), 1))
 
+    @property
+    def name(self) -> str:
+        return f"blocks {self.block_bytes} {self.window_bytes}"
 
-class BlockSequence:
+    def arrange(self, epoch: Epoch) -> EpochOrder:
+        sequence = _BlockSequence(self, epoch)
+        if epoch.finished:  # Samples that roll over were in no window.
+            return EpochOrder(epoch.count, sequence.positions)
+        windows = _BlockWindows(sequence, epoch)
+        return EpochOrder(epoch.count, windows.positions, windows)
+
+
+class _BlockSequence:
     """One epoch's blocks, end to end. It is the same for any batch size and number of ranks."""
 
-    def __init__(self, shuffle: BlockShuffle, count: int, sample_bytes: int, seed: int, epoch: int) -> None:
-        self.count = count
-        self.key = (seed, epoch)
+    def __init__(self, shuffle: BlockShuffle, epoch: Epoch) -> None:
+        count, sample_bytes = epoch.count, epoch.source.sample_bytes
+        self._count, self._storage_order = count, epoch.source.storage_order()
         self.window_length = max(shuffle.window_bytes // sample_bytes, 1)
         # A window always mixes many blocks, however small it or the data is.
         self._length = max(min(shuffle.block_bytes // sample_bytes, min(self.window_length, count) // 16), 1)
         self._whole_blocks = count // self._length
-        self._blocks = Permutation(self._whole_blocks, "blocks", seed, epoch)
-        self._shift = int(random_words(1, "shift", seed, epoch)[0]) % count
+        self._blocks = Permutation(self._whole_blocks, "blocks", epoch.seed, epoch.number)
+        self._shift = int(random_words(1, "shift", epoch.seed, epoch.number)[0]) % count
 
-    def __getitem__(self, places: Indices) -> Indices:
-        blocks, within = np.divmod(places, self._length)
-        whole = blocks < self._whole_blocks  # a last, short block stays last
+    def positions(self, numbers: Indices, *, as_stored: bool = False) -> Indices:
+        """The samples with these numbers in the sequence."""
+        blocks, within = np.divmod(numbers, self._length)
+        whole = blocks < self._whole_blocks  # A last, short block stays last.
         blocks[whole] = self._blocks[blocks[whole]]
-        positions: Indices = (blocks * self._length + within + self._shift) % self.count
-        return positions
+        stored: Indices = (blocks * self._length + within + self._shift) % self._count
+        if as_stored:
+            stored.sort()
+        return stored if self._storage_order is None else self._storage_order[stored]
 
 
-class BlockOrder:
-    """One epoch's order. Samples that the policy leaves over are in no window: they keep their places."""
+class _BlockWindows:
+    """Deals the sequence to the ranks, and mixes their windows. Samples that the policy leaves over stay unmixed."""
 
-    def __init__(self, sequence: BlockSequence, schedule: Schedule, cursor: Cursor) -> None:
-        self._sequence = sequence
-        self._batch_size, self._stride = schedule.batch_size, schedule.stride
-        self._carry = -cursor.slot % self._stride
-        left_over = (sequence.count + self._carry) % self._stride if schedule.drops_remainder else 0
-        self._dealt = max(sequence.count - left_over, 0)
-        ranks = np.arange(schedule.world_size)
-        self._shares = self._dealt_before(np.int64(self._dealt), ranks)
+    def __init__(self, sequence: _BlockSequence, epoch: Epoch) -> None:
+        self._sequence, self._schedule, self._carried = sequence, epoch.schedule, epoch.carried
+        self._key = epoch.seed, epoch.number
+        left_over = (epoch.count + epoch.carried) % self._schedule.global_batch_size
+        self._dealt = max(epoch.count - left_over * self._schedule.drops_remainder, 0)
+        self._shares = self._dealt_before(np.int64(self._dealt), np.arange(self._schedule.world_size))
         self._share_starts = np.cumsum(self._shares) - self._shares
         windows = np.maximum(-(-self._shares // sequence.window_length), 1)
-        self._window_lengths = np.maximum(-(-self._shares // windows), 1)  # all alike, so none is small and ill mixed
+        self._window_lengths = np.maximum(-(-self._shares // windows), 1)  # All are alike, so none is ill mixed.
 
-    def __getitem__(self, places: Indices) -> Indices:
-        mixed = places.copy()
-        ranks, windows, within = self._locate(places)
+    def positions(self, draws: Indices) -> Indices:
+        mixed = draws.copy()
+        ranks, windows, within = self._locate(draws)
         for rank, window in set(zip(ranks.tolist(), windows.tolist(), strict=True)):
             if window >= 0:
                 chosen, stretch = (ranks == rank) & (windows == window), self._stretch(rank, window)
-                mixing = Permutation(len(stretch), "window", *self._sequence.key, rank, window)
+                mixing = Permutation(len(stretch), "window", *self._key, rank, window)
                 mixed[chosen] = stretch.start + mixing[within[chosen]]
-        return self._sequence[mixed]
+        return self._sequence.positions(mixed)
 
-    def windows(self, places: Indices) -> Indices:
-        """For each place, which of its rank's windows holds the sample, or -1."""
-        return self._locate(places)[1]
+    def of(self, draws: Indices) -> Indices:
+        return self._locate(draws)[1]
 
-    def members(self, rank: int, window: int) -> Indices:
-        """The samples of a window, block by block. There are none past the rank's last window."""
-        stretch = self._stretch(rank, window)
-        return self._sequence[np.arange(stretch.start, stretch.stop)]
+    def length(self, window: int) -> int:
+        return len(self._stretch(self._schedule.rank, window))
+
+    def members(self, window: int) -> Indices:
+        stretch = self._stretch(self._schedule.rank, window)
+        return self._sequence.positions(np.arange(stretch.start, stretch.stop), as_stored=True)
 
     def _stretch(self, rank: int, window: int) -> range:
         start, length = int(self._share_starts[rank]), int(self._window_lengths[rank])
         return range(start, start + int(self._shares[rank]))[window * length : (window + 1) * length]
 
-    def _locate(self, places: Indices) -> tuple[Indices, Indices, Indices]:
-        ranks = (places + self._carry) % self._stride // self._batch_size
-        windows, within = np.divmod(self._dealt_before(places, ranks), self._window_lengths[ranks])
-        return ranks, np.where(places < self._dealt, windows, -1), within
+    def _locate(self, draws: Indices) -> tuple[Indices, Indices, Indices]:
+        """For each draw its rank, its window, and its number in that window."""
+        ranks = (draws + self._carried) % self._schedule.global_batch_size // self._schedule.batch_size
+        windows, within = np.divmod(self._dealt_before(draws, ranks), self._window_lengths[ranks])
+        return ranks, np.where(draws < self._dealt, windows, -1), within
 
-    def _dealt_before(self, places: Indices | np.int64, ranks: Indices) -> Indices:
-        """How many of the epoch's samples each rank gets before each place."""
+    def _dealt_before(self, draws: Indices | np.int64, ranks: Indices) -> Indices:
+        """How many of the epoch's samples each rank gets before each draw."""
+        size, global_size = self._schedule.batch_size, self._schedule.global_batch_size
 
         def slots_before(slot: Indices | np.int64) -> Indices:
-            partly = np.clip(slot % self._stride - ranks * self._batch_size, 0, self._batch_size)
-            return np.asarray(slot // self._stride * self._batch_size + partly)
+            return np.asarray(slot // global_size * size + np.clip(slot % global_size - ranks * size, 0, size))
 
-        return slots_before(places + self._carry) - slots_before(np.int64(self._carry))
+        return slots_before(draws + self._carried) - slots_before(np.int64(self._carried))

@@ -14,7 +14,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class BufferShuffle:
-    """Hold `size` samples, and let each new one push out one of them at random."""
+    """A shuffle for sources that can be read only once: each new sample pushes a random one out of a buffer.
+
+    Args:
+        size: How many samples the buffer holds. No sample comes more than this many places early.
+    """
 
     size: int
 
@@ -22,7 +26,9 @@ class BufferShuffle:
         object.__setattr__(self, "size", integer("size", self.size, 1))
 
 
-class Mixer(Generic[T]):
+class ShuffleBuffer(Generic[T]):
+    """The samples that a `BufferShuffle` holds in one epoch."""
+
     def __init__(self, size: int, seed: int, epoch: int) -> None:
         self._size = size
         self._held: list[T] = []

@@ -17,6 +17,8 @@ _ROUNDS = 8
 
 
 class Permutation:
+    """Indexing it maps numbers below `size` to numbers below `size`, in a way that the key decides."""
+
     def __init__(self, size: int, *key: int | str) -> None:
         self._size = size
         self._side = math.isqrt(size) + 1

@@ -9,10 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from aioiter._core.arguments import choice, integer
-from aioiter._core.arrays import Indices
 
 POLICIES = ("pad", "discard", "roll_over", "keep")
 
@@ -21,15 +18,15 @@ class Cursor(NamedTuple):
     """A batcher's position, which is the same on every rank."""
 
     epoch: int = 0
-    slot: int = 0  # where the next global batch starts
-    steps: int = 0  # batches delivered in this epoch
-    over: bool = False  # the previous epoch is over, and no new loop has begun this one
+    slot: int = 0  # Where the next global batch starts.
+    steps: int = 0  # The batches delivered in this epoch.
+    epoch_ended: bool = False  # The previous epoch is over, and no new loop has begun this one.
 
-    def begun(self) -> Cursor:
+    def start_epoch(self) -> Cursor:
         return Cursor(self.epoch, self.slot, self.steps)
 
 
-class Cut(NamedTuple):
+class BatchSlice(NamedTuple):
     """One rank's next batch. With no slots, it is the end of an epoch that has no batch left."""
 
     slots: range
@@ -40,6 +37,8 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
+    """How an epoch is cut into steps, and a step into the batches of the ranks."""
+
     batch_size: int
     last_batch: str
     rank: int
@@ -58,8 +57,7 @@ class Schedule:
             )
 
     @property
-    def stride(self) -> int:
-        """The size of a global batch."""
+    def global_batch_size(self) -> int:
         return self.batch_size * self.world_size
 
     @property
@@ -68,23 +66,23 @@ class Schedule:
 
     def steps_left(self, slot: int, count: int) -> int:
         left = max(count - slot, 0)
-        return left // self.stride if self.drops_remainder else -(-left // self.stride)
+        return left // self.global_batch_size if self.drops_remainder else -(-left // self.global_batch_size)
 
-    def cut(self, cursor: Cursor, count: int) -> Cut:
-        """`count` is the number of samples. Where that is unknown, any count that leaves two more steps will do."""
+    def cut(self, cursor: Cursor, count: int) -> BatchSlice:
+        """This rank's batch at the cursor.
+
+        `count`, the epoch's length, is used only to detect its last batch. If it is not known yet, pass any number
+        that is at least two global batches past the cursor.
+        """
         steps_left = self.steps_left(cursor.slot, count)
         if not steps_left:
-            return Cut(range(0), 0, 0, self._end(cursor.epoch, cursor.slot, count))
-        first, slot = cursor.slot + self.rank * self.batch_size, cursor.slot + self.stride
+            return BatchSlice(range(0), 0, 0, self._end(cursor.epoch, cursor.slot, count))
+        first, slot = cursor.slot + self.rank * self.batch_size, cursor.slot + self.global_batch_size
         slots = range(first, min(slot, count) if self.last_batch == "keep" else first + self.batch_size)
         after = Cursor(cursor.epoch, slot, cursor.steps + 1) if steps_left > 1 else self._end(cursor.epoch, slot, count)
-        return Cut(slots, len(range(max(first, count), slots.stop)), len(range(first, min(slots.stop, 0))), after)
+        return BatchSlice(
+            slots, len(range(max(first, count), slots.stop)), len(range(first, min(slots.stop, 0))), after
+        )
 
     def _end(self, epoch: int, slot: int, count: int) -> Cursor:
-        return Cursor(epoch + 1, slot - count if self.last_batch == "roll_over" else 0, over=True)
-
-
-def epochs_and_places(slots: Indices, epoch: int, count: int) -> tuple[Indices, Indices]:
-    """For each slot, the epoch whose order it is from, and its place in that order."""
-    laps = slots // count
-    return epoch + np.minimum(laps, 0), slots - laps * count
+        return Cursor(epoch + 1, slot - count if self.last_batch == "roll_over" else 0, epoch_ended=True)

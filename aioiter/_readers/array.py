@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import layout_of, numeric_dtype
-from aioiter._core.arrays import Array, Indices
+from aioiter._core.arrays import NO_POSITIONS, Array, Indices, in_native_byte_order
 from aioiter._core.batch import DataDesc
+from aioiter._core.cancel import CancelToken
+from aioiter._core.casts import cast_labels
 from aioiter._core.columns import Column, Columns, take
-from aioiter._readers.dataset import NOTHING, Dataset
+from aioiter._core.protocols import Fingerprint, Source
 from aioiter._readers.reader import Reader
 
 Layouts = str | Mapping[str, str | None] | None
@@ -35,7 +37,6 @@ class ArrayReader(Reader):
         label_dtype: DTypeLike | None = None,
         label_layout: Layouts = None,
     ) -> None:
-        super().__init__(object())
         data, label = _by_name("data", data), {} if label is None else _by_name("label", label)
         if not data or data.keys() & label.keys():
             raise ValueError(f"there must be data, and every name must differ, not {list(data)} and {list(label)}")
@@ -44,11 +45,9 @@ class ArrayReader(Reader):
         counts = {name: each.count for name, each in inputs.items()}
         if len(set(counts.values())) > 1:
             raise ValueError(f"the inputs must have the same number of samples, not {counts}")
-        self._arrays = _Arrays({name: inputs[name] for name in data}, {name: inputs[name] for name in label}, layouts)
-        self._arrays.label_dtype = numeric_dtype("label_dtype", label_dtype)
-
-    def _open(self) -> Dataset:
-        return self._arrays
+        inputs_by_kind = ({name: inputs[name] for name in names} for names in (data, label))
+        source = _Arrays(*inputs_by_kind, layouts=layouts, label_dtype=numeric_dtype("label_dtype", label_dtype))
+        super().__init__(None, source.open)
 
 
 def _by_name(default: str, inputs: Any) -> dict[str, Any]:
@@ -65,8 +64,10 @@ def _layouts(keyword: str, layout: Layouts, inputs: dict[str, Any], others: dict
 
 
 class _Input:
+    """One named array, and the axis that counts its samples."""
+
     def __init__(self, name: str, values: Any, layout: str | None) -> None:
-        if isinstance(values, list | tuple):  # an array of bytes or text would drop their trailing zeros
+        if isinstance(values, list | tuple):  # An array of bytes or text would drop their trailing zeros.
             values = list(values) if values and isinstance(values[0], bytes | str) else np.asarray(values)
         shape = getattr(values, "shape", None)
         if shape == () or isinstance(values, str | bytes) or not hasattr(values, "__getitem__"):
@@ -88,21 +89,34 @@ class _Input:
             taken = np.concatenate(
                 [np.asarray(values[(*before, run) if before else run]) for run in slices], self._axis
             )
-        rows: Array = taken.astype(taken.dtype.newbyteorder("="), copy=False)
+        rows: Array = in_native_byte_order(taken)
         return np.moveaxis(rows, self._axis, 0) if self._axis else rows
 
     @property
     def sample_bytes(self) -> int:
-        empty = self.take(NOTHING)
+        empty = self.take(NO_POSITIONS)
         if isinstance(empty, list):
-            return sum(map(len, self._values)) // self.count
+            return sum(map(len, self._values)) // max(self.count, 1)
         return math.prod(empty.shape[1:]) * empty.itemsize
 
 
-class _Arrays(Dataset):
-    def __init__(self, data: dict[str, _Input], label: dict[str, _Input], layouts: dict[str, str | None]) -> None:
-        self._data, self._label, self._layouts = data, label, layouts
-        self._sizes: list[int] | None = None
+class _Arrays(Source):
+    """The `Source` of an `ArrayReader`."""
+
+    def __init__(
+        self,
+        data: dict[str, _Input],
+        label: dict[str, _Input],
+        *,
+        layouts: dict[str, str | None],
+        label_dtype: np.dtype[Any] | None,
+    ) -> None:
+        self._data, self._label, self._layouts, self._label_dtype = data, label, layouts, label_dtype
+        self._sizes: list[int] = []
+
+    def open(self, cancel: CancelToken) -> Source:
+        self._sizes = [each.sample_bytes for each in (self._data | self._label).values()]
+        return self
 
     @property
     def known_count(self) -> int:
@@ -110,17 +124,12 @@ class _Arrays(Dataset):
 
     @property
     def sample_bytes(self) -> int:
-        return max(sum(self.fingerprint()[1]), 1)
+        return max(sum(self._sizes), 1)
 
-    def fingerprint(self) -> tuple[int, list[int]]:
-        if self._sizes is None:
-            self._sizes = [each.sample_bytes for each in (self._data | self._label).values()]
-        return self.known_count, self._sizes
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.known_count, self._sizes)
 
-    def fetch(self, positions: Indices) -> Columns:
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         data = {name: each.take(positions) for name, each in self._data.items()}
         label = {name: each.take(positions) for name, each in self._label.items()}
-        return Columns(data, label, positions, layouts=self._layouts)
-
-    def place(self, position: int) -> dict[str, Any]:
-        return {}
+        return cast_labels(Columns(data, label, positions.copy(), layouts=self._layouts), self._label_dtype)

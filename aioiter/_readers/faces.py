@@ -1,90 +1,165 @@
 """InsightFace's layout: key 0 holds `[a, b]`, keys below `a` are images, and each from `a` is one identity's range.
 
-Those numbers are float32, so above 2**24 they are only near the truth, and the records around them decide.
+Those numbers are float32, so above 2**24 they are only near the truth. Packers also get them wrong by one. So the
+records around each bound decide.
 """
 
 from __future__ import annotations
 
+import bisect
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices
-from aioiter._core.errors import FormatError, with_location
-from aioiter._readers.record_files import Entries, RecordFiles
+from aioiter._core.arrays import Array, Indices, is_ascending
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import FormatError, warn, with_location
+from aioiter._core.protocols import Fingerprint
+from aioiter._formats.labels import is_range
+from aioiter._formats.recordio.format import RecordIO
+from aioiter._readers.selection import Selection
+from aioiter._readers.sharded_records import ShardedRecords
+from aioiter._storage.ranges import OFFSET_BITS
+from aioiter._threads.forks import Lazy
 
 _EXACT_UP_TO = 2**24
+_HEADER_BYTES = 64
 
 
-class FaceSet(NamedTuple):
-    images: Entries  # both in the order of their keys
-    identities: Entries
+class FaceLayout(NamedTuple):
+    """The positions of one file's images and of its identities' ranges, each in the order of their keys."""
+
+    images: Indices | range
+    ranges: Indices | range
 
 
-def split_face_set(files: RecordFiles, entries: Entries) -> FaceSet | None:
-    """None if the file has no such key 0."""
-    zero = entries.take(np.flatnonzero(entries.keys == 0))
-    if len(zero.keys) != 1:
-        return None
-    header = files.read(zero.addresses, zero.rooms)
-    if header.contents[0] or len(header.labels[0]) != 8:
-        return None
-    claimed, end = np.frombuffer(header.labels[0], "<f4").tolist()
-    if not (claimed.is_integer() and end.is_integer() and 1 <= claimed < 2**62):
-        return None
-    first = 1 if entries.keys[0] == 0 else 0
-    rest = entries.take(slice(first, len(entries.keys) - 1 + first))
-    if not (rest.keys[1:] > rest.keys[:-1]).all() or rest.keys[:1].min(initial=1) < 1:
-        order = entries.keys.argsort(kind="stable")
-        rest = entries.take(order[entries.keys[order] > 0])
+def find_layouts(records: ShardedRecords, shards: dict[int, range], cancel: CancelToken) -> dict[int, FaceLayout]:
+    """The layout of each of these shards that is a face set. `records` gives packed labels, and `shards` positions."""
+    keys = records.table.entries.keys
+    zeros = {number: span.start + np.flatnonzero(keys[span.start : span.stop] == 0) for number, span in shards.items()}
+    headers = {number: int(found[0]) for number, found in zeros.items() if len(found) == 1}
+    read = _labels_only(records).read(np.array(list(headers.values()), np.int64), cancel)
+    layouts = {}
+    for (number, header), label in zip(headers.items(), read.label["label"], strict=True):
+        claimed, end = np.frombuffer(label.ljust(8, b"\0"), "<f4")[:2].tolist()
+        is_header = len(label) in (8, 12) and claimed.is_integer() and end.is_integer() and 1 <= claimed < 2**62
+        if is_header and (layout := _split(records, shards[number], header, int(claimed), end == claimed, cancel)):
+            layouts[number] = layout
+    return layouts
+
+
+def _split(
+    records: ShardedRecords, span: range, header: int, claimed: int, lists_no_identity: bool, cancel: CancelToken
+) -> FaceLayout | None:
+    all_keys = records.table.entries.keys
+    rest: Indices | range = span[1:] if header == span.start else span[:-1]
+    keys = all_keys[rest.start : rest.stop]  # type: ignore[union-attr]
+    if not is_ascending(keys) or keys.min(initial=1) < 1:
+        rest = span.start + all_keys[span.start : span.stop].argsort(kind="stable")
+        rest = rest[all_keys[rest] > 0]
+        keys = all_keys[rest]
     slack = int(_slack(np.array(claimed)))
-    low, high = rest.keys.searchsorted([int(claimed) - slack, int(claimed) + slack])
-    nearby = rest.take(slice(max(low - 1, 0), high + 1))
-    records = files.read(nearby.addresses, nearby.rooms)
-    is_range = [
-        len(label) == 8 and not content for label, content in zip(records.labels, records.contents, strict=True)
-    ]
-    boundary = max(low - 1, 0) + (is_range.index(True) if True in is_range else len(is_range))
-    if boundary < low:  # a range where there should be an image: these are just labels without content
+    low, high = keys.searchsorted([claimed - slack, claimed + slack]).tolist()
+    first = max(low - 2, 0)
+    nearby = records.read(np.array([header, *rest[first : high + 2]]), cancel)
+    is_empty, *are_ranges = map(is_range, nearby.label["label"], nearby.data["data"])
+    boundary = first + (are_ranges.index(True) if True in are_ranges else len(are_ranges))
+    if boundary < low - 1 or (boundary == 0 < low):  # These are just labels without content.
         return None
-    if boundary > high and not records.errors:
-        reason = f"key 0 says that a face set's images end before key {claimed:.0f}, but they go on; pass faces=False"
-        raise with_location(FormatError(reason, key=0), **files.place(int(zero.addresses[0])))
-    return FaceSet(rest.take(slice(min(boundary, high))), rest.take(slice(min(boundary, high), None)))
+    if not is_empty and True not in are_ranges and not (lists_no_identity and 1 < low >= len(keys) - 1):
+        return None  # Nothing suggests that key 0 is not an image like the others.
+    if boundary > high + 1 and nearby.errors:
+        boundary = high
+    elif not low <= boundary <= high:
+        where = {"key": 0, **records.locate(header)}
+        said = f"key 0 says that a face set's images end before key {claimed}, but"
+        if boundary > high + 1:
+            raise with_location(FormatError(f"{said} they go on; pass faces=False"), **where)
+        warn(with_location(FormatError(f"{said} the last image has key {keys[boundary - 1]}; going by that"), **where))
+    return FaceLayout(rest[:boundary], rest[boundary:])
 
 
-def identity_ranges(files: RecordFiles, faces: FaceSet) -> Indices:
-    """For each identity, where its images start and end in `faces.images`."""
-    labels = files.read_labels(faces.identities.addresses, faces.identities.rooms)
-    for row, label in enumerate(labels):
-        if len(label) != 8 or not np.isfinite(np.frombuffer(label, "<f4")).all():
-            error = FormatError(
-                "a face set has an identity's range here, but this is none", key=int(faces.identities.keys[row])
-            )
-            raise with_location(error, **files.place(int(faces.identities.addresses[row])))
-    bounds = np.frombuffer(b"".join(labels), "<f4").reshape(-1, 2)
-    ranges: Indices = faces.images.keys.searchsorted(bounds.astype(np.int64)).astype(np.int64)
-    if (inexact := bounds.max(axis=1, initial=0) >= _EXACT_UP_TO).any():
-        ranges[inexact] = _ranges_by_labels(files, faces.images, bounds[inexact])
-    return ranges
+class FaceSet(Selection):
+    """A view of the images in some record files, of which at least one is a face set."""
+
+    def __init__(self, records: ShardedRecords, packed: ShardedRecords, layouts: list[FaceLayout]) -> None:
+        """`packed` is the same records with packed labels. A file that is no face set has only images."""
+        images = layouts[0].images if len(layouts) == 1 else np.concatenate([_array(each.images) for each in layouts])
+        super().__init__(records, images)
+        self._records, self._heads, self._layouts = records, _labels_only(packed), layouts
+        self._identities: Lazy[Indices] = Lazy()
+
+    @property
+    def sample_bytes(self) -> int:
+        return max(sum(self.fingerprint().sizes) // max(self.known_count, 1), 1)
+
+    def fingerprint(self) -> Fingerprint:
+        whole = self._records.fingerprint()
+        return Fingerprint(None if whole.samples is None else self.known_count, whole.sizes)
+
+    def close(self) -> None:
+        self._records.close()
+
+    def identities(self, cancel: CancelToken) -> Indices:
+        """For each identity, where its images start and end."""
+        return self._identities.get(lambda: self._read_identities(cancel))
+
+    def _read_identities(self, cancel: CancelToken) -> Indices:
+        befores = np.cumsum([0, *(len(layout.images) for layout in self._layouts)])
+        parts = [
+            self._ranges_of(layout, cancel) + before for layout, before in zip(self._layouts, befores, strict=False)
+        ]
+        return np.concatenate(parts)
+
+    def _ranges_of(self, layout: FaceLayout, cancel: CancelToken) -> Indices:
+        keys, ranges, images = self._records.table.entries.keys, _array(layout.ranges), _array(layout.images)
+        labels = self._heads.read(ranges, cancel).label["label"]
+        bounds = np.frombuffer(b"".join(label[:8].ljust(8, b"\xff") for label in labels), "<f4").reshape(-1, 2)
+        if not np.isfinite(bounds).all():
+            position = int(ranges[np.isfinite(bounds).all(axis=1).argmin()])
+            error = FormatError("a face set has an identity's range here, but this is none", key=int(keys[position]))
+            raise with_location(error, **self._records.locate(position))
+        found: Indices = keys[images].searchsorted(bounds.astype(np.int64)).astype(np.int64)
+        if (inexact := bounds.max(axis=1, initial=0) >= _EXACT_UP_TO).any():
+            found[inexact] = self._ranges_by_labels(images, keys[images], bounds[inexact], cancel)
+        return found
+
+    def _ranges_by_labels(self, images: Indices, keys: Indices, bounds: Array, cancel: CancelToken) -> Indices:
+        """The ranges of consecutive identities, whose true bounds are where the images' labels change."""
+        slack, claimed = int(_slack(bounds.max())), bounds.astype(np.int64)
+        first, end = keys.searchsorted([claimed.min() - slack, claimed.max() + slack])
+        near = keys.searchsorted(claimed.ravel())[:, None] + np.arange(-slack - 1, slack + 1)
+        rows = np.unique(near.clip(0, len(keys) - 1))
+        labels = np.array([label[:4] for label in self._heads.read(images[rows], cancel).label["label"]])
+        changes = rows[1:][(np.diff(rows) == 1) & (labels[1:] != labels[:-1])]
+        changes = np.concatenate([[0], changes, [len(keys)]])
+        changes = changes[(first <= changes) & (changes <= end)][-len(bounds) - 1 :]
+        if len(changes) != len(bounds) + 1:
+            reason = "the identities' ranges above 2**24 are rounded, and the images' labels do not confirm them"
+            raise with_location(FormatError(reason), **self._records.locate(int(images[rows[0]])))
+        return np.stack([changes[:-1], changes[1:]], axis=1)
+
+
+def shard_spans(records: ShardedRecords) -> list[range]:
+    """The positions of each shard, as far as they are known."""
+    edges = [0]
+    addresses = records.table.entries.addresses
+    for number in range(len(records.shards)):
+        # Within a shard the addresses may be in any order, but the shards themselves are in order.
+        edges.append(bisect.bisect(addresses, number, edges[-1], key=lambda address: address >> OFFSET_BITS))
+    return list(map(range, edges, edges[1:]))
+
+
+def _labels_only(records: ShardedRecords) -> ShardedRecords:
+    assert isinstance(records.format, RecordIO)
+    return records.decoded_as(replace(records.format, contents=False), _HEADER_BYTES)
+
+
+def _array(positions: Indices | range) -> Indices:
+    return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
 
 
 def _slack(values: Array) -> Array:
     """How far from these float32 values the integers that they stand for can be."""
     return np.where(values >= _EXACT_UP_TO, np.spacing(values.astype(np.float32)) // 2, 0).astype(np.int64)
-
-
-def _ranges_by_labels(files: RecordFiles, images: Entries, bounds: Array) -> Indices:
-    """The ranges of consecutive identities, whose true bounds are where the images' labels change."""
-    slack, claimed = int(_slack(bounds.max())), bounds.astype(np.int64)
-    first, end = images.keys.searchsorted([claimed.min() - slack, claimed.max() + slack])
-    near = images.keys.searchsorted(claimed.ravel())[:, None] + np.arange(-slack - 1, slack + 1)
-    rows = np.unique(near.clip(0, len(images.keys) - 1))
-    labels = np.array([label[:4] for label in files.read_labels(images.addresses[rows], images.rooms[rows])])
-    changes = rows[1:][(np.diff(rows) == 1) & (labels[1:] != labels[:-1])]
-    changes = np.concatenate([[0], changes, [len(images.keys)]])
-    changes = changes[(first <= changes) & (changes <= end)][-len(bounds) - 1 :]
-    if len(changes) != len(bounds) + 1:
-        reason = "the identities' ranges above 2**24 are rounded, and the images' labels do not confirm them"
-        raise with_location(FormatError(reason), **files.place(int(images.addresses[rows[0]])))
-    return np.stack([changes[:-1], changes[1:]], axis=1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,17 @@ from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import StrPath, file_path
 from aioiter._core.arrays import Indices
+from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
-from aioiter._readers.dataset import EVERYTHING, Dataset
+from aioiter._core.protocols import Fingerprint, Source
+from aioiter._core.read_plan import IN_MEMORY, ReadPlan
+from aioiter._formats.idx_items import IdxItems
 from aioiter._readers.idx_file import IdxFile
-from aioiter._readers.idx_items import IdxItems
 from aioiter._readers.reader import Reader
+from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
-from aioiter._storage.source import Source
-from aioiter._threads.promise import Promise
+
+_MOST_MISSING_ITEMS = 1 << 18
 
 
 class IdxReader(Reader):
@@ -41,61 +46,66 @@ class IdxReader(Reader):
         label_layout: str | None = None,
         options: ReadOptions | None = None,
     ) -> None:
-        self._paths = [file_path("data", data), *([] if label is None else [file_path("label", label)])]
-        self._options = read_options(options)
-        self._items = IdxItems(dtype, scale, shape, layout, transpose, label_dtype, label_layout)
-        super().__init__(self._paths[0])
-
-    def _open(self) -> Dataset:
-        return _IdxDataset(Source(self._paths, self._options), self._items, self._options.memory_bytes)
+        paths = [file_path("data", data), *([] if label is None else [file_path("label", label)])]
+        items = IdxItems(dtype, scale, shape, layout, transpose, label_dtype, label_layout)
+        super().__init__(paths[0], partial(Opener(read_options(options)).open_with, partial(_IdxSource, paths, items)))
 
 
-class _IdxDataset(Dataset):
-    def __init__(self, source: Source, items: IdxItems, memory_bytes: int) -> None:
-        self._source, self._items = source, items
-        self._files = source.each(lambda file: IdxFile(source, file, memory_bytes), len(source.files.paths))
-        self._shortest = min(self._files, key=lambda file: file.whole_items)
-        items.check([file.header for file in self._files], source.files.paths)
+class _IdxSource(Source):
+    """A file of items and perhaps one of labels, side by side."""
+
+    def __init__(self, paths: list[str], items: IdxItems, files: Files, cancel: CancelToken) -> None:
+        self._files, self._items = files, items
+        self._parts = files.each(lambda number: IdxFile(files, paths[number], cancel), len(paths), cancel)
+        self._shortest = min(self._parts, key=lambda part: part.whole_items)
+        items.check([part.header for part in self._parts], paths)
 
     @property
     def known_count(self) -> int:
         return self._shortest.header.count
 
-    def count(self, limit: int = EVERYTHING, *, tolerant: bool = False) -> int:
-        if self._shortest.whole_items < min(limit, self.known_count) and not tolerant:
+    def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
+        whole, wanted = self._shortest.whole_items, min(limit or self.known_count, self.known_count)
+        # A count far past the file's end may be one flipped bit, and must not decide how much memory an order takes.
+        if wanted - whole > (max(whole, _MOST_MISSING_ITEMS) if allow_damage else 0):
             raise self._shortest.cut_off()
         return self.known_count
 
     @property
     def sample_bytes(self) -> int:
-        return max(self._files[0].header.item_bytes, 1)
+        return max(self._parts[0].header.item_bytes, 1)
 
-    def fingerprint(self) -> tuple[int, list[int]]:
-        return self.known_count, [self._files[0].header.file_bytes]
+    @property
+    def plan(self) -> ReadPlan:
+        if all(part.fits_in_memory for part in self._parts):
+            return (
+                IN_MEMORY
+                if all(part.is_loaded for part in self._parts)
+                else replace(self._files.plan, slow_seeks=False)
+            )
+        return self._files.plan
 
-    def fetch(self, positions: Indices) -> Columns:
-        return self._fetch(positions, load_all=True)
+    @property
+    def requests(self) -> int:
+        return self._files.requests
 
-    def fetch_share(self, positions: Indices) -> Columns:
-        return self._fetch(positions, load_all=False)
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.known_count, [self._parts[0].header.file_bytes])
 
-    def _fetch(self, positions: Indices, *, load_all: bool) -> Columns:
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         whole, present, missing = self._shortest.whole_items, positions, []
         if whole < self.known_count and len(positions):
-            if not whole:  # so nothing confirms the size that the header claims for an item
+            if not whole:  # Nothing confirms the size that the header claims for an item.
                 raise self._shortest.cut_off()
             present, missing = np.minimum(positions, whole - 1), np.flatnonzero(positions >= whole).tolist()
-        rows = self._items.rows(positions, *(file.items(present, load_all=load_all) for file in self._files))
+        columns = self._items.columns(positions.copy(), *(part.items(present, cancel) for part in self._parts))
         for row in missing:
-            rows.errors[row] = self._shortest.cut_off()
-            rows.errors[row].key = rows.key(row)
-        return rows
+            columns.errors[row] = self._shortest.cut_off()
+            columns.errors[row].key = columns.key(row)
+        return columns
 
-    def convert(self, rows: Columns) -> Columns:
-        return self._items.convert(rows)
+    def locate(self, position: int) -> dict[str, Any]:
+        return {"path": self._parts[0].path, "offset": self._parts[0].header.offset(position)}
 
-    def place(self, position: int) -> dict[str, Any]:
-        return {"path": self._files[0].path, "offset": self._files[0].header.offset(position)}
-
-    def close(self) -> Promise[None]:
-        return self._source.files.close()
+    def close(self) -> None:
+        self._files.close()

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import itertools
+import os
+import re
+from collections.abc import Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from aioiter._core.arrays import Array, Indices
+from aioiter._core.arrays import Array, Indices, is_ascending
+from aioiter._core.buffers import BufferPool
+from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, errors_in, with_location
-from aioiter._formats.idx import MAX_HEADER_BYTES, Header, parse_header
+from aioiter._core.protocols import FileInfo
+from aioiter._formats.diagnose import HEAD_BYTES
+from aioiter._formats.gathering import gather
+from aioiter._formats.idx import Header, parse_header
+from aioiter._storage.files import Files
 from aioiter._storage.inflate import Inflater, is_compressed
-from aioiter._storage.ranges import address
-from aioiter._storage.source import Source
-from aioiter._storage.spool import Spool
-from aioiter._threads.once import Lazy
+from aioiter._threads.forks import process_lock
+
+_FEWEST_IN_A_RUN = 16
 
 
 class IdxFile:
@@ -22,64 +29,108 @@ class IdxFile:
 
     header: Header
 
-    def __init__(self, source: Source, file: int, memory_bytes: int) -> None:
-        self.path = source.files.paths[file]
-        self._source, self._file = source, file
-        self._spool: Spool | None = None
-        self._loaded: Lazy[Array] = Lazy()
-        with errors_in(self.path):
-            head = source.read_at(file, 0, MAX_HEADER_BYTES)
+    def __init__(self, files: Files, path: str, cancel: CancelToken) -> None:
+        self.path, self._files = path, files
+        self._file = _stat(files, path, cancel)
+        self._memory: Array | None = None
+        self._in_memory: Array | None = None  # Which items `_memory` holds, until it holds them all.
+        self._lock, self._buffers = process_lock(), BufferPool()
+        with errors_in(path):
+            head = files.read_at(self._file, 0, HEAD_BYTES, cancel)
             if is_compressed(head):
-                self._spool = self._inflate(memory_bytes)
+                size = self._inflate(cancel)
             else:
-                self.header = parse_header(head)
-            size = self._spool.size if self._spool else source.size(file)
+                self.header, size = parse_header(head), self._file.size
             self.whole_items = self.header.whole_items(size)
-        self._fits = size <= memory_bytes
+        self.fits_in_memory = size <= files.options.memory_bytes
+        if self.fits_in_memory and self._memory is None:
+            self._memory = np.empty((self.whole_items, *self.header.shape[1:]), self.header.dtype)
+            self._in_memory = np.zeros(self.whole_items * bool(self.header.item_bytes), bool)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._memory is not None and self._in_memory is None
 
     def cut_off(self) -> FormatError:
         return with_location(self.header.cut_off(self.whole_items), path=self.path)
 
-    def items(self, positions: Indices, *, load_all: bool) -> Array:
+    def items(self, positions: Indices, cancel: CancelToken) -> Array:
         """Whole items, in a new array of the stored type."""
+        shape = len(positions), *self.header.shape[1:]
         if not len(positions) or not self.header.item_bytes:
-            return np.empty((len(positions), *self.header.shape[1:]), self.header.dtype)
-        if self._fits and (load_all or self._spool):
-            return self._loaded.get(self._load).take(positions, axis=0)
-        offsets = self.header.nbytes + positions * self.header.item_bytes
-        sizes = np.full(len(positions), self.header.item_bytes)
-        buffer, starts = (self._spool or self._source).read(offsets + address(0 if self._spool else self._file), sizes)
-        return self._as_items(sliding_window_view(buffer, self.header.item_bytes)[starts], 0, len(positions))
+            return np.empty(shape, self.header.dtype)
+        if self._memory is None:
+            return self._read(positions, cancel)
+        if (in_memory := self._in_memory) is not None and not in_memory[positions].all():
+            # A rank that reads in order or by blocks needs only its share. Scattered reads cost more than the whole.
+            if len(positions) >= _FEWEST_IN_A_RUN and is_ascending(positions) and self._files.plan.has_latency:
+                self._memory[positions] = self._read(positions, cancel)
+                in_memory[positions] = True
+            else:
+                self._load(self._memory, cancel)
+        # With its default mode, `take` would fill a temporary array first.
+        return self._memory.take(positions, 0, self._buffers.empty(shape, self.header.dtype), "clip")
 
-    def _load(self) -> Array:
-        if self._spool and self._spool.memory is not None:
-            return self._as_items(self._spool.memory, self.header.nbytes, self.whole_items)
-        content, at = np.empty(self._source.size(self._file), np.uint8), 0
-        for chunk in self._source.chunks(self._file, self.header.nbytes):
-            content[at : at + len(chunk)] = np.frombuffer(chunk, np.uint8)
-            at += len(chunk)
-        self._source.files.put_away(self._file)
-        return self._as_items(content, 0, self.whole_items)
+    def _read(self, positions: Indices, cancel: CancelToken) -> Array:
+        size = self.header.item_bytes
+        offsets = self.header.nbytes + positions * size
+        buffer, starts = self._files.read([self._file], offsets, np.full(len(positions), size), cancel)
+        return gather(buffer, starts, size).view(self.header.dtype).reshape(len(positions), *self.header.shape[1:])
 
-    def _as_items(self, buffer: bytearray | Array, offset: int, count: int) -> Array:
-        items: Array = np.ndarray((count, *self.header.shape[1:]), self.header.dtype, buffer, offset)
-        return items if items.flags.aligned else items.copy()  # or `take` would copy it all, every time
+    def _load(self, memory: Array, cancel: CancelToken) -> None:
+        with self._lock():
+            if self._in_memory is not None:
+                rest = memory.reshape(-1).view(np.uint8)
+                for chunk in self._files.chunks(self._file, cancel, self.header.nbytes, zeros_are_data=True):
+                    rest[: len(chunk)] = np.frombuffer(chunk, np.uint8)[: len(rest)]
+                    rest = rest[len(chunk) :]
+                self._in_memory = None
+                self._files.release(self._file)
 
-    def _inflate(self, memory_bytes: int) -> Spool:
-        inflater, spool = Inflater(), Spool(memory_bytes)
-        chunks = itertools.chain(self._source.chunks(self._file), [b""])
+    def _inflate(self, cancel: CancelToken) -> int:
+        """Returns the inflated size."""
+        compressed, pieces = self._file, self._inflated_pieces(cancel)
+        held = bytearray()
+        for piece in pieces:
+            held += piece
+            if len(held) > self._files.options.memory_bytes:
+                self._file = self._files.spill(self.path, itertools.chain([bytes(held)], pieces))
+                size = self._file.size
+                break
+        else:
+            size = len(held)
+            shape = self.header.whole_items(size), *self.header.shape[1:]
+            items: Array = np.ndarray(shape, self.header.dtype, held, self.header.nbytes)
+            self._memory = items if items.flags.aligned else items.copy()  # Or `take` would copy it all, every time.
+        self._files.release(compressed)
+        return size
+
+    def _inflated_pieces(self, cancel: CancelToken) -> Iterator[bytes]:
+        inflater = Inflater()
+        chunks = itertools.chain(self._files.chunks(self._file, cancel), [b""])
         pieces = itertools.chain.from_iterable(map(inflater.feed, chunks))
-        head = b""
-        while len(head) < MAX_HEADER_BYTES and (piece := next(pieces, b"")):
+        head, size = b"", 0
+        while len(head) < HEAD_BYTES and (piece := next(pieces, b"")):
             head += piece
         if len(head) < 4:
             inflater.require_end()
         self.header = parse_header(head)
         for piece in itertools.chain([head], pieces):
-            spool.write(piece)
-            if spool.size > self.header.file_bytes:
-                return spool  # which will be refused, so the rest is not needed
-        if spool.size == self.header.file_bytes:  # with less, the items that are there come before the error
+            yield piece
+            if (size := size + len(piece)) > self.header.file_bytes:
+                return  # The file will be refused, so the rest is not needed.
+        if size == self.header.file_bytes:  # With less, the items that are there come before the error.
             inflater.require_end()
-        self._source.files.put_away(self._file)
-        return spool
+
+
+def _stat(files: Files, path: str, cancel: CancelToken) -> FileInfo:
+    """Some tools unpack MNIST with a dot before "idx", and some leave it packed."""
+    try:
+        return files.stat(path, cancel)
+    except FileNotFoundError as error:
+        folder, name = os.path.split(path.removesuffix(".gz"))
+        spellings = [re.sub(r"[-.](?=idx\d)", mark, name) + suffix for mark in "-." for suffix in ("", ".gz")]
+        for other in (os.path.join(folder, spelling) for spelling in spellings if "idx" in name):
+            if files.stat_if_there(other, cancel):
+                raise FileNotFoundError(error.errno, f"{error.strerror} (but there is {other})", path) from None
+        raise

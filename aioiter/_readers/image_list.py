@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import StrPath, file_path
-from aioiter._core.arrays import Indices
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.cancel import CancelToken
+from aioiter._core.casts import cast_labels
 from aioiter._core.columns import Columns
-from aioiter._core.errors import FormatError, errors_in
+from aioiter._core.errors import FormatError, Warnings, errors_in, with_location
+from aioiter._core.protocols import Fingerprint, Source
+from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.image_list import ImageList, parse_image_list
-from aioiter._readers.dataset import Dataset
-from aioiter._readers.label_options import LabelOptions
+from aioiter._formats.label_options import LabelOptions
 from aioiter._readers.reader import Reader
-from aioiter._storage.loose import LooseFiles
+from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
-from aioiter._storage.source import Source
 
-_USUAL_IMAGE_BYTES = 100_000  # finding out would take a round trip for each file
+_USUAL_IMAGE_BYTES = 100_000  # Finding out would take a round trip for each file.
 
 
 class ImageListReader(Reader):
@@ -41,36 +46,39 @@ class ImageListReader(Reader):
         label_layout: str | None = None,
         options: ReadOptions | None = None,
     ) -> None:
-        self._path = file_path("path", path)
-        self._root = os.path.dirname(self._path) if root is None else file_path("root", root)
-        self._labels = LabelOptions(label_dtype, label_layout, label_width, detection, max_objects)
-        self._options = read_options(options)
-        super().__init__(self._path)
-
-    def _open(self) -> Dataset:
-        return _ListDataset(self._path, self._read_list(), LooseFiles(self._root, self._options), self._labels)
-
-    def _read_list(self) -> ImageList:
-        return read_image_list(self._path, self._options)
+        name = file_path("path", path)
+        folder = os.path.dirname(name) if root is None else file_path("root", root)
+        labels = LabelOptions(label_dtype, label_layout, label_width, detection, max_objects)
+        super().__init__(name, partial(_open, name, folder, labels, Opener(read_options(options))))
 
 
-def read_image_list(path: str, options: ReadOptions | None = None) -> ImageList:
-    source = Source([path], read_options(options))
-    try:
-        with errors_in(path):
-            return parse_image_list(source.chunks(0))
-    finally:
-        source.files.put_away(0)
+def _open(path: str, root: str, labels: LabelOptions, opener: Opener, cancel: CancelToken) -> Source:
+    return ListedFiles(path, read_image_list(path, opener, cancel), root, labels, opener.open(root), cancel)
 
 
-class _ListDataset(Dataset):
-    def __init__(self, path: str, images: ImageList, files: LooseFiles, labels: LabelOptions) -> None:
-        self._path, self._images, self._files = path, images, files
+def read_image_list(path: str, opener: Opener, cancel: CancelToken) -> ImageList:
+    def read(files: Files, cancel: CancelToken) -> ImageList:
+        with contextlib.closing(files), errors_in(path):
+            return parse_image_list(files.chunks(files.stat(path, cancel), cancel))
+
+    return opener.open_with(read, cancel)
+
+
+class ListedFiles(Source):
+    """Loose files under a root, each read whole. `path` names their list in errors."""
+
+    def __init__(
+        self, path: str, images: ImageList, root: str, labels: LabelOptions, files: Files, cancel: CancelToken
+    ) -> None:
+        self._path, self._images, self._root, self._files, self._labels = path, images, root, files, labels
         self._keys = np.array(images.keys, np.int64)
-        self._layouts, self.label_dtype = labels.layouts, labels.dtype
         first = images.labels[0] if images.labels else b""
-        self._form = labels.form(first, len(first) > 4, lambda: images.labels)
+        with errors_in(path):
+            self._form = labels.form(first, len(first) > 4, lambda: images.labels)
+        self._warnings = Warnings()
         self._path_characters = sum(map(len, images.paths))
+        self._recent_bytes = _USUAL_IMAGE_BYTES
+        files.decide_plan(root, cancel)
 
     @property
     def known_count(self) -> int:
@@ -80,25 +88,50 @@ class _ListDataset(Dataset):
     def sample_bytes(self) -> int:
         return _USUAL_IMAGE_BYTES
 
-    def fingerprint(self) -> tuple[int, list[int]]:
-        return self.known_count, [self._path_characters]
+    def sizes(self, positions: Indices) -> Array:
+        return np.full(len(positions), self._recent_bytes)
 
-    def fetch(self, positions: Indices) -> Columns:
+    @property
+    def plan(self) -> ReadPlan:
+        return replace(self._files.plan, slow_seeks=False)
+
+    @property
+    def requests(self) -> int:
+        return self._files.requests
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.known_count, [self._path_characters])
+
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         chosen = positions.tolist()
-        errors: dict[int, FormatError] = {}
-        contents = self._files.each(lambda row: self._read(chosen[row]), len(chosen))
-        label = self._form.stack([self._images.labels[position] for position in chosen], errors)
-        return Columns({"data": contents}, {"label": label}, self._keys[positions], errors, self._layouts)
-
-    def _read(self, position: int) -> bytes:
+        names = [os.path.join(self._root, self._images.paths[position]) for position in chosen]
         try:
-            return self._files.read(self._images.paths[position])
+            contents = list(self._files.read_whole(names, cancel))
         except OSError as error:
-            reason = f"{error.strerror} (named by {self._path}, line {self._images.lines[position]})"
+            if error.filename not in names or not (line := self._images.lines[chosen[names.index(error.filename)]]):
+                raise
+            reason = f"{error.strerror} (named by {self._path}, line {line})"
             raise type(error)(error.errno, reason, error.filename) from error.__cause__
+        self._recent_bytes = max(sum(map(len, contents)) // len(contents), 4096) if contents else self._recent_bytes
+        columns = self._labelled(positions)
+        columns.data["data"] = contents
+        return columns
 
-    def keys(self) -> Indices:
+    def _labelled(self, positions: Indices) -> Columns:
+        errors: dict[int, FormatError] = {}
+        flaws: dict[int, str] = {}
+        label = self._form.stack([self._images.labels[position] for position in positions.tolist()], errors, flaws)
+        for row, flaw in flaws.items():
+            self._warnings.add(with_location(FormatError(flaw), **self.locate(int(positions[row]))))
+        columns = Columns({}, {"label": label}, self._keys[positions], errors, self._labels.layouts)
+        return cast_labels(columns, self._labels.dtype)
+
+    def keys(self, cancel: CancelToken) -> Array:
         return self._keys
 
-    def place(self, position: int) -> dict[str, Any]:
-        return {"path": self._path, "line": self._images.lines[position], "listed": self._images.paths[position]}
+    def locate(self, position: int) -> dict[str, Any]:
+        line, listed = self._images.lines[position] or None, self._images.paths[position]
+        return {"path": self._path, "line": line, "listed": listed}
+
+    def close(self) -> None:
+        self._files.close()

@@ -2,114 +2,150 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
-from anyio.lowlevel import checkpoint
 
 from aioiter._core.batch import Sample
+from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import SampleOrError
-from aioiter._core.errors import FormatError
-from aioiter._readers.dataset import Dataset
-from aioiter._storage.retry import gave_up
-from aioiter._threads.bridge import settled
+from aioiter._core.errors import FormatError, is_outage
+from aioiter._core.protocols import Source
+from aioiter._readers.handle import SourceHandle
+from aioiter._threads.bridge import LoopCalls, checkpoint
 from aioiter._threads.forks import ProcessLocal
-from aioiter._threads.lane import Lane
-from aioiter._threads.promise import Promise
-from aioiter._threads.window import Window
+from aioiter._threads.future import Future
+from aioiter._threads.prefetcher import Prefetcher
 
-_BLOCK_BYTES, _BLOCK_SAMPLES, _AHEAD_BYTES = 1 << 20, 1024, 16 << 20
+_FIRST_BLOCK_SAMPLES, _LOCAL_BLOCK_SAMPLES, _REMOTE_BLOCK_SAMPLES = 16, 1024, 16384
 
 
-@dataclass
-class _Block:
-    items: deque[SampleOrError]
-    nbytes: int
+class _Blocks:
+    """The samples of an opened source from `start` on, in numbered blocks that grow to the size of a job."""
+
+    def __init__(self, handle: SourceHandle, source: Source, start: int, event_loop: EventLoop | None) -> None:
+        self._source, self._edges, plan = source, [start], source.plan
+        self._most = _REMOTE_BLOCK_SAMPLES if plan.has_latency else _LOCAL_BLOCK_SAMPLES
+        jobs = plan.jobs_of(self._most * source.sample_bytes)
+        self._queue = handle.queue(jobs, event_loop)
+        self._prefetcher: Prefetcher[list[SampleOrError | OSError]] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
+        self._sizes: list[int] = []
+        self.close = weakref.finalize(self, self._queue.close)
+
+    def get(self, number: int) -> Future[list[SampleOrError | OSError]]:
+        """An empty block marks the end. A block that ends in an `OSError` stops short."""
+        future = self._prefetcher.get(number, self._size, self._start)
+        assert future is not None
+        return future
+
+    def _size(self, number: int) -> int:
+        while len(self._sizes) <= number:
+            start, source = self._edges[-1], self._source
+            length = min(_FIRST_BLOCK_SAMPLES << min(2 * len(self._sizes), 20), self._most)
+            sizes = np.full(length, source.sample_bytes)
+            if start < (source.known_count or 0):
+                sizes = source.sizes(np.arange(start, min(start + length, source.known_count or 0)))
+            totals = sizes.cumsum(dtype=np.int64)
+            length = max(int(totals.searchsorted(source.plan.job_bytes, "right")), 1)
+            self._edges.append(start + length)
+            self._sizes.append(int(totals[length - 1]))
+        return self._sizes[number]
+
+    def _start(self, number: int) -> Future[list[SampleOrError | OSError]]:
+        return self._queue.submit(_read_block, self._source, range(*self._edges[number : number + 2]))
+
+
+def _read_block(source: Source, block: range, cancel: CancelToken) -> list[SampleOrError | OSError]:
+    block = range(block.start, min(block.stop, source.count(cancel, block.stop, allow_damage=True)))
+    if not block:
+        return []
+    try:
+        columns = source.read(np.arange(block.start, block.stop), cancel)
+    except OSError as error:
+        if len(block) == 1 or is_outage(error):
+            return [error]
+    else:
+        return [*columns.samples_or_errors(lambda row: source.locate(block[row]))]
+    first = _read_block(source, block[: len(block) // 2], cancel)  # The samples before the failure come first.
+    return first if isinstance(first[-1], OSError) else first + _read_block(source, block[len(block) // 2 :], cancel)
+
+
+def blocks_of(handle: SourceHandle, cancel: CancelToken) -> Iterator[list[SampleOrError]]:
+    """For a worker thread: every sample, or its `FormatError`."""
+    blocks, number = _Blocks(handle, handle.open(cancel), 0, cancel.event_loop), 0
+    while block := blocks.get(number).result(cancel):
+        yield from filter(None, [[item for item in block if not isinstance(item, OSError)]])
+        if isinstance(block[-1], OSError):
+            raise block[-1]
+        number += 1
+
+
+class _Progress:
+    """How far one process has got with reading ahead."""
+
+    def __init__(self) -> None:
+        self.loop = LoopCalls()
+        self.opening: Future[Source] | None = None
+        self.blocks: _Blocks | None = None
+        # The block in use, with its number and the position of its first sample.
+        self.current: tuple[list[SampleOrError | OSError], int, int] = [], -1, 0
 
 
 class SampleIterator:
     """Only delivering a sample moves the position, so a cancellation or an error loses nothing."""
 
-    def __init__(self, dataset: Callable[[], Dataset], new_lane: Callable[[], Lane]) -> None:
-        self._dataset, self._new_lane = dataset, new_lane
+    def __init__(self, handle: SourceHandle) -> None:
+        self._handle = handle
         self._position = 0
-        self._windows: ProcessLocal[list[Window[range, _Block]]] = ProcessLocal(list)  # at most one
+        self._progress = ProcessLocal(_Progress)
 
     def __iter__(self) -> Self:
+        self._handle.require_plain_reads()
         return self
 
     def __aiter__(self) -> Self:
         return self
 
     def __next__(self) -> Sample:
-        while isinstance(step := self._step(), Promise):
-            step.wait()
-        if step is None:
+        self._handle.require_plain_reads()
+        while isinstance(found := self._poll(), Future):
+            found.wait()
+        if found is None:
             raise StopIteration
-        return step
+        self._position += 1
+        return found
 
     async def __anext__(self) -> Sample:
         await checkpoint()
-        while isinstance(step := self._step(), Promise):
-            await settled(step)
-        if step is None:
+        while isinstance(found := self._poll(), Future):
+            await self._progress().loop.serve_until(found)
+        if found is None:
             raise StopAsyncIteration
-        return step
+        self._position += 1
+        return found
 
-    def _step(self) -> Sample | Promise[None] | None:
+    def _poll(self) -> Sample | Future[Source] | Future[list[SampleOrError | OSError]] | None:
         """The next sample, what to wait for first, or None at the end."""
-        windows, dataset = self._windows(), self._dataset
-        if not windows:
-            blocks = _blocks(dataset, self._position)
-            windows.append(Window(self._new_lane(), blocks, lambda one: _load(dataset(), *one), _AHEAD_BYTES))
-        while not (pending := windows[0].pending()):
-            try:
-                block = windows[0].peek()
-                item = block.items[0] if block and block.items else None
-                if isinstance(item, FormatError):
-                    raise item
-            except Exception:
-                windows.pop().close()
-                raise
-            if block is None:
-                return None
-            if item is not None:
-                block.items.popleft()
-                self._position += 1
-                return item
-            windows[0].pop()
-        return pending
-
-
-def _blocks(open_dataset: Callable[[], Dataset], start: int) -> Iterator[range]:
-    dataset = open_dataset()
-    while True:
-        stop = start + min(max(_BLOCK_BYTES // dataset.sample_bytes, 1), _BLOCK_SAMPLES)
-        stop = min(stop, dataset.count(stop, tolerant=True))
-        if stop <= start:
-            return
-        yield range(start, stop)
-        start = stop
-
-
-def _load(dataset: Dataset, block: range) -> Iterator[_Block]:
-    try:
-        rows = dataset.read(np.arange(block.start, block.stop))
-    except OSError as error:
-        if len(block) == 1 or gave_up(error):
+        progress = self._progress()
+        try:
+            if progress.blocks is None:
+                progress.opening = progress.opening or self._handle.queue(1, progress.loop).submit(self._handle.open)
+                if not progress.opening.done():
+                    return progress.opening
+                progress.current = [], -1, self._position
+                progress.blocks = _Blocks(self._handle, progress.opening.result(), self._position, progress.loop)
+            block, number, first = progress.current
+            if self._position == first + len(block):
+                if not (future := progress.blocks.get(number + 1)).done():
+                    return future
+                if not future.result():
+                    return None
+                block, number, first = progress.current = future.result(), number + 1, self._position
+            if isinstance(item := block[self._position - first], FormatError | OSError):
+                raise item
+        except Exception:
+            progress.opening = progress.blocks = None  # The next call tries again.
             raise
-    else:
-        yield _Block(deque(rows.items(lambda row: {})), rows.nbytes)
-        return
-    for half in block[: len(block) // 2], block[len(block) // 2 :]:  # the samples before the failure come first
-        yield from _load(dataset, half)
-
-
-def items_in_blocks(open_dataset: Callable[[], Dataset]) -> Iterator[list[SampleOrError]]:
-    """Every sample or its error, with no reading ahead."""
-    for block in _blocks(open_dataset, 0):
-        for loaded in _load(open_dataset(), block):
-            yield list(loaded.items)
+        return item

@@ -1,126 +1,107 @@
-"""What all random-access readers offer."""
+"""What all random-access readers offer: the plain and the async face of a `Source`."""
 
 from __future__ import annotations
 
-import copy
 import operator
-import threading
-from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
-import anyio
 import numpy as np
-from anyio.lowlevel import checkpoint
 
-from aioiter._core.arrays import Indices
+from aioiter._core.arrays import Array, Indices, read_only
 from aioiter._core.batch import Sample
-from aioiter._readers.dataset import NOTHING, Dataset, check_layouts
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import MissingKey, with_location
+from aioiter._core.protocols import Source
+from aioiter._readers.handle import SourceHandle
 from aioiter._readers.iteration import SampleIterator
-from aioiter._threads.bridge import outcome, settled
-from aioiter._threads.forks import ProcessLocal
-from aioiter._threads.lane import JOB_THREADS, Lane
-from aioiter._threads.once import Lazy
-from aioiter._threads.pool import shared_pool
-from aioiter._threads.promise import Promise
+from aioiter._threads.bridge import checkpoint, wait_for
+from aioiter._threads.forks import Lazy
 
 T = TypeVar("T")
 
-_CALLS_AT_ONCE = 16
-_CLOSE_SECONDS = 0.1  # as long as closing waits for a mount that may be hung
+_CLOSE_SECONDS = 0.1  # Closing waits this long for a mount that may be hung.
 
 
-class Reader(ABC):
-    """Samples by position. A reader has no cursor: tasks, threads, children and batchers can share it.
+class Reader:
+    """Samples by position. A reader has no cursor, so tasks, threads, child processes and batchers can share it.
 
     Constructing one does no I/O. Awaited calls never block the event loop, and plain calls may block.
     """
 
-    def __init__(self, name: Hashable) -> None:
-        self._name = name
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._opened: Lazy[Dataset] = Lazy()
-        self._keys: Lazy[Indices] = Lazy()
+    def __init__(self, name: Hashable, open_source: Callable[[CancelToken], Source], *, is_async: bool = False) -> None:
+        # `open_source` must not refer to the reader, or an abandoned reader would keep its files until a collection.
+        self._handle = SourceHandle(name, open_source, is_async=is_async)
+        self._keys: Lazy[Array] = Lazy()
         self._by_key: Lazy[Indices] = Lazy()
-        self._calls: ProcessLocal[list[Lane]] = ProcessLocal(list)
-        self._closed = False
-
-    @abstractmethod
-    def _open(self) -> Dataset:
-        """Read headers and indexes."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        settings = copy.copy(vars(self))
-        for name in "_opened", "_keys", "_by_key", "_calls", "_closed":
-            del settings[name]
-        return settings
-
-    def __setstate__(self, settings: dict[str, Any]) -> None:
-        vars(self).update(settings)
-        self._start_afresh()
 
     def __len__(self) -> int:
-        return self._count(tolerant=False)
+        return self._handle.count(allow_damage=False)
 
     def __bool__(self) -> bool:
-        return True  # testing an optional reader must not open it
+        return True  # Testing an optional reader must not open it.
 
     def __getitem__(self, position: int) -> Sample:
-        return self.__getitems__([position])[0]
+        return self._handle.call(partial(_read_samples, _as_positions([position])))[0]
 
     def __getitems__(self, positions: Iterable[int]) -> list[Sample]:
         """Several samples, in merged and concurrent reads. PyTorch's DataLoader calls this."""
-        wanted = _as_positions(positions)
-        return self._call(lambda: self._samples(wanted))
+        return self._handle.call(partial(_read_samples, _as_positions(positions)))
 
     async def read(self, position: int) -> Sample:
+        """The sample at this position."""
         return (await self.read_many([position]))[0]
 
     async def read_many(self, indices: Iterable[int]) -> list[Sample]:
         """The samples at these positions, in this order, fetched in merged and concurrent reads."""
-        wanted = _as_positions(indices)
-        return await outcome(self._submit(lambda: self._samples(wanted)))
+        return await self._handle.await_call(partial(_read_samples, _as_positions(indices)))
 
     async def scan(self) -> None:
-        """Make `len()` and `keys` free. Only a `.rec` without an index needs more than opening for that."""
-        await outcome(self._submit(lambda: self._dataset().count()))
+        """Make `len()` and `keys` free. Files with no index are read through once for that."""
+        await self._handle.await_call(self._find_keys)
 
     def __iter__(self) -> Iterator[Sample]:
-        return SampleIterator(self._dataset, self._new_lane)
+        return SampleIterator(self._handle)
 
     def __aiter__(self) -> AsyncIterator[Sample]:
-        return SampleIterator(self._dataset, self._new_lane)
+        return SampleIterator(self._handle)
 
     @property
-    def keys(self) -> Indices:
+    def keys(self) -> Array:
         """The key of each position, as a read-only array."""
-        len(self)
-        keys = self._keys.get(self._dataset().keys).view()
-        keys.flags.writeable = False
-        return keys
+        source, keys = self._handle.opened, self._keys.value
+        return read_only(self._handle.call(self._find_keys) if source is None or keys is None else keys)
 
-    def position(self, key: int) -> int:
+    def _find_keys(self, source: Source, cancel: CancelToken) -> Array:
+        # An index gives the keys of a file that is cut off. A scan that meets damage cannot.
+        source.count(cancel, allow_damage=source.fingerprint().samples is not None)
+        return self._keys.get(lambda: source.keys(cancel))
+
+    def position(self, key: int | str) -> int:
         """The position of the one sample with this key. Raises `KeyError` if there is none, or several."""
-        keys, key = self.keys, operator.index(key)
-        by_key = self._by_key.get(lambda: keys.argsort(kind="stable"))
-        at = int(keys.searchsorted(key, sorter=by_key)) if abs(key) < 2**63 else len(keys)
-        found = [position for position in by_key[at : at + 2].tolist() if keys[position] == key]
-        if len(found) != 1:
-            raise KeyError(f"key {key} occurs more than once, at positions {found}" if found else key)
+        keys = self.keys
+        wanted = key if keys.dtype.kind != "i" else operator.index(key)  # type: ignore[arg-type]
+        found = []
+        if isinstance(wanted, str) == (keys.dtype.kind != "i") and (isinstance(wanted, str) or abs(wanted) < 2**63):
+            by_key = self._by_key.get(lambda: keys.argsort(kind="stable"))
+            at = int(keys.searchsorted(wanted, sorter=by_key))
+            found = [position for position in by_key[at : at + 2].tolist() if keys[position] == wanted]
+        if not found:
+            raise MissingKey(key, self._handle.name if isinstance(self._handle.name, str) else "the data")
+        if len(found) > 1:
+            raise KeyError(f"key {key} occurs more than once, at positions {found}")
         return int(found[0])
 
     def __enter__(self) -> Self:
-        self._wait_for_dataset()
+        self._handle.call(lambda source, cancel: None)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
-        await outcome(self._submit(self._dataset))
+        await self._handle.await_call(lambda source, cancel: None)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -128,71 +109,33 @@ class Reader(ABC):
 
     def close(self) -> None:
         """Release the files. This returns at once even if their mount is hung."""
-        if closing := self._start_closing():
+        if closing := self._handle.close():
             closing.wait(_CLOSE_SECONDS)
 
     async def aclose(self) -> None:
-        closing = self._start_closing()
-        with anyio.move_on_after(_CLOSE_SECONDS):
-            await (settled(closing) if closing else checkpoint())
+        """As `close`."""
+        closing = self._handle.close()
+        await (wait_for(closing, seconds=_CLOSE_SECONDS) if closing else checkpoint())
 
-    def _start_closing(self) -> Promise[None] | None:
-        self._closed = True
-        dataset, self._opened.value = self._opened.value, None
-        return dataset.close() if dataset else None
 
-    def _wait_for_dataset(self) -> Dataset:
-        return self._opened.value or self._call(self._dataset)
+def handle_of(reader: Reader) -> SourceHandle:
+    """The way in for the layers that build on readers."""
+    return reader._handle
 
-    def _count(self, *, tolerant: bool) -> int:
-        dataset = self._wait_for_dataset()
-        count = partial(dataset.count, tolerant=tolerant)
-        return self._call(count) if dataset.known_count is None else count()
 
-    def _dataset(self) -> Dataset:
-        """Blocks the first time."""
-        dataset = None if self._closed else self._opened.get(self._open_and_check)
-        if dataset is None or self._closed:  # it may have been closed while it was being opened
-            self._start_closing()
-            raise ValueError("the reader is closed")
-        return dataset
-
-    def _open_and_check(self) -> Dataset:
-        dataset = self._open()
-        check_layouts(dataset.read(NOTHING))
-        return dataset
-
-    def _samples(self, positions: Indices) -> list[Sample]:
-        dataset = self._dataset()
-        if not len(positions):
-            return []
-        low, high = int(positions.min()), int(positions.max())
-        count = dataset.count() if low < 0 else dataset.count(high + 1, tolerant=True)
-        if low < -count or high >= count:
-            raise IndexError(f"position {high if high >= count else low} is out of range for {count} samples")
-        rows = dataset.read(positions % count if low < 0 else positions)
-        if rows.errors:
-            raise rows.errors[min(rows.errors)]
-        return rows.samples()
-
-    def _new_lane(self, slots: int = 1) -> Lane:
-        return Lane(shared_pool(self._name, max(JOB_THREADS, 2 * slots)), slots)
-
-    def _submit(self, work: Callable[[], T]) -> Promise[T]:
-        lanes = self._calls()
-        if not lanes:
-            lanes.append(self._new_lane(_CALLS_AT_ONCE))
-        return lanes[0].submit(work)
-
-    def _call(self, work: Callable[[], T]) -> T:
-        """Ctrl-C cannot interrupt a read from a hung mount, so the main thread, which gets it, only waits."""
-        if threading.current_thread() is not threading.main_thread():
-            return work()
-        promise = self._submit(work)
-        try:
-            return promise.result()
-        finally:
-            promise.cancel()
+def _read_samples(positions: Indices, source: Source, cancel: CancelToken) -> list[Sample]:
+    if not len(positions):
+        return []
+    low, high = int(positions.min()), int(positions.max())
+    count = source.count(cancel) if low < 0 else source.count(cancel, high + 1, allow_damage=True)
+    if low < -count or high >= count:
+        raise IndexError(f"position {high if high >= count else low} is out of range for {count} samples")
+    positions = positions % count if low < 0 else positions
+    columns = source.read(positions, cancel)
+    if columns.errors:
+        row = min(columns.errors)
+        raise with_location(columns.errors[row], key=columns.key(row), **source.locate(int(positions[row])))
+    return columns.samples()
 
 
 def _as_positions(indices: Iterable[int]) -> Indices:

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, cast
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aioiter._core.arguments import StrPath, choice, file_path
-from aioiter._core.arrays import Indices
-from aioiter._core.columns import Column, Columns
-from aioiter._core.errors import FormatError, with_location
-from aioiter._formats.labels import Identities, LabelForm
-from aioiter._formats.recordio import PARTS
-from aioiter._readers.dataset import EVERYTHING, Dataset
-from aioiter._readers.faces import FaceSet, identity_ranges, split_face_set
-from aioiter._readers.label_options import LabelOptions
+from aioiter._core.arguments import StrPath, choice
+from aioiter._core.arrays import Indices, read_only
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import FormatError, errors_in, warn, with_location
+from aioiter._core.protocols import RecordIndex, Source
+from aioiter._formats.label_options import LabelOptions
+from aioiter._formats.labels import Identities, LabelForm, is_range
+from aioiter._formats.recordio import frames
+from aioiter._formats.recordio.format import RecordIO
+from aioiter._formats.recordio.index import distances_to_next
+from aioiter._readers.faces import FaceLayout, FaceSet, find_layouts, shard_spans
 from aioiter._readers.reader import Reader
-from aioiter._readers.record_files import Entries, RecordFiles
-from aioiter._readers.record_table import RecordTable
+from aioiter._readers.sharded_records import ShardedRecords
+from aioiter._readers.shards import Shard, ShardNames, open_shards
+from aioiter._readers.survey import survey
+from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
-from aioiter._storage.ranges import MAX_FILES, OFFSET_BITS
-from aioiter._threads.bridge import outcome
-from aioiter._threads.once import Lazy
-from aioiter._threads.promise import Promise
 
-_PROBED_RECORDS = 1024  # if none of these is sound, the file is not what the arguments say
-_LABELS_AT_ONCE = 4096
+_PROBED_RECORDS = 1024  # If none of these is sound, the file is not what the arguments say.
+_LABELS_AT_ONCE, _LABEL_BYTES = 4096, 2048
 
 
 class RecordReader(Reader):
@@ -57,25 +57,14 @@ class RecordReader(Reader):
         label_layout: str | None = None,
         options: ReadOptions | None = None,
     ) -> None:
-        self._paths = [file_path("paths", path) for path in _listed(paths)]
-        if not 0 < len(self._paths) <= MAX_FILES // 2:
-            raise ValueError(f"paths must name from 1 to {MAX_FILES // 2:,} files, not {len(self._paths):,}")
-        indexes = [index] * len(self._paths) if isinstance(index, bool | None) else _listed(index)
-        if len(indexes) != len(self._paths):
-            raise ValueError(f"index must name one file for each of the {len(self._paths)} paths, not {len(indexes)}")
-        self._indexes = [
-            each is not False if isinstance(each, bool | None) else file_path("index", each) for each in indexes
-        ]
-        self._header = choice("header", header, (True, False))
-        self._parts = choice("parts", parts, PARTS)
-        self._faces = choice("faces", faces, (None, True, False))
-        self._labels = LabelOptions(label_dtype, label_layout, label_width, detection, max_objects)
+        names = ShardNames.of(paths, index)
+        stored = RecordIO(choice("header", header, (True, False)), choice("parts", parts, frames.PARTS))
+        labels = LabelOptions(label_dtype, label_layout, label_width, detection, max_objects)
         if not header and (faces or detection or label_width):
             raise ValueError("faces, detection and label_width read labels, so they need header=True")
-        if faces and (detection or label_width):
-            raise ValueError("a face set's labels are single numbers, so faces=True excludes detection and label_width")
-        self._options = read_options(options)
-        super().__init__(self._paths[0])
+        is_faces = choice("faces", faces, (None, True, False)) if labels.could_be_faces(faces) and header else False
+        opening = _Opening(names, stored, labels, is_faces)
+        super().__init__(names.paths[0], partial(Opener(read_options(options)).open_with, opening.run))
 
     @property
     def identities(self) -> Indices | None:
@@ -83,118 +72,114 @@ class RecordReader(Reader):
 
         The first use reads a record for each identity, which `await read_identities()` does off the loop.
         """
-        return self._call(self._identities)
+        return self._handle.call(_identities)
 
     async def read_identities(self) -> Indices | None:
-        return await outcome(self._submit(self._identities))
-
-    def _identities(self) -> Indices | None:
-        return cast(_RecordDataset, self._dataset()).identities()
-
-    def _open(self) -> Dataset:
-        files = RecordFiles(self._paths, self._indexes, self._header, self._parts, self._options)
-        could_be_faces = self._header and not (self._labels.detection or self._labels.width)
-        return _RecordDataset(files, self._labels, self._faces if could_be_faces else False)
+        """As `identities`."""
+        return await self._handle.await_call(_identities)
 
 
-def _listed(paths: Any) -> list[Any]:
-    return list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike) else [paths]
+def _identities(source: Source, cancel: CancelToken) -> Indices | None:
+    return read_only(source.identities(cancel)) if isinstance(source, FaceSet) else None
 
 
-class _RecordDataset(Dataset):
-    def __init__(self, files: RecordFiles, labels: LabelOptions, faces: bool | None) -> None:
-        self._files, self._layouts, self.label_dtype = files, labels.layouts, labels.dtype
-        self._face_sets: dict[int, FaceSet] = {}
-        self._identities: Lazy[Indices] = Lazy()
-        self._stored_order: Lazy[Callable[[Indices], Indices]] = Lazy()
-        self._table = RecordTable(files, files.source.each(lambda file: self._open(file, faces), len(files.paths)))
-        self._sizes = [files.source.size(file) for file in range(len(files.paths))]
-        self._total_bytes = sum(self._sizes)
-        self._form: LabelForm | None = None
-        if faces or self._face_sets:
-            self._form = Identities()
-        elif files.header:
-            self._form = labels.form(*self._first_label(), self._every_label)
+@dataclass(frozen=True)
+class _Opening:
+    """Opens the files, and finds out whether they are face sets and what shape their labels have."""
 
-    def _open(self, file: int, faces: bool | None) -> Entries | None:
-        entries = self._files.open(file)
-        if entries is None and faces:
-            raise FormatError("a face set needs its index, to find key 0", path=self._files.paths[file])
-        if entries is not None and faces is not False and (face_set := split_face_set(self._files, entries)):
-            self._face_sets[file] = face_set
-            return face_set.images
-        return entries
+    names: ShardNames
+    stored: RecordIO
+    labels: LabelOptions
+    faces: bool | None
 
-    def _first_label(self) -> tuple[bytes, bool]:
-        """The first sound record's label, and whether it is stored as a vector."""
-        errors = []
-        for position in range(_PROBED_RECORDS):
-            if self.count(position + 1, tolerant=True) <= position:
-                break
-            entry = self._table.entries.take(slice(position, position + 1))
-            records = self._files.read(entry.addresses, entry.rooms)
-            if not records.errors:
-                return records.labels[0], self._files.has_vector_label(int(entry.addresses[0]))
-            errors.append(with_location(records.errors[0], key=int(entry.keys[0]), **self.place(position)))
-        if errors:
-            raise errors[0]
-        return b"", False
+    def run(self, files: Files, cancel: CancelToken) -> Source:
+        shards = open_shards(files, self.names, self.stored, cancel)
+        if self.faces is not False:
+            files.each(lambda number: self._index_if_faces(files, shards[number], cancel), len(shards), cancel)
+        indexed = [number for number, shard in enumerate(shards) if shard.index is not None]
+        packed = ShardedRecords(files, shards, self.stored, cancel)
+        if not self.stored.header:
+            return packed
+        if self.faces is not False and indexed:
+            if indexed[-1] >= len(indexed):  # A file with no index comes before one that may be a face set.
+                packed.count(cancel, allow_damage=True)
+            spans = shard_spans(packed)
+            if layouts := find_layouts(packed, {number: spans[number] for number in indexed}, cancel):
+                packed.count(cancel, allow_damage=True)
+                every = [layouts.get(at, FaceLayout(span, span[:0])) for at, span in enumerate(shard_spans(packed))]
+                return FaceSet(self._labelled(packed, Identities()), packed, every)
+        label, is_vector = _first_label(packed, cancel)
+        with errors_in(shards[0].file.name):
+            if self.faces:
+                _check_identities(label, shards[0].file.name)
+                return self._labelled(packed, Identities())
+            return self._labelled(packed, self.labels.form(label, is_vector, partial(every_label, packed, cancel)))
 
-    def _every_label(self) -> Iterator[bytes]:
-        start, stop = 0, 1
-        while self.count(stop, tolerant=True) > start:
-            entries = self._table.entries.take(slice(start, stop))
-            yield from self._files.read_labels(entries.addresses, entries.rooms)
-            start, stop = stop, stop + _LABELS_AT_ONCE
-
-    @property
-    def known_count(self) -> int | None:
-        return len(self._table.entries.keys) if self._table.complete else None
-
-    def count(self, limit: int = EVERYTHING, *, tolerant: bool = False) -> int:
-        return self._table.count(limit, tolerant=tolerant)
-
-    @property
-    def sample_bytes(self) -> int:
-        if count := self.known_count:
-            return max(self._total_bytes // count, 1)
-        self.count(1, tolerant=True)
-        return int(self._table.entries.rooms[:1024].max(initial=1))
-
-    def fingerprint(self) -> tuple[int | None, list[int]]:
-        return self.known_count if self._table.indexed else None, self._sizes
-
-    def fetch(self, positions: Indices) -> Columns:
-        entries = self._table.entries.take(positions)
-        records = self._files.read(entries.addresses, entries.rooms)
-        label: dict[str, Column] = {"label": self._form.stack(records.labels, records.errors)} if self._form else {}
-        return Columns({"data": records.contents}, label, entries.keys, records.errors, self._layouts)
-
-    def keys(self) -> Indices:
-        return self._table.entries.keys
-
-    def storage_order(self) -> Callable[[Indices], Indices]:
-        addresses, unchanged = self._table.entries.addresses, super().storage_order()
-        return self._stored_order.get(
-            lambda: unchanged if (addresses[1:] >= addresses[:-1]).all() else addresses.argsort(kind="stable").take
+    def _labelled(self, packed: ShardedRecords, form: LabelForm) -> ShardedRecords:
+        labels = self.labels
+        return packed.decoded_as(
+            replace(self.stored, label_form=form, label_dtype=labels.dtype, layouts=labels.layouts)
         )
 
-    def place(self, position: int) -> dict[str, Any]:
-        return self._files.place(int(self._table.entries.addresses[position]))
+    def _index_if_faces(self, files: Files, shard: Shard, cancel: CancelToken) -> None:
+        """A face set with no index shows by a range at one end. The ids in its records then stand for its keys."""
+        if shard.index is not None or not (self.faces or self._has_range_at_one_end(files, shard, cancel)):
+            return
+        found = survey(files, shard.file, self.stored.parts, cancel, int, ids=True)
+        if found.ids is not None and not found.damage and len(np.unique(found.ids)) == len(found.ids):
+            sizes = distances_to_next(found.offsets, shard.file.size)
+            shard.index = RecordIndex(found.offsets, sizes, found.ids.view("<i8"))
+        else:
+            raise FormatError(
+                "this looks like a face set, but it has no index, and its records' ids cannot stand for one. Put its "
+                ".idx beside it, or pass faces=False to read every record",
+                path=shard.file.name,
+            )
 
-    def identities(self) -> Indices | None:
-        return self._identities.get(self._read_identities) if self._face_sets else None
+    def _has_range_at_one_end(self, files: Files, shard: Shard, cancel: CancelToken) -> bool:
+        tail = files.read_at(shard.file, max(shard.file.size - 44, 0), 44, cancel)
+        ends = [shard.head, tail[max(tail.rfind(frames.MAGIC_BYTES), 0) :]]
+        second = shard.head[self.stored.record_bytes(shard.head) or 0 :]
+        first_is, last_is, second_is = (self._is_range(each) for each in (*ends, second))
+        return (first_is or last_is) and not (first_is and second_is)
 
-    def _read_identities(self) -> Indices:
-        self.count()
-        files = self._table.entries.addresses >> OFFSET_BITS
-        parts = [
-            identity_ranges(self._files, faces) + files.searchsorted(file)
-            for file, faces in sorted(self._face_sets.items())
-        ]
-        ranges = np.concatenate(parts)
-        ranges.flags.writeable = False
-        return ranges
+    def _is_range(self, stored: bytes) -> bool:
+        try:
+            label, content = frames.split_header(frames.unframe(stored, self.stored.parts)[0])
+        except (frames.Incomplete, FormatError):
+            return False
+        return is_range(label, bytes(content)) and all(map(float.is_integer, np.frombuffer(label, "<f4").tolist()))
 
-    def close(self) -> Promise[None]:
-        return self._files.source.files.close()
+
+def _first_label(packed: ShardedRecords, cancel: CancelToken) -> tuple[bytes, bool]:
+    """The first sound record's label, and whether it is stored as a vector."""
+    errors = []
+    for position in range(_PROBED_RECORDS):
+        if packed.count(cancel, position + 1, allow_damage=True) <= position:
+            break
+        columns = packed.read(np.array([position]), cancel)
+        if not columns.errors:
+            label = columns.label["label"][0]
+            return label, len(label) > 4 or frames.has_vector_label(packed.head_of(position, cancel))
+        errors.append(with_location(columns.errors[0], key=columns.key(0), **packed.locate(position)))
+    if errors:
+        raise errors[0]
+    return b"", False
+
+
+def every_label(packed: ShardedRecords, cancel: CancelToken) -> Iterator[bytes]:
+    assert isinstance(packed.format, RecordIO)
+    heads, start, stop = packed.decoded_as(replace(packed.format, contents=False), _LABEL_BYTES), 0, 1
+    while (count := heads.count(cancel, stop, allow_damage=True)) > start:
+        yield from heads.read(np.arange(start, min(stop, count)), cancel).label["label"]
+        start, stop = stop, stop + _LABELS_AT_ONCE
+
+
+def _check_identities(label: bytes, path: str) -> None:
+    """For `faces=True` on a file with no header at key 0, which may still hold just the images of a face set."""
+    values = np.frombuffer(label, "<f4").tolist()
+    if len(values) > 3 or not all(value.is_integer() for value in values[:1]):
+        raise FormatError(
+            f"faces=True, but this is no face set: key 0 is no header, and the label {values[:8]} is no identity"
+        )
+    warn(f"{path}: faces=True, but key 0 is no face set's header, so every record is read as an image")

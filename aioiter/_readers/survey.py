@@ -9,70 +9,78 @@ from typing import NamedTuple
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
+from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
-from aioiter._formats import recordio
-from aioiter._formats.framing import RecordScanner, ScannedRecords
-from aioiter._readers.record_files import RecordFiles
-from aioiter._storage.options import ReadOptions
+from aioiter._core.protocols import FileInfo, ScannedRecords
+from aioiter._formats.recordio import frames as recordio
+from aioiter._formats.recordio.scanner import RecordScanner
+from aioiter._storage.files import Files
 
 _HEAD = np.dtype([("magic", "<u4"), ("length", "<u4"), ("flag", "<u4"), ("label", "<f4"), ("id", "<u8")])
 
 
 class Survey(NamedTuple):
+    """What one pass over a file found."""
+
     offsets: Indices  # a damaged stretch counts as one record
     ids: Array | None  # None unless they were asked for, and every record has a header
     damage: dict[int, str]  # by position
-    headless: dict[int, str]  # the sound records that cannot hold a header, by position
+    headless: dict[int, str]  # The sound records that cannot hold a header, by position.
+    long_labels: int  # How many records have labels that are long enough to hold a box.
 
 
-def survey(path: str, parts: str, progress: Callable[[int], object], *, ids: bool = False) -> Survey:
+def survey(
+    files: Files,
+    file: FileInfo,
+    parts: str,
+    cancel: CancelToken,
+    progress: Callable[[int], object],
+    *,
+    ids: bool = False,
+) -> Survey:
     """`progress` is given the number of bytes read since its last call."""
-    files = RecordFiles([path], [False], False, parts, ReadOptions())
     offsets, numbers = bytearray(), bytearray()
     damage: dict[int, str] = {}
     headless: dict[int, str] = {}
-    try:
-        files.open(0)
-        for found, heads in _pieces(files, progress):
-            count, length = len(offsets) // 8, heads["length"].astype(np.int64)
-            usual = (
-                (found.sizes > 0)
-                & (24 + 4 * heads["flag"].astype(np.int64) <= length)
-                & (length <= recordio.LENGTH_MASK)
-            )
-            for row in (~usual).nonzero()[0].tolist():
-                start = int(found.starts[row])
-                if start in found.damage:
-                    damage[count + row] = found.damage[start]
-                    continue
-                try:
-                    if length[row] <= recordio.LENGTH_MASK:  # one frame, so there is no need to read it again
-                        recordio.header_bytes(int(heads["flag"][row]), int(length[row]))
-                    payload = files.read(found.starts[row : row + 1], found.sizes[row : row + 1]).contents[0]
-                    recordio.split_header(payload)
-                    heads["id"][row] = recordio.HEADER.unpack_from(payload)[2]
-                except FormatError as error:
-                    headless[count + row] = error.reason
-            offsets += found.starts.tobytes()
-            numbers += heads["id"].tobytes() if ids else b""
-    finally:
-        files.source.files.close()
+    long_labels = 0
+    for found, heads in _pieces(files.chunks(file, cancel), parts, progress):
+        count, length = len(offsets) // 8, heads["length"].astype(np.int64)
+        is_whole = length <= recordio.LENGTH_MASK
+        usual = (found.sizes > 0) & is_whole & (24 + 4 * heads["flag"].astype(np.int64) <= length)
+        for row in (~usual).nonzero()[0].tolist():
+            start = int(found.starts[row])
+            if start in found.damage:
+                damage[count + row] = found.damage[start]
+                continue
+            try:
+                if is_whole[row]:  # It has one frame, so there is no need to read it again.
+                    recordio.header_bytes(int(heads["flag"][row]), int(length[row]))
+                payload, _ = recordio.unframe(files.read_at(file, start, int(found.sizes[row]), cancel), parts)
+                recordio.split_header(payload)
+                heads["id"][row] = recordio.HEADER.unpack_from(payload)[2]
+            except FormatError as error:
+                headless[count + row] = error.reason
+        long_labels += int((heads["flag"][usual] >= 7).sum())
+        offsets += found.starts.tobytes()
+        numbers += heads["id"].tobytes() if ids else b""
     found_ids = np.frombuffer(numbers, "<u8") if ids and not headless else None
-    return Survey(np.frombuffer(offsets, np.int64), found_ids, damage, headless)
+    return Survey(np.frombuffer(offsets, np.int64), found_ids, damage, headless, long_labels)
 
 
-def _pieces(files: RecordFiles, progress: Callable[[int], object]) -> Iterator[tuple[ScannedRecords, Array]]:
+def _pieces(
+    chunks: Iterator[bytes], parts: str, progress: Callable[[int], object]
+) -> Iterator[tuple[ScannedRecords, Array]]:
     """The records that end in each chunk, and the first bytes of each."""
-    framer, earlier = RecordScanner(files.parts), b""  # `earlier` is how the record under way starts
-    for chunk in itertools.chain(files.source.chunks(0), [b""]):
-        first, earlier = framer.fed, (earlier + chunk[: _HEAD.itemsize])[: _HEAD.itemsize]
-        found = framer.feed(chunk)
+    scanner, earlier = RecordScanner(parts), b""  # `earlier` is how the record under way starts
+    for chunk in itertools.chain(chunks, [b""]):
+        first, earlier = scanner.fed, (earlier + chunk[: _HEAD.itemsize])[: _HEAD.itemsize]
+        found = scanner.feed(chunk)
         at = np.maximum(found.starts - first, 0)[:, None] + np.arange(0, _HEAD.itemsize, 4)
         words = np.frombuffer(chunk, "<u4", len(chunk) // 4) if len(chunk) >= 4 else np.zeros(1, "<u4")
         heads = words.take(at // 4, mode="clip").view(_HEAD).ravel()
         if len(heads) and found.starts[0] < first:
             heads[:1] = np.frombuffer(earlier.ljust(_HEAD.itemsize, b"\0"), _HEAD)
-        if framer.keep_from >= first:
-            earlier = bytes(chunk[framer.keep_from - first :][: _HEAD.itemsize])
+        if scanner.keep_from >= first:
+            earlier = bytes(chunk[scanner.keep_from - first :][: _HEAD.itemsize])
         progress(len(chunk))
         yield found, heads

@@ -1,160 +1,152 @@
-"""Read through a local cache that is filled in large blocks.
-
-An entry is one block, stored as pages that each end in a CRC-32 of the entry's name, the page's number and its
-bytes. Every read checks the pages that it uses, so damage of any kind is only a miss.
-"""
+"""Read any store through a local cache, which is filled in large blocks."""
 
 from __future__ import annotations
 
 import hashlib
-import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
-from typing import NamedTuple
-from zlib import crc32
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias, TypeVar
 
-import numpy as np
-
-from aioiter._storage import system
+from aioiter._core.cancel import CancelToken
+from aioiter._core.protocols import FileInfo, Reads, Store
+from aioiter._core.read_plan import ReadPlan
+from aioiter._storage.cache_entries import PAGE_BYTES, encode_entry, entry_name, read_entry
 from aioiter._storage.cache_folder import CacheFolder
-from aioiter._storage.depth import Depth
-from aioiter._storage.files import Files
-from aioiter._storage.options import ReadOptions
-from aioiter._storage.ranges import Spans
+from aioiter._storage.ranges import reads_for, single_read
+from aioiter._storage.wrapper import StoreWrapper
+from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import ProcessLocal, process_lock
-from aioiter._threads.lane import stepping_aside
+from aioiter._threads.parallel import parallel_map
+
+T = TypeVar("T")
 
 BLOCK_BYTES = 1 << 20
-_PAGE = 4096
-_STORED_PAGE = _PAGE + 4
-_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own
-_BLOCKS_AT_ONCE = 32
+_FILLS_AT_ONCE, _FILLING_BYTES = 32, 160 << 20
+
+# The parts of some ranges that lie in one block: each is its offset in the block, its start in the buffer and its size.
+_Pieces: TypeAlias = list[tuple[int, int, int]]
 
 
-def encode_entry(path: str, block: bytes | memoryview) -> bytes:
-    seed, view = _seed(path), memoryview(block)
-    pieces: list[bytes | memoryview] = []
-    for number, at in enumerate(range(0, len(block), _PAGE)):
-        page = view[at : at + _PAGE]
-        pieces += page, crc32(page, seed + number).to_bytes(4, "little")
-    return b"".join(pieces)
+class _FillLock:
+    """Held while some blocks are fetched, so that threads that miss together fetch them once."""
 
-
-def read_entry(path: str, start: int, target: memoryview) -> bool:
-    """Fill the target from the block in this entry. False if that is missing or damaged."""
-    first, skip = divmod(start, _PAGE)
-    size = len(target)
-    stored = memoryview(bytearray(-(-(skip + size) // _PAGE) * _STORED_PAGE))
-    try:
-        descriptor = system.open_for_reading(path)
-        try:
-            end = system.read_into(descriptor, stored, first * _STORED_PAGE)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return False
-    filled = 0
-    for seed, at in enumerate(range(0, end, _STORED_PAGE), _seed(path) + first):
-        page = stored[at : min(at + _STORED_PAGE, end)]
-        if crc32(page, seed) != _RESIDUE:
-            return False
-        data = page[skip:-4][: size - filled]
-        target[filled : (filled := filled + len(data))] = data
-        skip = 0
-    return filled == size
-
-
-@lru_cache(4096)
-def _seed(path: str) -> int:
-    return crc32(path.rpartition(os.sep)[2].encode()) >> 1
-
-
-def entry_name(path: str, *traits: object) -> str:
-    """A name for one version of one file, which is the same wherever its file system is mounted."""
-    mount = path = os.path.realpath(path)
-    while not os.path.ismount(mount):
-        mount = os.path.dirname(mount)
-    return hashlib.blake2b(ascii((os.path.relpath(path, mount), traits)).encode(), digest_size=16).hexdigest()
-
-
-class _Piece(NamedTuple):
-    """The part of a span that lies in one block."""
-
-    file: int
-    offset: int
-    target: memoryview
-
-
-class _Turn:
     def __init__(self) -> None:
         self.lock = threading.Lock()
 
 
-class CachedReads:
-    def __init__(self, files: Files, depth: Depth, options: ReadOptions, read_source: Callable[[Spans], None]) -> None:
-        assert options.cache_dir is not None
-        self._files, self._depth, self._read_source = files, depth, read_source
-        self._names: dict[int, str] = {}
+class CachedStore(StoreWrapper):
+    """Keeps what it reads in a `CacheFolder`. Files that are read whole are named relative to `root`."""
+
+    def __init__(self, inner: Store, folder: CacheFolder, root: str = "") -> None:
+        super().__init__(inner)
+        self._folder, self._root = folder, root
+        self._names: dict[FileInfo | None, str] = {}
         self._looking = process_lock()
-        self._own: set[str] = set()
-        self._folder = CacheFolder(os.fspath(options.cache_dir), options.cache_bytes, self._own)
-        self._turns: ProcessLocal[weakref.WeakValueDictionary[str, _Turn]] = ProcessLocal(weakref.WeakValueDictionary)
+        self._fill_locks: ProcessLocal[weakref.WeakValueDictionary[tuple[FileInfo, int], _FillLock]]
+        self._fill_locks = ProcessLocal(weakref.WeakValueDictionary)
+        self._helpers: ProcessLocal[dict[int, JobQueue]] = ProcessLocal(dict)
 
-    def read(self, spans: Spans) -> None:
-        unnamed = list(set(spans.files) - self._names.keys())
-        self._depth.each(lambda number: self._name(unnamed[number]), len(unnamed))
-        with self._looking():  # threads that make many quick system calls only take the GIL from each other
-            missing = [piece for piece in _cut_at_blocks(spans) if not self._look_up(piece)]
-        if missing and self._folder.has_room:
-            blocks = [list(pieces) for _, pieces in itertools.groupby(missing, self._path)]
-            with stepping_aside():
-                self._depth.spread(lambda number: self._fill(blocks[number]), len(blocks), _BLOCKS_AT_ONCE)
-            missing = list(itertools.chain(*blocks))
-        if missing:
-            files, offsets, targets = map(list, zip(*missing, strict=True))
-            self._read_source(Spans(files, offsets, targets))
+    def plan(self, name: str, cancel: CancelToken) -> ReadPlan:
+        return replace(self._inner.plan(name, cancel), slow_seeks=False)
 
-    def _name(self, file: int) -> None:
+    def read(self, reads: Reads, cancel: CancelToken) -> None:
+        blocks = _cut_at_blocks(reads)
+        plan = self._inner.plan(reads.files[int(reads.file_numbers[0])].name, cancel)
+        unnamed = list({reads.files[number] for number, _ in blocks} - self._names.keys())
+        self._each(lambda at: self._name(unnamed[at], cancel), len(unnamed), plan, cancel)
+        # As many blocks are fetched together as the store likes in one request.
+        run_length = max(plan.request_bytes // BLOCK_BYTES, 1)
+        missing: dict[tuple[int, int], dict[int, _Pieces]] = defaultdict(dict)
+        with self._looking():  # Threads that make many quick system calls only take the GIL from each other.
+            for (number, block), pieces in blocks.items():
+                if not self._look_up(reads, number, block, pieces):
+                    missing[number, block // run_length][block] = pieces
+        runs = sorted(missing)
+        self._each(
+            lambda at: self._fill(reads, *runs[at], run_length, missing[runs[at]], cancel), len(runs), plan, cancel
+        )
+        left = [
+            (number, block, piece)
+            for number, run in runs
+            for block, each in missing[number, run].items()
+            for piece in each
+        ]
+        if left:  # The cache is full.
+            ranges = [(number, block * BLOCK_BYTES + at, size, start) for number, block, (at, start, size) in left]
+            self._inner.read(replace(reads_for(reads.files, sorted(ranges), reads.buffer), fresh=reads.fresh), cancel)
+        reads.done[:] = True
+
+    def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
+        plan = self._inner.plan(self._root, cancel)
+        if None not in self._names:
+            self._names[None] = self._folder.protect(entry_name(self._inner.location(self._root)))
+        return self._each(lambda at: self._read_whole(names[at], cancel), len(names), plan, cancel)
+
+    def _read_whole(self, name: str, cancel: CancelToken) -> bytes:
+        """The files under the root are the blocks of one entry name. Each is known by its name, size and stamp."""
+        file = self._inner.stat(name, cancel)
+        self._inner.release(file)
+        traits = ascii((name.removeprefix(os.path.join(self._root, "")), file.size, *file.stamp)).encode()
+        path = self._folder.path(self._names[None], int.from_bytes(hashlib.blake2b(traits, digest_size=16).digest()))
+        if read_entry(path, [(0, cached := memoryview(bytearray(file.size)))]):
+            return bytes(cached)
+        (content,) = self._inner.read_whole([name], cancel)
+        if self._folder.has_room and len(content) == file.size:
+            self._folder.store(path, encode_entry(path, content))
+        return content
+
+    def _each(self, work: Callable[[int], T], count: int, plan: ReadPlan, cancel: CancelToken) -> list[T]:
+        threads = max(min(plan.concurrency, _FILLS_AT_ONCE, _FILLING_BYTES // plan.request_bytes), 1)
+        if threads not in self._helpers():
+            self._helpers()[threads] = JobQueue(executor().waiting, threads)
+        return parallel_map(work, count, self._helpers()[threads], threads, cancel)
+
+    def _name(self, file: FileInfo, cancel: CancelToken) -> None:
         # Times on object stores have whole seconds, so the first bytes help to tell twins apart.
-        version = self._files.version(file)
-        head = bytes(self._fetch(file, 0, _PAGE))
-        name = entry_name(self._files.absolute(file), version.size, version.modified, version.changed, head)
-        self._own.add(name)
-        self._names[file] = name
+        self._inner.read(head := single_read(file, 0, min(PAGE_BYTES, file.size)), cancel)
+        name = entry_name(self._inner.location(file.name), file.size, *file.stamp, head.buffer.tobytes())
+        self._names[file] = self._folder.protect(name)
 
-    def _fetch(self, file: int, offset: int, size: int) -> memoryview:
-        block = np.empty(min(size, self._files.version(file).size - offset), np.uint8).data
-        self._read_source(Spans([file], [offset], [block]))
-        return block
+    def _look_up(self, reads: Reads, number: int, block: int, pieces: _Pieces) -> bool:
+        path, view = self._folder.path(self._names[reads.files[number]], block), reads.buffer.data
+        return not reads.fresh and read_entry(path, [(at, view[start : start + size]) for at, start, size in pieces])
 
-    def _path(self, piece: _Piece) -> str:
-        return self._folder.path(self._names[piece.file], piece.offset // BLOCK_BYTES)
-
-    def _look_up(self, piece: _Piece) -> bool:
-        return read_entry(self._path(piece), piece.offset % BLOCK_BYTES, piece.target)
-
-    def _fill(self, pieces: list[_Piece]) -> None:
-        """Fetch the pieces' block, unless another thread just has. Those that were filled leave the list."""
-        path, start = self._path(pieces[0]), pieces[0].offset // BLOCK_BYTES * BLOCK_BYTES
-        turn = self._turns().setdefault(path, _Turn())
-        with turn.lock:
-            pieces[:] = [piece for piece in pieces if not self._look_up(piece)]
-            if not pieces or not self._folder.has_room:
+    def _fill(
+        self, reads: Reads, number: int, run: int, length: int, wanted: dict[int, _Pieces], cancel: CancelToken
+    ) -> None:
+        """Fetch a run of blocks, unless another thread just has. The blocks that were served leave `wanted`."""
+        file = reads.files[number]
+        fill_lock = self._fill_locks().setdefault((file, run), _FillLock())
+        with fill_lock.lock:
+            for block in [block for block, pieces in wanted.items() if self._look_up(reads, number, block, pieces)]:
+                del wanted[block]
+            if not wanted or not self._folder.has_room:
                 return
-            block = self._fetch(pieces[0].file, start, BLOCK_BYTES)
-            self._folder.store(path, encode_entry(path, block))
-        self._files.using(pieces[0].file, partial(system.forget, start, len(block)))  # or memory would hold it twice
-        while pieces:
-            _, offset, target = pieces.pop()
-            target[:] = block[offset - start :][: len(target)]
+            blocks = range(run * length, min((run + 1) * length, -(-file.size // BLOCK_BYTES)))
+            paths = {block: self._folder.path(self._names[file], block) for block in blocks}
+            absent = [block for block in blocks if block in wanted or not os.path.exists(paths[block])]
+            first = absent[0] * BLOCK_BYTES
+            fetched = single_read(file, first, min((absent[-1] + 1) * BLOCK_BYTES, file.size) - first)
+            self._inner.read(replace(fetched, fresh=reads.fresh, once=True), cancel)
+            for block in absent:
+                content = fetched.buffer.data[block * BLOCK_BYTES - first :][:BLOCK_BYTES]
+                if self._folder.has_room:
+                    self._folder.store(paths[block], encode_entry(paths[block], content))
+                for at, start, size in wanted.pop(block, ()):
+                    reads.buffer.data[start : start + size] = content[at : at + size]
 
 
-def _cut_at_blocks(spans: Spans) -> Iterator[_Piece]:
-    for file, offset, target in zip(spans.files, spans.offsets, spans.targets, strict=True):
-        while len(target) > (room := BLOCK_BYTES - offset % BLOCK_BYTES):
-            yield _Piece(file, offset, target[:room])
-            offset, target = offset + room, target[room:]
-        yield _Piece(file, offset, target)
+def _cut_at_blocks(reads: Reads) -> dict[tuple[int, int], _Pieces]:
+    blocks: dict[tuple[int, int], _Pieces] = defaultdict(list)
+    columns = reads.file_numbers, reads.offsets, reads.sizes, reads.starts
+    for number, offset, size, start in zip(*(column.tolist() for column in columns), strict=True):
+        block, at = divmod(offset, BLOCK_BYTES)
+        while size:
+            length = min(size, BLOCK_BYTES - at)
+            blocks[number, block].append((at, start, length))
+            block, at, start, size = block + 1, 0, start + length, size - length
+    return blocks

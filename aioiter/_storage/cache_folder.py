@@ -13,39 +13,56 @@ import re
 import shutil
 import time
 import zlib
-from collections.abc import Container
 
 from filelock import FileLock
 
+from aioiter._storage.cache_entries import encode_entry, read_entry
 from aioiter._threads.forks import process_lock
 
 _SUBFOLDER = "aioiter-cache-1"
 _ENTRY = re.compile(r"([0-9a-f]{32})-\d+\.block")
 _LOCK_SECONDS = 5
-_REST_SECONDS = 10  # before a cache that was full or failing is tried again
+_DISABLED_SECONDS = 10  # A cache that was full or failing is tried again after this long.
 
 _log = logging.getLogger("aioiter")
 
 
 class CacheFolder:
-    def __init__(self, parent: str, limit: int | None, own: Container[str]) -> None:
-        """`own` holds the names of the files that are being read, whose entries stay."""
+    """Stores entries, and makes room for them."""
+
+    def __init__(self, parent: str, limit: int | None) -> None:
         self._folder = os.path.join(os.path.abspath(os.path.expanduser(parent)), _SUBFOLDER)
         self._limit = limit
-        self._own = own
+        self._own: set[str] = set()
         self._started = time.time_ns()
-        self._victims: list[tuple[int, str, str]] | None = None  # newest first
-        self._resting_until = 0.0
-        self._unwritten: dict[str, int] = {}  # sizes that are reserved, but not yet taken from the disk
+        self._evictable: list[tuple[int, str, str]] | None = None  # The newest comes first.
+        self._disabled_until = 0.0
+        self._unwritten: dict[str, int] = {}  # These sizes are reserved, but not yet taken from the disk.
         self._warned = False
         self._lock = process_lock()
 
     @property
     def has_room(self) -> bool:
-        return time.monotonic() >= self._resting_until
+        return time.monotonic() >= self._disabled_until
 
     def path(self, name: str, block: int) -> str:
         return f"{self._folder}{os.sep}{name}-{block}.block"
+
+    def protect(self, name: str) -> str:
+        """Never evict the entries of this name, which belong to the data that is being read."""
+        self._own.add(name)
+        return name
+
+    def save_value(self, name: str, value: bytes) -> None:
+        path = self.path(self.protect(name), 0)
+        self.store(path, encode_entry(path, len(value).to_bytes(8) + value))
+
+    def load_value(self, name: str) -> bytes | None:
+        path, length = self.path(self.protect(name), 0), bytearray(8)
+        if not read_entry(path, [(0, memoryview(length))]):
+            return None
+        value = bytearray(int.from_bytes(length))
+        return bytes(value) if read_entry(path, [(8, memoryview(value))]) else None
 
     def store(self, path: str, entry: bytes) -> None:
         """A cache that fails only makes reading slower. An entry that is half written fails its checksums."""
@@ -53,15 +70,16 @@ class CacheFolder:
             os.makedirs(self._folder, exist_ok=True)
             with self._lock(), FileLock(self._file("lock"), timeout=_LOCK_SECONDS):
                 if not self._reserve(path, len(entry)):
-                    self._resting_until = time.monotonic() + _REST_SECONDS
-                    self._victims = None
+                    self._disabled_until = time.monotonic() + _DISABLED_SECONDS
+                    self._evictable = None
                     return
-            with contextlib.suppress(FileNotFoundError), open(path, "r+b") as file:  # another process may replace it
+            with contextlib.suppress(FileNotFoundError), open(path, "r+b") as file:  # It may be evicted already.
                 file.write(entry)
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                os.remove(path)
-            self._resting_until = time.monotonic() + _REST_SECONDS
+        except (OSError, NotImplementedError) as error:  # Older versions of filelock raise the latter with no flock.
+            if path in self._unwritten:
+                with contextlib.suppress(OSError):
+                    os.remove(path)
+            self._disabled_until = time.monotonic() + _DISABLED_SECONDS
             if not self._warned:
                 self._warned = True
                 _log.warning("cannot write to the cache in %s, so reading goes on without it: %s", self._folder, error)
@@ -70,12 +88,12 @@ class CacheFolder:
 
     def _reserve(self, path: str, size: int) -> bool:
         # The total is raised before an entry appears and lowered after one goes, so a kill leaves it too high.
-        used = self._read_total() if self._victims is not None else None
+        used = self._read_total() if self._evictable is not None else None
         if used is None:
-            used = self._take_stock()
+            used = self._scan_folder()
         used -= _remove(path)
-        while not self._fits(used, size) and self._victims:
-            _, name, victim = self._victims.pop()
+        while not self._fits(used, size) and self._evictable:
+            _, name, victim = self._evictable.pop()
             if name not in self._own:
                 used -= _remove(victim)
         fits = self._fits(used, size)
@@ -92,7 +110,7 @@ class CacheFolder:
         disk = shutil.disk_usage(self._folder)
         return disk.free - sum(self._unwritten.copy().values()) - size >= disk.total // 10
 
-    def _take_stock(self) -> int:
+    def _scan_folder(self) -> int:
         used, victims = 0, []
         with os.scandir(self._folder) as entries:
             for entry in entries:
@@ -101,7 +119,7 @@ class CacheFolder:
                     used += status.st_size
                     if status.st_mtime_ns < self._started:
                         victims.append((status.st_mtime_ns, match[1], entry.path))
-        self._victims = sorted(victims, reverse=True)
+        self._evictable = sorted(victims, reverse=True)
         return used
 
     def _read_total(self) -> int | None:

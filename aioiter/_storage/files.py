@@ -1,192 +1,270 @@
-"""A data set's files: a bounded number of descriptors, each reopened on demand and checked to be the same file."""
+"""The storage layer's face: byte ranges of a reader's files, each pinned to the version that was first seen."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import os
-import stat
-import threading
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-from aioiter._core.errors import FormatError, StorageError
-from aioiter._storage import system
-from aioiter._storage.retry import Retrier
-from aioiter._threads.forks import process_lock
-from aioiter._threads.pool import in_background
-from aioiter._threads.promise import Promise
+import numpy as np
+
+from aioiter._core.arrays import Array, Indices, equal_runs
+from aioiter._core.buffers import BufferPool
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import FormatError, StorageError, is_outage
+from aioiter._core.protocols import FileInfo, FolderEntry, Reads, Store
+from aioiter._core.read_plan import IN_MEMORY, ReadPlan
+from aioiter._storage.cache_entries import entry_name
+from aioiter._storage.cache_folder import CacheFolder
+from aioiter._storage.options import ReadOptions
+from aioiter._storage.ranges import merge_ranges, single_read
+from aioiter._storage.recent import RecentBytes
+from aioiter._storage.retry import require_same_version
+from aioiter._storage.spill import SpillFile, is_spilled
+from aioiter._storage.stores import open_store
+from aioiter._threads.executor import JobQueue, executor
+from aioiter._threads.forks import ProcessLocal, process_lock
+from aioiter._threads.future import Future
+from aioiter._threads.parallel import parallel_map
+from aioiter._threads.prefetcher import Prefetcher
 
 T = TypeVar("T")
 
-
-class Version(NamedTuple):
-    size: int
-    modified: int
-    changed: int
-    inode: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> Version:
-        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-
-    def matches(self, other: Version) -> bool:
-        """A remount may renumber inodes and chmod moves ctime, but only a replacement does both."""
-        same_file = self.inode == other.inode or self.changed == other.changed
-        return same_file and (self.size, self.modified) == (other.size, other.modified)
+CHUNK_BYTES = 1 << 20
+_OPENING_ATTEMPTS = 5
 
 
-@dataclass(eq=False)
-class _Handle:
-    descriptor: int
-    users: int = 1  # the last one closes it: the number of a closed descriptor is reused at once
+class Opener:
+    """Opens one reader's files. Once that has worked it remembers their versions, and so does a pickled copy."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self._folder: str | None = None
+        self._versions: dict[str, FileInfo] = {}
+
+    def open(self, root: str = "") -> Files:
+        """Loose files lie under `root`."""
+        folder = self._folder
+        if folder is None:
+            with contextlib.suppress(FileNotFoundError):  # The working folder is gone, but absolute paths still work.
+                folder = os.getcwd()
+        return Files(folder or "", self.options, dict(self._versions), root)
+
+    def open_with(self, read_headers: Callable[[Files, CancelToken], T], cancel: CancelToken, root: str = "") -> T:
+        """Call `read_headers` on the files. It is called again if they change under it, or a mount gave it zeros."""
+        is_fresh = False
+        for attempts_left in reversed(range(_OPENING_ATTEMPTS)):
+            files = self.open(root)
+            files.distrusts_caches = is_fresh
+            try:
+                result = read_headers(files, cancel)
+            except BaseException as error:
+                files.close()
+                has_changed = isinstance(error, StorageError) and not is_outage(error) and not self._versions
+                may_be_zeros = isinstance(error, FormatError) and not is_fresh
+                if not attempts_left or not (has_changed or may_be_zeros):
+                    raise
+                is_fresh |= may_be_zeros
+            else:
+                files.distrusts_caches = False
+                self._folder, self._versions = files.folder, files.versions
+                break
+        return result
 
 
 class Files:
-    """Files are known by their numbers in `paths`."""
+    """Reads files of any store. Every method may block, and any thread may call it."""
 
-    def __init__(self, paths: Sequence[str], retry_seconds: float) -> None:
-        self.paths = list(paths)
-        self.budget = system.descriptor_budget()
-        self.retrier = Retrier(retry_seconds)
-        self._absolute = [os.path.join(os.getcwd(), path) for path in paths]
-        self._versions: dict[int, Version] = {}
-        self._handles: OrderedDict[int, _Handle] = OrderedDict()  # least recently used first
+    def __init__(self, folder: str, options: ReadOptions, versions: dict[str, FileInfo], root: str) -> None:
+        self.folder, self.options, self.versions, self._root = folder, options, versions, root
+        self.plan: ReadPlan = IN_MEMORY  # Until the first file decides.
+        self.distrusts_caches = False
+        self.recent = RecentBytes()
+        self._cache = (
+            None if options.cache_dir is None else CacheFolder(os.fspath(options.cache_dir), options.cache_bytes)
+        )
+        self._store_in_use = open_store(folder, options, self._cache, root)
+        self._spill, self._buffers = SpillFile(), BufferPool()
         self._lock = process_lock()
-        self._closed = False
-        weakref.finalize(self, _close_abandoned, self._handles).atexit = False
+        self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
 
-    def absolute(self, file: int) -> str:
-        return self._absolute[file]
+    @property
+    def requests(self) -> int:
+        return self._store_in_use.requests
 
-    def version(self, file: int) -> Version:
-        """The file as it was when first opened, which is now if it never was."""
-        if file not in self._versions:
-            self.using(file, lambda descriptor: None)
-        return self._versions[file]
+    def stat(self, name: str, cancel: CancelToken) -> FileInfo:
+        """Raises `StorageError` if the name no longer leads to the version that it first did."""
+        now = self._store(name).stat(name, cancel)
+        first = self.versions.setdefault(name, now)
+        require_same_version(first, now)
+        self.decide_plan(name, cancel)
+        return now
 
-    def is_open(self, file: int) -> bool:
-        return file in self._handles
-
-    def using(self, file: int, action: Callable[[int], T]) -> T:
-        """Call `action` with a descriptor of the file. After a transient error, call it again with a new one."""
-
-        def attempt() -> T:
-            handle, sound = self._acquire(file), True
-            try:
-                return action(handle.descriptor)
-            except OSError:
-                sound = False
-                raise
-            finally:
-                self._release(file, handle, keep=sound)
-
-        return self.retrier.call(self.paths[file], attempt)
-
-    def check_unchanged(self, file: int, descriptor: int) -> None:
-        """Call this after reading, and what was read is of one version."""
-        self._check(file, os.fstat(descriptor))
-
-    def changed(self, file: int, how: str) -> StorageError:
-        reason = f"the file changed while it was being read: {how}. Make a new reader to read the new version"
-        return StorageError(errno.ESTALE, reason, self.paths[file])
-
-    def put_away(self, file: int) -> None:
-        """Give up the descriptor of a file that is not needed again soon."""
-        with self._lock():
-            handle = self._handles.pop(file, None)
-        _close(self._unused([handle] if handle else []))
-
-    def close(self) -> Promise[None]:
-        """Closing can hang with the mount, so it happens on a thread of its own."""
-        with self._lock():
-            self._closed = True
-            handles = list(self._handles.values())
-            self._handles.clear()
-        unused = self._unused(handles)
-        closed: Promise[None] = Promise()
-        threading.Thread(target=closed.fulfil, args=[lambda: _close(unused)], name="aioiter", daemon=True).start()
-        return closed
-
-    def _acquire(self, file: int) -> _Handle:
-        with self._lock():
-            if self._closed:
-                raise ValueError(f"the reader of {self.paths[file]} is closed")
-            if handle := self._handles.get(file):
-                if system.SHARES_DESCRIPTORS:
-                    self._handles.move_to_end(file)
-                    handle.users += 1
-                else:
-                    del self._handles[file]
-                return handle
-        handle = _Handle(self._open(file))
-        if system.SHARES_DESCRIPTORS:
-            self._offer(file, handle)
-        return handle
-
-    def _offer(self, file: int, handle: _Handle) -> None:
-        """Keep the handle for later reads. The table counts as one of its users."""
-        with self._lock():
-            if self._closed or file in self._handles:
-                return
-            self._handles[file] = handle
-            handle.users += 1
-            evicted = [self._handles.popitem(last=False)[1]] if len(self._handles) > self.budget else []
-        _close(self._unused(evicted))
-
-    def _release(self, file: int, handle: _Handle, *, keep: bool) -> None:
-        leaving = [handle]
-        if not keep:
-            with self._lock():
-                if self._handles.get(file) is handle:
-                    leaving.append(self._handles.pop(file))
-        elif not system.SHARES_DESCRIPTORS:
-            self._offer(file, handle)
-        _close(self._unused(leaving))
-
-    def _unused(self, leaving: list[_Handle]) -> list[int]:
-        """Take one user from each handle, and return the descriptors that have none left."""
-        unused = []
-        with self._lock():
-            for handle in leaving:
-                handle.users -= 1
-                if not handle.users:
-                    unused.append(handle.descriptor)
-        return unused
-
-    def _open(self, file: int) -> int:
-        path = self.paths[file]
-        descriptor = system.open_for_reading(self._absolute[file])
+    def stat_if_there(self, name: str, cancel: CancelToken) -> FileInfo | None:
         try:
-            status = system.fresh_stat(descriptor)
-            if stat.S_ISDIR(status.st_mode):
-                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-            if not stat.S_ISREG(status.st_mode):
-                raise FormatError("not a regular file; read a pipe with RecordStream or IdxStream", path=path)
-            self._check(file, status)
-            system.expect_random_reads(descriptor)
-        except BaseException:
-            _close([descriptor])
+            return self.stat(name, cancel)
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or error.errno == errno.ENAMETOOLONG:
+                return None
             raise
-        return descriptor
 
-    def _check(self, file: int, status: os.stat_result) -> None:
-        now = Version.of(status)
-        first = self._versions.setdefault(file, now)
-        if not first.matches(now):
-            resized = f"it had {first.size:,} bytes and now has {now.size:,}"
-            raise self.changed(file, resized if first.size != now.size else "it was rewritten or replaced")
+    def location(self, name: str) -> str:
+        return self._store(name).location(name)
 
+    def decide_plan(self, name: str, cancel: CancelToken) -> None:
+        if self.plan is IN_MEMORY:
+            self.plan = self._store(name).plan(name, cancel)
 
-def _close(descriptors: list[int]) -> None:
-    for descriptor in descriptors:
-        with contextlib.suppress(OSError):  # nothing was written, so nothing can be lost
-            os.close(descriptor)
+    def each(self, work: Callable[[int], T], count: int, cancel: CancelToken, *, threads: int | None = None) -> list[T]:
+        """`work(number)` for each number. The first call decides the plan, which says how many of the rest overlap."""
+        first = [work(0)] if count and self.plan is IN_MEMORY else []
+        threads = min(threads or self.plan.concurrency, self._helpers().limit)
+        rest = parallel_map(lambda at: work(at + len(first)), count - len(first), self._helpers(), threads, cancel)
+        return first + rest
 
+    def list_folder(self, folder: str, cancel: CancelToken) -> Sequence[FolderEntry]:
+        return self._store(folder).list(folder, cancel)
 
-def _close_abandoned(handles: OrderedDict[int, _Handle]) -> None:
-    if descriptors := [handle.descriptor for handle in handles.values()]:
-        in_background(lambda: _close(descriptors))
+    def read(
+        self,
+        files: Sequence[FileInfo],
+        addresses: Indices,
+        sizes: Indices,
+        cancel: CancelToken,
+        *,
+        fresh: bool = False,
+        sparse: bool = False,
+    ) -> tuple[Array, Indices]:
+        """A buffer, and where in it each range starts. Each range must lie within its file, or be empty.
+
+        `fresh` passes by every cache. `sparse` says that the gaps between the ranges are most of the file.
+        """
+        if not len(sizes) or not sizes.all():
+            starts, wanted = np.zeros_like(addresses), sizes > 0
+            if not wanted.any():
+                return np.empty(0, np.uint8), starts
+            buffer, starts[wanted] = self.read(
+                files, addresses[wanted], sizes[wanted], cancel, fresh=fresh, sparse=sparse
+            )
+            return buffer, starts
+        gap_bytes = 0 if sparse and self.plan.method != "requests" else self.plan.gap_bytes
+        merged = merge_ranges(addresses, sizes, gap_bytes, self.plan.request_bytes)
+        reads = merged.into(files, self._buffers.empty([int(merged.sizes.sum())]))
+        self._perform(reads, cancel, fresh)
+        return reads.buffer, merged.wanted_starts
+
+    def read_at(self, file: FileInfo, offset: int, size: int, cancel: CancelToken, *, fresh: bool = False) -> bytes:
+        """One range, or as much of it as the file has."""
+        return self._read_range(file, offset, size, fresh, cancel).tobytes()
+
+    def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
+        return self._store(self._root).read_whole(names, cancel)
+
+    def chunks(
+        self,
+        file: FileInfo,
+        cancel: CancelToken,
+        start: int = 0,
+        *,
+        zeros_are_data: bool = False,
+        jobs: int | None = None,
+    ) -> Iterator[bytes]:
+        """A file from `start` to its end, read ahead by up to `jobs` jobs.
+
+        Nothing is lost if the iterator is dropped.
+        """
+        most = min(self.plan.jobs, jobs or self.plan.jobs)
+        queue = JobQueue(executor().waiting, most, ("chunks", file.name))
+        prefetcher: Prefetcher[Array] = Prefetcher(1)
+        edges = [start]
+
+        def size(number: int) -> int | None:
+            while len(edges) < number + 2:  # The first reads are small, since the caller may want no more.
+                edges.append(edges[-1] + min(CHUNK_BYTES << min(2 * len(edges) - 2, 10), self._run_bytes))
+            return edges[number + 1] - edges[number] if edges[number] < file.size else None
+
+        def begin(number: int) -> Future[Array]:
+            return queue.submit(self._read_range, file, edges[number], edges[number + 1] - edges[number], False)
+
+        try:
+            for number in itertools.count():
+                if (nbytes := size(number)) is None:
+                    return
+                prefetcher.max_jobs = min(4 * number, most + 1)
+                future = prefetcher.get(number, size, begin)
+                # What failed ahead of time is read again, as that outage may be long over.
+                if future is None or future.failed():
+                    content = self._read_range(file, edges[number], nbytes, False, cancel)
+                else:
+                    content = future.result(cancel)
+                for at in range(0, len(content), CHUNK_BYTES):
+                    cancel.raise_if_cancelled()
+                    piece = content[at : at + CHUNK_BYTES]
+                    if zeros_are_data or piece[:64].any() or piece.any():
+                        yield piece.tobytes()
+                    else:  # A mount that is restarting may answer with zeros.
+                        yield self.read_at(file, edges[number] + at, len(piece), cancel, fresh=True)
+        finally:
+            queue.close()
+
+    def spill(self, name: str, pieces: Iterable[bytes]) -> FileInfo:
+        """Keep bytes on the local disk, as a file that can be read like the others."""
+        return self._spill.add(name, pieces)
+
+    def remember(self, kind: str, files: Sequence[FileInfo], value: Callable[[], bytes]) -> None:
+        """Keep something that was worked out from these files in the cache, if there is one."""
+        if self._cache is not None:
+            self._cache.save_value(self._value_name(kind, files), value())
+
+    def recall(self, kind: str, files: Sequence[FileInfo]) -> bytes | None:
+        return None if self._cache is None else self._cache.load_value(self._value_name(kind, files))
+
+    def release(self, file: FileInfo) -> None:
+        self._store(file.name).release(file)
+
+    def close(self) -> None:
+        self.recent.clear()
+        self._store_in_use.close()
+
+    @property
+    def _run_bytes(self) -> int:
+        return self.plan.job_bytes if self.plan.has_latency else CHUNK_BYTES
+
+    def _store(self, name: str) -> Store:
+        return self._store_in_use
+
+    def _value_name(self, kind: str, files: Sequence[FileInfo]) -> str:
+        originals = [self.versions[file.name] for file in files]
+        return entry_name(kind, *[(self.location(file.name), file.size, file.stamp) for file in originals])
+
+    def _read_range(self, file: FileInfo, offset: int, size: int, fresh: bool, cancel: CancelToken) -> Array:
+        size = min(size, file.size - offset)
+        if size <= 0:
+            return np.empty(0, np.uint8)
+        if size <= self.plan.request_bytes:
+            reads = single_read(file, offset, size, self._buffers.empty([size]))
+            self._perform(reads, cancel, fresh)
+            return reads.buffer
+        offsets = np.arange(offset, offset + size, self.plan.request_bytes)
+        return self.read([file], offsets, np.diff(offsets, append=offset + size), cancel, fresh=fresh)[0]
+
+    def _perform(self, reads: Reads, cancel: CancelToken, fresh: bool) -> None:
+        if fresh or self.distrusts_caches:
+            reads = replace(reads, fresh=True)
+        elif self.recent:
+            self.recent.serve(reads)
+            reads = reads.take(~reads.done)
+        runs = equal_runs(reads.file_numbers)
+        readers = [
+            self._reader_of(reads.files[number]) for number in reads.file_numbers[[run.start for run in runs]].tolist()
+        ]
+        for reader, group in itertools.groupby(zip(readers, runs, strict=True), lambda pair: pair[0]):
+            own = [run for _, run in group]
+            reader.read(reads.take(slice(own[0].start, own[-1].stop)), cancel)
+
+    def _reader_of(self, file: FileInfo) -> Store | SpillFile:
+        return self._spill if is_spilled(file) else self._store(file.name)

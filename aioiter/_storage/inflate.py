@@ -19,6 +19,8 @@ def is_compressed(head: bytes) -> bool:
 
 
 class Inflater:
+    """Takes a file's bytes as they arrive, and gives what they inflate to."""
+
     def __init__(self) -> None:
         self._kind: str | None = None
         self._head = b""
@@ -52,6 +54,9 @@ class Inflater:
                 if not (data := data.lstrip(b"\0")):  # both formats may be padded with zeros
                     return
                 gzip = self._kind == "gzip"
+                if not (_GZIP if gzip else _XZ).startswith(data[: len(_GZIP)]):
+                    reason = f"the {self._kind} data is followed by other bytes, so something was appended to the file"
+                    raise FormatError(reason, offset=self._fed - len(data))
                 self._member = zlib.decompressobj(wbits=31) if gzip else lzma.LZMADecompressor(memlimit=_XZ_MEMORY)
             piece = self._member.decompress(data, _PIECE_BYTES)
             yield piece

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from aioiter._core.arguments import StrPath, file_path, integer, number
+from aioiter._core.arguments import StrPath, choice, file_path, integer, number
+from aioiter._core.read_plan import ReadPlan
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """How a reader uses its storage.
 
-    retry_seconds: how long a read that fails with EIO, ESTALE, ENOTCONN or ETIMEDOUT is tried again.
-    concurrency: the most reads that a reader has in flight. By default the depth follows the latency.
-    cache_dir: a local folder that keeps a copy of what is read, for later epochs and runs.
-    cache_bytes: the cache's size limit. By default it may grow while a tenth of its disk stays free.
-    memory_bytes: an IDX file up to this size, once inflated, is read once and kept in memory.
+    Args:
+        retry_seconds: How long a read that fails in a way that may pass is tried again.
+        concurrency: The most reads that the reader has in flight. By default that depends on the storage.
+        cache_dir: A local folder that keeps a copy of what is read, for later epochs and runs.
+        cache_bytes: The cache's size limit. By default it may grow while a tenth of its disk stays free.
+        memory_bytes: An IDX file up to this size, once inflated, is read once and kept in memory.
+        method: How to read a mount: "local", "hints", "threads" or "streams". See `ReadPlan`.
+        request_bytes: The size into which long reads are cut.
+        gap_bytes: Where wanted records lie close together, gaps up to this size are read through.
     """
 
     retry_seconds: float = 30
@@ -23,18 +28,31 @@ class ReadOptions:
     cache_dir: StrPath | None = None
     cache_bytes: int | None = None
     memory_bytes: int = 256 << 20
+    method: str | None = None
+    request_bytes: int | None = None
+    gap_bytes: int | None = None
 
     def __post_init__(self) -> None:
         number("retry_seconds", self.retry_seconds)
         integer("memory_bytes", self.memory_bytes)
-        if self.concurrency is not None:
-            integer("concurrency", self.concurrency, 1)
+        choice("method", self.method, (None, "local", "hints", "threads", "streams"))
+        for name, minimum in ("concurrency", 1), ("request_bytes", 1), ("gap_bytes", 0):
+            if getattr(self, name) is not None:
+                integer(name, getattr(self, name), minimum)
         if self.cache_dir is not None:
             file_path("cache_dir", self.cache_dir)
         if self.cache_bytes is not None:
             integer("cache_bytes", self.cache_bytes)
             if self.cache_dir is None:
                 raise ValueError("cache_bytes limits the cache, so it needs cache_dir")
+
+
+def with_overrides(plan: ReadPlan, options: ReadOptions) -> ReadPlan:
+    if options.concurrency is not None:
+        plan = replace(plan, concurrency=options.concurrency, jobs=min(plan.jobs, options.concurrency + 1))
+    if options.request_bytes is not None:
+        plan = replace(plan, request_bytes=options.request_bytes, job_bytes=max(plan.job_bytes, options.request_bytes))
+    return plan if options.gap_bytes is None else replace(plan, gap_bytes=options.gap_bytes)
 
 
 def read_options(options: ReadOptions | None) -> ReadOptions:

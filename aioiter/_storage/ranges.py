@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
+from aioiter._core.protocols import FileInfo, Reads
 
 OFFSET_BITS = 44
 MAX_OFFSET = (1 << OFFSET_BITS) - 1
-MAX_FILES = 1 << (63 - OFFSET_BITS)
+MAX_FILES = 1 << (62 - OFFSET_BITS)
 
-_FEW = 500
-_MAX_GAP = 4096  # the kernel reads whole pages anyway
-SPAN_BYTES = 1 << 20  # a merged read takes no more ranges past this, so that a long run is shared among threads
+_MANY_RANGES = 128  # Fewer can all be in flight at once.
+_PAGE_BYTES = 4096  # The kernel reads whole pages anyway.
 
 
 def address(file: int, offset: int = 0) -> int:
@@ -26,55 +26,44 @@ def file_and_offset(address: int) -> tuple[int, int]:
     return address >> OFFSET_BITS, address & MAX_OFFSET
 
 
-class Spans(NamedTuple):
-    """Reads to make, sorted by file: each fills its target from its offset on."""
-
-    files: list[int]
-    offsets: list[int]
-    targets: list[memoryview]
-    # Makes the reads from one number to another in a single call if it can, and returns the first not made.
-    at_once: Callable[[int, int], int] | None = None
-
-
-class Plan(NamedTuple):
-    """Merged reads in the order of their addresses, and the one buffer that they fill."""
+class MergedRanges(NamedTuple):
+    """Reads in the order of their addresses, which fill one buffer from end to end."""
 
     addresses: Indices
     sizes: Indices
-    starts: Indices  # in the buffer
-    buffer: Array
+    wanted_starts: Indices  # Where in that buffer each of the ranges that were asked for starts.
 
-    def take(self, chosen: Array | slice) -> Plan:
-        return Plan(self.addresses[chosen], self.sizes[chosen], self.starts[chosen], self.buffer)
-
-    def spans(self, at_once: Callable[[int, int], int] | None = None) -> Spans:
-        addresses, view = self.addresses, self.buffer.data
-        places = zip(self.starts.tolist(), (self.starts + self.sizes).tolist(), strict=True)
-        targets = [view[start:end] for start, end in places]
-        return Spans((addresses >> OFFSET_BITS).tolist(), (addresses & MAX_OFFSET).tolist(), targets, at_once)
+    def into(self, files: Sequence[FileInfo], buffer: Array) -> Reads:
+        numbers, offsets, sizes = self.addresses >> OFFSET_BITS, self.addresses & MAX_OFFSET, self.sizes
+        return Reads(files, numbers, offsets, sizes, sizes.cumsum() - sizes, buffer, np.zeros(len(sizes), bool))
 
 
-def _sorting_order(values: Indices) -> Indices:
-    if len(values) > _FEW:
-        return values.argsort()
-    # NumPy drops the GIL to sort, and winning it back takes longer than this.
-    return np.array(sorted(range(len(values)), key=values.tolist().__getitem__))
-
-
-def plan_reads(addresses: Indices, sizes: Indices) -> tuple[Plan, Indices]:
-    """The plan for one or more ranges, and where each will be in its buffer. They may overlap and repeat."""
-    order = _sorting_order(addresses)
+def merge_ranges(addresses: Indices, sizes: Indices, gap_bytes: int, request_bytes: int) -> MergedRanges:
+    """Merge one or more ranges, which may overlap and repeat. A read takes no more ranges past `request_bytes`."""
+    order = addresses.argsort()
     begins = addresses[order]
     ends = begins + sizes[order]
+    gaps = begins[1:] - np.maximum.accumulate(ends)[:-1]
+    # Reading through gaps pays where there are many, and most are small. Otherwise it would only take from the link.
+    is_dense = gap_bytes <= _PAGE_BYTES or (
+        len(gaps) >= _MANY_RANGES and 2 * (gaps > gap_bytes).sum() < (gaps > _PAGE_BYTES).sum()
+    )
     opens = np.ones(len(begins), bool)
-    opens[1:] = begins[1:] > np.maximum.accumulate(ends)[:-1] + _MAX_GAP
-    stretches = (begins - np.maximum.accumulate(begins * opens)) // SPAN_BYTES
+    opens[1:] = gaps > (gap_bytes if is_dense else _PAGE_BYTES)
+    stretches = (begins - np.maximum.accumulate(begins * opens)) // request_bytes
     opens[1:] |= stretches[1:] != stretches[:-1]
     firsts = opens.nonzero()[0]
-    span_addresses = begins[firsts]
-    span_sizes = np.maximum.reduceat(ends, firsts) - span_addresses
-    span_ends = span_sizes.cumsum()
-    span_starts = span_ends - span_sizes
+    merged_sizes = np.maximum.reduceat(ends, firsts) - begins[firsts]
     starts = np.empty_like(begins)
-    starts[order] = begins + (span_starts - span_addresses)[opens.cumsum() - 1]
-    return Plan(span_addresses, span_sizes, span_starts, np.empty(span_ends[-1], np.uint8)), starts
+    starts[order] = begins + (merged_sizes.cumsum() - merged_sizes - begins[firsts])[opens.cumsum() - 1]
+    return MergedRanges(begins[firsts], merged_sizes, starts)
+
+
+def reads_for(files: Sequence[FileInfo], ranges: Sequence[tuple[int, int, int, int]], buffer: Array) -> Reads:
+    """Each range is a file's number, an offset, a size and a start in the buffer."""
+    numbers, offsets, sizes, starts = np.array(ranges, np.int64).T
+    return Reads(files, numbers, offsets, sizes, starts, buffer, np.zeros(len(ranges), bool))
+
+
+def single_read(file: FileInfo, offset: int, size: int, buffer: Array | None = None) -> Reads:
+    return reads_for([file], [(0, offset, size, 0)], np.empty(size, np.uint8) if buffer is None else buffer)

@@ -1,4 +1,8 @@
-"""State that a forked or spawned child must not inherit: locks, threads and whatever waits on them."""
+"""State that a forked child must not inherit: locks, threads and whatever waits on them.
+
+Such state belongs to a generation. A new one begins in a forked child, and also when the interpreter starts to exit,
+since from then on a daemon thread may stop for good with a lock in its hand.
+"""
 
 from __future__ import annotations
 
@@ -12,27 +16,31 @@ T = TypeVar("T")
 _generation = 0
 
 
-def _forked() -> None:
+def generation() -> int:
+    return _generation
+
+
+def begin_generation() -> None:
     global _generation
     _generation += 1
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forked)
+    os.register_at_fork(after_in_child=begin_generation)
 
 
 class ProcessLocal(Generic[T]):
-    """Calling it gives this process's own result of `make()`."""
+    """Calling it gives this generation's own result of `make()`."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
-        self._values: dict[int, T] = {}  # a parent's value is kept, since cleaning it up could need its locks
+        self._values: dict[int, T] = {}  # A parent's value is kept, since cleaning it up could need its locks.
 
     def __call__(self) -> T:
         try:
             return self._values[_generation]
         except KeyError:
-            return self._values.setdefault(_generation, self._make())  # atomic: racing threads agree
+            return self._values.setdefault(_generation, self._make())  # This is atomic, so racing threads agree.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ProcessLocal, (self._make,)
@@ -44,3 +52,21 @@ def _new_lock() -> threading.Lock:
 
 def process_lock() -> ProcessLocal[threading.Lock]:
     return ProcessLocal(_new_lock)
+
+
+class Lazy(Generic[T]):
+    """A value that is made by the first thread to need it. A failure is not kept, and a pickled copy starts empty."""
+
+    def __init__(self) -> None:
+        self.value: T | None = None
+        self._lock = process_lock()
+
+    def get(self, make: Callable[[], T]) -> T:
+        if (value := self.value) is None:
+            with self._lock():
+                if (value := self.value) is None:
+                    value = self.value = make()
+        return value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lazy, ()

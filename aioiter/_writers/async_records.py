@@ -2,124 +2,121 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Executor, Future
-from typing import Any, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, Self
 
-import aiofiles.os
-import aiofiles.threadpool
 import anyio
 
 from aioiter._core.arguments import StrPath
-from aioiter._threads.bridge import settled
-from aioiter._threads.lane import Lane
-from aioiter._threads.pool import Pool
-from aioiter._writers.records import ABORTED, CLOSED, FAILED, RecordDrafts
+from aioiter._core.cancel import CancelToken
+from aioiter._threads.bridge import load_anyio, wait_for
+from aioiter._threads.executor import JobQueue, executor
+from aioiter._threads.future import Future
+from aioiter._writers.records import Record, RecordWriter
+from aioiter._writers.writer import ABORTED, CLOSED, OPEN
 
-T = TypeVar("T")
-
-_FLUSH_BYTES = 1 << 20
-_CLEAN_UP_SECONDS = 0.5  # as long as an abort waits for a mount that may be hung
-
-
-class _InOrder(Executor):
-    """One daemon thread. So clean-up comes after a write that was cancelled, and a hung one cannot block the exit."""
-
-    def __init__(self) -> None:
-        self.lane = Lane(Pool(1), 1)
-
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
-
-        def run() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(fn(*args, **kwargs))
-                except BaseException as error:
-                    future.set_exception(error)
-
-        self.lane.submit(run)
-        return future
+_FLUSH_BYTES, _RECORD_OVERHEAD = 1 << 20, 256
+_CLEAN_UP_SECONDS = 0.5  # An abort waits this long for a mount that may be hung.
 
 
 class AsyncRecordWriter:
-    """`RecordWriter` for asyncio, on aiofiles. Tasks may share one. Cancelling a call that is writing aborts it."""
+    """`RecordWriter` for asyncio and Trio, with the same arguments. Tasks may share one.
+
+    A `write` that is cancelled has not taken its record. A failure of the disk may show only at a later call.
+    """
 
     def __init__(self, path: StrPath, *, index: StrPath | bool | None = None, header: bool = True) -> None:
-        self._files = RecordDrafts(path, index, header)
-        self._executor = _InOrder()
-        self._turn = asyncio.Lock()
-        self._pending = bytearray(), bytearray()  # frames and index lines
+        self._writer = RecordWriter(path, index=index, header=header)
+        self._queue = JobQueue(executor().waiting, 1)
+        self._pending: list[Record] = []
+        self._pending_bytes = 0
+        self._latest: Future[None] | None = None
+        self._state = OPEN
+        self._lock: anyio.Lock | None = None
 
     async def write(self, data: bytes, label: Any = None, key: int | None = None, *, id2: int = 0) -> int:
         """As `RecordWriter.write`."""
-        await asyncio.sleep(0)
-        async with self._turn:
-            if isinstance(data, bytes | bytearray | memoryview) and len(data) >= _FLUSH_BYTES:  # too slow for the loop
-                async with self._aborting(unless=(TypeError, ValueError)):
-                    key, *pieces = await self._call(self._files.encode, data, label, key, id2)
-                    await self._flush(pieces)
-                return key
-            key, *pieces = self._files.encode(data, label, key, id2)
-            for pending, piece in zip(self._pending, pieces, strict=True):
-                pending += piece
-            if len(self._pending[0]) >= _FLUSH_BYTES:
-                async with self._aborting():
-                    await self._flush()
-            return key
+        async with await self._turn():
+            self._require_open()
+            if not (latest := self._latest or self._submit(_create)).done():
+                await wait_for(latest)
+                self._require_open()
+            record = self._writer._records.accept(data, label, key, id2)
+            self._pending.append(record)
+            self._pending_bytes += len(record.data) + _RECORD_OVERHEAD
+            if self._pending_bytes >= _FLUSH_BYTES:
+                self._submit(_append)
+        return record.key
 
     async def aclose(self) -> None:
-        """As `RecordWriter.close`."""
-        async with self._aborting(), self._turn:
-            await asyncio.sleep(0)
-            if self._files.state != CLOSED:
-                self._files.require_open()
-                await self._flush()
-                await self._call(self._files.finish)
-                await self._call(self._files.publish)
+        """As `RecordWriter.close`. If this is cancelled, the files are either complete or as they were."""
+        try:
+            async with await self._turn():
+                if self._state != CLOSED:
+                    self._require_open()
+                    self._submit(_append_and_close)
+                    self._state = CLOSED
+            assert self._latest is not None
+            await wait_for(self._latest)
+            self._latest.result()
+        except BaseException:
+            await self.abort()
+            raise
 
     async def abort(self) -> None:
         """As `RecordWriter.abort`."""
-        await self._stop(ABORTED)
-
-    async def _stop(self, state: str) -> None:
-        self._files.stop(state)
-        discarded = self._executor.lane.submit(self._files.discard)
-        with anyio.move_on_after(_CLEAN_UP_SECONDS, shield=True):
-            await settled(discarded)
+        self._state = ABORTED if self._state == OPEN else self._state
+        if self._latest is not None:
+            aborting = self._queue.submit(_abort, self._writer)
+            with anyio.CancelScope(shield=True):
+                await wait_for(aborting, seconds=_CLEAN_UP_SECONDS)
 
     async def __aenter__(self) -> Self:
+        await load_anyio()
         try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            raise RuntimeError("AsyncRecordWriter needs asyncio; on Trio, use RecordWriter in a thread") from None
-        async with self._aborting():
-            await self._call(self._files.create)
+            await wait_for(creating := self._submit(_create))
+            creating.result()
+        except BaseException:
+            await self.abort()
+            raise
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
-        await (self.aclose() if kind is None and self._files.state != ABORTED else self.abort())
+        await (self.aclose() if kind is None and self._state != ABORTED else self.abort())
 
-    async def _call(self, function: Callable[..., T], *args: Any) -> T:
-        result: T = await aiofiles.os.wrap(function)(*args, executor=self._executor)
-        return result
+    async def _turn(self) -> anyio.Lock:
+        """Calls take turns, so that records are stored in the order in which they were given."""
+        await load_anyio()
+        self._lock = self._lock or anyio.Lock()
+        return self._lock
 
-    async def _flush(self, more: list[bytes] | None = None) -> None:
-        if not self._files.drafts:
-            await self._call(self._files.create)
-        held, self._pending = self._pending, (bytearray(), bytearray())
-        for draft, *pieces in zip(self._files.drafts, held, more or [b"", b""], strict=False):
-            file = aiofiles.threadpool.wrap(draft.file, executor=self._executor)
-            await file.writelines(pieces)
+    def _require_open(self) -> None:
+        if self._latest is not None and self._latest.failed() and self._state == OPEN:
+            self._state = self._writer._state
+            self._latest.result()
+        if self._state != OPEN:
+            raise ValueError(f"the writer of {self._writer._path} is {self._state}")
+        self._writer._require_open()
 
-    @contextlib.asynccontextmanager
-    async def _aborting(self, unless: tuple[type[Exception], ...] = ()) -> AsyncIterator[None]:
-        try:
-            yield
-        except unless:
-            raise
-        except BaseException:
-            await self._stop(FAILED)
-            raise
+    def _submit(self, job: Callable[[RecordWriter, list[Record], CancelToken], None]) -> Future[None]:
+        records, self._pending, self._pending_bytes = self._pending, [], 0
+        self._latest = self._queue.submit(job, self._writer, records)
+        return self._latest
+
+
+def _create(writer: RecordWriter, records: list[Record], cancel: CancelToken) -> None:
+    writer._guarded(writer._records.create)
+
+
+def _append(writer: RecordWriter, records: list[Record], cancel: CancelToken) -> None:
+    for record in records:
+        writer._write(lambda: record)  # noqa: B023
+
+
+def _append_and_close(writer: RecordWriter, records: list[Record], cancel: CancelToken) -> None:
+    _append(writer, records, cancel)
+    writer.close()
+
+
+def _abort(writer: RecordWriter, cancel: CancelToken) -> None:
+    writer.abort()

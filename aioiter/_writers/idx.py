@@ -11,16 +11,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aioiter._core.arguments import StrPath, file_path
+from aioiter._core.arguments import StrPath
 from aioiter._formats.idx import Header
-from aioiter._writers.drafts import replacing
+from aioiter._writers.atomic import replacing
+from aioiter._writers.writer import output_path
 
 _PIECE_BYTES = 4 << 20
 
 
 def write_idx(path: StrPath, array: ArrayLike) -> None:
-    """Write uint8, int8, int16, int32, float32 or float64 values. A name ending in .gz or .xz compresses them."""
-    path, values = file_path("path", path), np.asarray(array)
+    """Write an array as an IDX file, which appears only when it is complete.
+
+    Args:
+        path: Where it goes. A name that ends in .gz or .xz compresses it.
+        array: Values of type uint8, int8, int16, int32, float32 or float64.
+    """
+    path, values = output_path("path", path), np.asarray(array)
     header = Header(values.dtype.newbyteorder(">"), values.shape)
     head, rows = header.encode(), np.atleast_1d(values)
     step = max(_PIECE_BYTES // max(header.item_bytes, 1), 1)

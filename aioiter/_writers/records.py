@@ -3,41 +3,40 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioiter._core.arguments import StrPath, file_path, integer
+from aioiter._core.arguments import StrPath, integer
 from aioiter._formats.labels import pack_exactly
-from aioiter._formats.record_index import index_beside, index_line
-from aioiter._formats.recordio import encode_header, frame
-from aioiter._writers.drafts import Draft, publish
+from aioiter._formats.recordio.format import RecordIO
+from aioiter._formats.recordio.frames import check_payload_size, encode_header, frame
+from aioiter._formats.recordio.index import index_line
+from aioiter._writers.indexed_file import IndexedFile
+from aioiter._writers.writer import Writer, output_path
 
-OPEN, CLOSED, ABORTED, FAILED = "open", "closed", "aborted", "broken by an earlier failure, so nothing was written"
+
+class Record(NamedTuple):
+    """A record that has been accepted."""
+
+    key: int
+    header: bytes
+    data: bytes
 
 
-class RecordDrafts:
-    """A data set under way: the sync and the async writer differ only in who makes these calls."""
+class RecordOutput:
+    """The `Output` for RecordIO, which also checks each record before it is accepted."""
 
     def __init__(self, path: StrPath, index: StrPath | bool | None, header: bool) -> None:
-        self.path = file_path("path", path)
-        beside = index_beside(self.path)
-        self._index = file_path("index", index) if not isinstance(index, bool | None) else index is not False and beside
-        if self._index and os.path.normpath(self._index) == os.path.normpath(self.path):
+        self.path = output_path("path", path)
+        self._index = index is not False if isinstance(index, bool | None) else output_path("index", index)
+        if isinstance(self._index, str) and os.path.normpath(self._index) == os.path.normpath(self.path):
             raise ValueError(f"the records and their index cannot both be written to {self.path}")
         self._header = header
         self._keys: set[int] = set()
-        self._offset = 0
-        self.drafts: list[Draft] = []
-        self.state = OPEN
+        self._file: IndexedFile | None = None
 
-    def require_open(self) -> None:
-        if self.state != OPEN:
-            raise ValueError(f"the writer of {self.path} is {self.state}")
-
-    def encode(self, data: Any, label: Any, key: int | None, id2: int) -> tuple[int, bytes, bytes]:
-        """The record's key, frames and index line. If this raises, the writer is as it was."""
-        self.require_open()
+    def accept(self, data: Any, label: Any, key: int | None, id2: int) -> Record:
         key = len(self._keys) if key is None else integer("key", key)
         if key in self._keys or key >= 2**63:
             raise ValueError(f"{self.path}: key {key} {'was already written' if key in self._keys else 'is too large'}")
@@ -46,37 +45,29 @@ class RecordDrafts:
         if not self._header and np.size(label) and label is not None:
             raise ValueError("with header=False, a record has no place for a label")
         try:
-            head = encode_header(_exact_label(label), key, integer("id2", id2)) if self._header else b""
-            frames = frame(head, data)
+            header = encode_header(_exact_label(label), key, integer("id2", id2)) if self._header else b""
+            check_payload_size(len(header) + memoryview(data).nbytes)
         except ValueError as error:
             raise ValueError(f"{self.path}, key {key}: {error}") from None
-        line = index_line(key, self._offset)
         self._keys.add(key)
-        self._offset += len(frames)
-        return key, frames, line
+        return Record(key, header, bytes(data))
 
-    def create(self) -> None:
-        for path in [self.path, *filter(None, [self._index])][len(self.drafts) :]:
-            self.drafts.append(Draft(str(path)))
+    def create(self) -> IndexedFile:
+        self._file = self._file or IndexedFile(self.path, self._index, RecordIO())
+        return self._file
 
-    def finish(self) -> None:
-        self.create()
-        for draft in self.drafts:
-            draft.finish()
+    def append(self, record: Record) -> None:
+        file = self.create()
+        if file.index is not None:
+            file.index.write(index_line(record.key, file.data.size))
+        file.data.write(frame(record.header, record.data))
 
-    def publish(self) -> None:
-        # A reader would pair the new records with an old index beside them, even if the new one goes elsewhere.
-        stale = [index_beside(self.path)] if os.path.exists(self.path) and index_beside(self.path) != self.path else []
-        publish(self.drafts, [*map(os.path.realpath, stale), *(draft.path for draft in self.drafts[1:])])
-        self.state = CLOSED
-
-    def stop(self, state: str) -> None:
-        if self.state == OPEN:
-            self.state = state
+    def commit(self) -> None:
+        self.create().commit()
 
     def discard(self) -> None:
-        for draft in self.drafts:
-            draft.discard()
+        if self._file is not None:
+            self._file.discard()
 
 
 def _exact_label(label: Any) -> Any:
@@ -89,52 +80,21 @@ def _exact_label(label: Any) -> Any:
     return label
 
 
-class RecordWriter:
+class RecordWriter(Writer):
     """Writes a `.rec` and its `.idx`, byte for byte as MXNet does. Both get their names when it is closed.
 
     Until then, and after an exception in its `with` block, an existing data set stays as it was.
 
-    index: where the index goes. By default that is beside the records, and False writes none.
-    header: False writes the bare data, with no label or id.
+    Args:
+        path: Where the records go.
+        index: Where the index goes. By default that is beside the records, and False writes none.
+        header: False writes the bare data, with no label or id.
     """
 
     def __init__(self, path: StrPath, *, index: StrPath | bool | None = None, header: bool = True) -> None:
-        self._files = RecordDrafts(path, index, header)
+        self._records = RecordOutput(path, index, header)
+        super().__init__(self._records.path, self._records)
 
     def write(self, data: bytes, label: Any = None, key: int | None = None, *, id2: int = 0) -> int:
         """Add a record, and return its key, which by default is its position. The label is a number or a vector."""
-        key, *pieces = self._files.encode(data, label, key, id2)
-        try:
-            self._files.create()
-            for draft, piece in zip(self._files.drafts, pieces, strict=False):
-                draft.file.write(piece)
-        except BaseException:
-            self._stop(FAILED)
-            raise
-        return key
-
-    def close(self) -> None:
-        """Complete the files. Raises if a write failed or it was aborted, since nothing will then appear."""
-        if self._files.state != CLOSED:
-            self._files.require_open()
-            try:
-                self._files.finish()
-                self._files.publish()
-            finally:
-                self._stop(FAILED)
-
-    def abort(self) -> None:
-        """Throw away what was written. After `close()` this does nothing."""
-        self._stop(ABORTED)
-
-    def _stop(self, state: str) -> None:
-        self._files.stop(state)
-        self._files.discard()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
-        if kind is None and self._files.state != ABORTED:
-            self.close()
-        self.abort()
+        return self._write(lambda: self._records.accept(data, label, key, id2)).key

@@ -11,18 +11,21 @@ import simplejpeg
 
 from aioiter._core.arrays import Array
 from aioiter._core.errors import FormatError
-from aioiter._formats.image_header import ImageHeader, image_header
+from aioiter._formats.image_header import ImageHeader, image_header, jpeg_without_extras
 
 MAX_PIXELS = 100_000_000
 
 _END_OF_IMAGE = b"\xff\xd9"
 _LOST_PIXELS = re.compile(r"[Pp]remature end|bad (Huffman|arithmetic) code|instead of RST")
+_ANY_DAMAGE = re.compile(r"Corrupt|[Pp]remature end|Inconsistent progression")
 _ROWS_LEFT_OVER = re.compile(r"extraneous bytes before marker 0xd9")
 _UPSAMPLING_MARGIN = 4  # a row's colour is blended with that of the rows next to it
 _KEPT_SCRATCH_BYTES = 64 << 20
 
 
 class _Scratch(threading.local):
+    """Each thread's memory for whole decoded images."""
+
     memory = np.empty(0, np.uint8)
 
 
@@ -47,6 +50,21 @@ def checked_header(data: bytes, max_pixels: int = MAX_PIXELS) -> ImageHeader:
             "if it is sound"
         )
     return header
+
+
+def check_jpeg(data: bytes, header: ImageHeader) -> None:
+    """Raise if libjpeg-turbo finds any damage in the whole of a JPEG. It reads all the data, but makes few pixels."""
+    try:
+        simplejpeg.decode_jpeg(
+            jpeg_without_extras(data),
+            "CMYK" if header.components == 4 else "GRAY",
+            min_factor=8,
+            min_height=1,
+            min_width=1,
+        )
+    except ValueError as error:
+        if _ANY_DAMAGE.search(str(error)):
+            raise FormatError(f"cannot decode the image, which is damaged or cut off: {error}") from None
 
 
 def is_plain_jpeg(header: ImageHeader, exif: bool) -> bool:

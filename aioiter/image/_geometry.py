@@ -80,7 +80,7 @@ class Placement(NamedTuple):
             resize(image, self.size, self.interpolation, into)
 
     def move_boxes(self, objects: Array, mirror: bool) -> Array:
-        """Columns of `[class, xmin, ymin, xmax, ymax, ...]` in fractions, clipped to the crop. Lost ones are removed."""
+        """Rows of `[class, xmin, ymin, xmax, ymax, ...]` in fractions, clipped to the crop. Lost ones are removed."""
         # The crop, in the pixels of the resized image before it was padded and enlarged.
         zoom = [(side + 2 * self.padding) / canvas for side, canvas in zip(self.resized, self.canvas, strict=True)]
         window = np.multiply(self.crop, zoom * 2) - (self.padding, self.padding, 0, 0)

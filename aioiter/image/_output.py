@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,14 +13,24 @@ from aioiter._core.arrays import Array
 
 
 class Output:
-    def __init__(self, channels: int, layout: str, dtype: np.dtype[Any], mean: Any, std: Any) -> None:
-        if dtype == np.uint8 and (mean is not None or std is not None):
-            raise ValueError("mean and std need a dtype of 'float32' or 'float16', not 'uint8'")
+    """Normalises images, and writes them into a batch."""
+
+    def __init__(
+        self, channels: int, layout: str, dtype: np.dtype[Any], mean: Any, std: Any, scale: float | None
+    ) -> None:
+        if dtype == np.uint8 and (mean is not None or std is not None or scale not in (None, 1)):
+            raise ValueError("scale, mean and std need a dtype of 'float32' or 'float16', not 'uint8'")
         self.layout, self.dtype = layout, dtype
         mean, std = _per_channel("mean", mean, 0, channels), _per_channel("std", std, 1, channels)
         if not std.all():
             raise ValueError("std must not be 0")
-        self._scales, self._shifts = (1 / std).tolist(), (-mean / std).tolist()
+        if scale is None and 0 < mean.max() < 1 and std.max() <= 1:
+            warnings.warn(
+                "mean and std look as if they were for pixels from 0 to 1, but pixels run to 255. Pass scale=1 / 255, "
+                "or scale=1 if this is meant",
+                stacklevel=3,
+            )
+        self._scales, self._shifts = ((1 if scale is None else scale) / std).tolist(), (-mean / std).tolist()
 
     def shape(self, height: int, width: int, channels: int) -> tuple[int, int, int]:
         return (channels, height, width) if self.layout == "NCHW" else (height, width, channels)

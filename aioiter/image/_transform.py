@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,49 +13,81 @@ from numpy.typing import DTypeLike
 from aioiter._core.arguments import choice, integer, number, numeric_dtype
 from aioiter._core.arrays import Array
 from aioiter._core.batch import Sample
+from aioiter._core.buffers import BufferPool
+from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, with_location
-from aioiter._core.transform import BatchTransform, Workshop
 from aioiter._formats.image_header import ImageHeader
+from aioiter._formats.labels import are_pixels
+from aioiter._order.randomness import SampleSeeds
 from aioiter.image import _codec
 from aioiter.image._colour import Colour
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
 from aioiter.image._output import Output
 
-_GROUP_BYTES = 640 << 10  # images are normalised together while they fit in a core's cache
-_UNUSED_RNG = np.random.default_rng(0)  # stands in where no step draws from it
+_GROUP_BYTES = 640 << 10  # Images are normalised together while they fit in a core's cache.
+_PLANNED_AT_ONCE = 32
+_UNUSED_RNG = np.random.default_rng(0)  # This stands in where no step draws from it.
 
 
-class _Known(NamedTuple):
+class _HeaderInfo(NamedTuple):
     """What follows from an image's header."""
 
     prefix: bytes
     header: ImageHeader
-    plain: bool  # libjpeg-turbo can take it
-    untouched: bool  # and it needs no resizing or cropping
+    is_plain: bool  # libjpeg-turbo can take it.
+    is_untouched: bool  # It also needs no resizing or cropping.
 
 
-# The data, its header, its generator, whether to mirror, its placement if that is known yet, and its boxes.
-_Recipe: TypeAlias = tuple[bytes, _Known, np.random.Generator, bool, Placement | None, Array | None]
+class _DecodePlan(NamedTuple):
+    """All that is decided about one image before it is decoded."""
+
+    data: bytes
+    info: _HeaderInfo
+    rng: np.random.Generator
+    mirror: bool
+    placement: Placement | None  # None if there is nothing to place, or only decoding tells which way up it is.
+    objects: Array | None
 
 
-class DecodeImage(BatchTransform):
-    """A transform from encoded images to RGB arrays, in 0-255 before `mean` and `std`.
+class DecodeImage:
+    """A transform from encoded images to RGB arrays. Its steps run in the order of the arguments below.
 
-    The steps, in order: decode and, with `exif`, turn upright; `resize` the shorter side; add `padding` pixels of
-    `fill`; `crop` to `size`, which is (height, width); `mirror`; jitter the colours; `augment`; normalise.
-
-    crop: "center" or "random", which first enlarge an image that is too small; "random_resized", which takes a
-        share `area` with a ratio `aspect` of width to height; or "stretch".
-    mirror: True flips half of the images, and "always" all of them.
-    interpolation: "nearest", "linear", "cubic", "area", "lanczos", "random", or "auto" for area down and cubic up.
-    brightness, contrast, saturation: each is scaled by a random factor within this of 1.
-    lighting: the standard deviation of AlexNet's PCA noise.
-    augment: `augment(image, rng)` takes and returns uint8 (height, width, channels).
-    boxes: whether labels of shape (objects, 5 or more) are detection labels, whose boxes follow the image.
-    reduced_decoding: decode large JPEGs at 1/2, 1/4 or 1/8 scale. It is faster, but changes the pixels.
-    max_pixels: a larger image is refused from its header.
+    Args:
+        input: Which of several inputs holds the image. The others pass through.
+        max_pixels: A larger image is refused from its header.
+        strict: Report all damage that libjpeg can find in a JPEG. By default, damage below the crop goes unnoticed, and
+            so may damage in a JPEG that is turned by EXIF, is CMYK or progressive, or has stray bytes in its header.
+        channels: 3 for RGB, or 1 for grey. Alpha is dropped, and 16-bit images keep their high byte.
+        exif: Whether to turn an image upright as its EXIF data says.
+        reduced_decoding: Decode large JPEGs at 1/2, 1/4 or 1/8 scale. It is faster, but changes the pixels.
+        resize: Scale the shorter side to this.
+        interpolation: "nearest", "linear", "cubic", "area", "lanczos", "random", or "auto" for area down and cubic up.
+        padding: Add a border of this many pixels.
+        fill: The border's value.
+        size: The output's (height, width), or one number for a square.
+        crop: How to get to `size`. "center" and "random" first enlarge an image that is too small. "stretch" ignores
+            the aspect ratio. "random_resized" takes a random part and resizes it.
+        area: For "random_resized", the lowest and highest share of the image.
+        aspect: For "random_resized", the lowest and highest ratio of width to height.
+        mirror: True flips half of the images, and "always" all of them.
+        brightness: It is scaled by a random factor within this of 1.
+        contrast: As `brightness`.
+        saturation: As `brightness`.
+        lighting: The standard deviation of AlexNet's PCA noise.
+        augment: `augment(image, rng)` takes and returns uint8 (height, width, channels).
+        scale: Multiply the pixels, which run from 0 to 255, by this. Pass 1 / 255 with a `mean` and `std` below 1.
+        mean: Subtract this number, or one for each channel.
+        std: Divide by this number, or one for each channel.
+        layout: "NCHW" or "NHWC".
+        dtype: "float32", "float16" or "uint8".
+        boxes: True if float labels of shape (objects, 5 or more) hold boxes in fractions of the image, which then
+            follow it. "pixels" takes them in pixels, and also gives fractions. False leaves such labels alone.
     """
+
+    def __init_subclass__(cls) -> None:
+        if "__call__" in vars(cls) and "transform_batch" not in vars(cls):  # The batcher must then call the override.
+            cls.transform_batch = None  # type: ignore[method-assign,assignment]
 
     def __init__(
         self,
@@ -80,10 +111,13 @@ class DecodeImage(BatchTransform):
         saturation: float = 0,
         lighting: float = 0,
         augment: Callable[[Array, np.random.Generator], Array] | None = None,
-        boxes: bool = True,
+        boxes: bool | str = True,
         exif: bool = True,
         reduced_decoding: bool = False,
         max_pixels: int = _codec.MAX_PIXELS,
+        scale: float | None = None,
+        strict: bool = False,
+        input: str | None = None,
     ) -> None:
         if choice("crop", crop, CROPS) != "center" and size is None:
             raise ValueError(f"crop={crop!r} needs a size")
@@ -107,56 +141,83 @@ class DecodeImage(BatchTransform):
             number("lighting", lighting),
         )
         self._colour = colour or None
-        self._latest: _Known | None = None
+        self._latest: _HeaderInfo | None = None
         self._channels = int(choice("channels", channels, (1, 3)))
         type_name = choice("dtype", str(numeric_dtype("dtype", dtype)), ("float32", "float16", "uint8"))
         self._output = Output(
-            self._channels, choice("layout", layout, ("NCHW", "NHWC")), np.dtype(type_name), mean, std
+            self._channels,
+            choice("layout", layout, ("NCHW", "NHWC")),
+            np.dtype(type_name),
+            mean,
+            std,
+            None if scale is None else number("scale", scale),
         )
-        self._augment, self._boxes, self._exif, self._reduced = augment, boxes, exif, reduced_decoding
+        self._augment, self._boxes, self._exif, self._reduced = (
+            augment,
+            choice("boxes", boxes, (True, False, "pixels")),
+            exif,
+            reduced_decoding,
+        )
+        self._strict, self._input, self._buffers = strict, input, BufferPool()
         self._draws_more = bool(colour or augment) or crop.startswith("random") or interpolation == "random"
         self._max_pixels = integer("max_pixels", max_pixels, 1)
 
-    def __call__(self, sample: Sample, rng: np.random.Generator | None = None) -> Sample:
-        """One sample. Given the same generator, the result is the same as in a batch."""
+    def __call__(self, sample: Any, rng: np.random.Generator | None = None) -> Any:
+        """Decode one sample, with the same result as in a batch. Given an image's bytes alone, it returns the array."""
+        if not isinstance(sample, tuple | list):
+            return self(Sample(sample), rng).data
         data, label, key = Sample(*sample)
         label = label.copy() if self._are_boxes(label, 2) else label
+        name = self._image_input(data) if isinstance(data, Mapping) else None
         try:
             rng = rng or np.random.default_rng()
-            recipe = self._plan(data, rng, rng.random(), label if self._are_boxes(label, 2) else None)
-            image = self._render(recipe, None)
+            plan = self._plan(
+                data[name] if name else data, rng, rng.random(), label if self._are_boxes(label, 2) else None
+            )
+            image = self._render(plan, None)
         except FormatError as error:
             raise with_location(error, key=key) from None
         result = np.empty((1, *self._output.shape(*image.shape)), self._output.dtype)
         self._output.write(image[None], result)
-        return Sample(result[0], label, key)
+        return Sample({**data, name: result[0]} if name else result[0], label, key)
 
-    def _apply(self, rows: Columns, workshop: Workshop) -> Columns:
-        if len(rows.data) != 1:
-            raise TypeError(f"DecodeImage needs samples with one input, the encoded image, not {list(rows.data)}")
-        batch = _Batch(self, rows, workshop)
-        workshop.for_each(batch.fill)
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        """The batcher's way in, which decodes straight into the batch."""
+        batch = _Batch(self, columns.stacked(allow_ragged=True), seeds)
+        for at in range(0, len(columns), _PLANNED_AT_ONCE):
+            batch.fill(range(at, min(at + _PLANNED_AT_ONCE, len(columns))), cancel)
         return batch.result()
+
+    def _image_input(self, inputs: Mapping[str, Any]) -> str:
+        if self._input in inputs:
+            return str(self._input)
+        if len(inputs) == 1 and (self._input is None or "data" in inputs):
+            return next(iter(inputs))
+        if self._input is None:
+            raise TypeError(f"the samples have the inputs {list(inputs)}, so DecodeImage needs input= to pick one")
+        raise TypeError(f"DecodeImage has input={self._input!r}, but the samples have the inputs {list(inputs)}")
 
     def _are_boxes(self, label: Any, rank: int) -> bool:
         fits = isinstance(label, np.ndarray) and label.ndim == rank and label.shape[-1] >= 5
-        return self._boxes and fits and label.dtype.kind == "f"
+        return bool(self._boxes) and fits and label.dtype.kind == "f"
 
-    def _plan(self, data: Any, rng: np.random.Generator, coin: float, objects: Array | None) -> _Recipe:
-        """Everything that can be decided from the header. `coin` was the first draw. `objects` move in place."""
+    def _plan(self, data: Any, rng: np.random.Generator, mirror_draw: float, objects: Array | None) -> _DecodePlan:
+        """Decide all that the header allows. `objects` move in place."""
         data = data if isinstance(data, bytes) else _as_bytes(data)
-        known = self._latest  # the images of a data set tend to start with the very same bytes
-        if known is None or not data.startswith(known.prefix):
+        info = self._latest  # The images of a data set tend to start with the very same bytes.
+        if info is None or not data.startswith(info.prefix):
             header = _codec.checked_header(data, self._max_pixels)
-            plain = _codec.is_plain_jpeg(header, self._exif)
-            untouched = plain and self._geometry.leaves_alone(header.height, header.width)
-            known = _Known(data[: header.length], header, plain, untouched)
-            self._latest = known if header.length else None
-        mirror = coin < 0.5 if self._mirror is True else bool(self._mirror)
+            is_plain = _codec.is_plain_jpeg(header, self._exif)
+            is_untouched = is_plain and self._geometry.leaves_alone(header.height, header.width)
+            info = _HeaderInfo(data[: header.length], header, is_plain, is_untouched)
+            self._latest = info if header.length else None
+        if self._strict and info.header.components:
+            _codec.check_jpeg(data, info.header)
+        mirror = mirror_draw < 0.5 if self._mirror is True else bool(self._mirror)
         placement = None
-        if known.plain and not (known.untouched and objects is None):
-            placement = self._place(known.header.height, known.header.width, rng, objects, mirror)
-        return data, known, rng, mirror, placement, objects
+        if info.is_plain and not (info.is_untouched and objects is None):
+            placement = self._place(info.header.height, info.header.width, rng, objects, mirror)
+        return _DecodePlan(data, info, rng, mirror, placement, objects)
 
     def _place(
         self, height: int, width: int, rng: np.random.Generator, objects: Array | None, mirror: bool
@@ -167,12 +228,19 @@ class DecodeImage(BatchTransform):
                 f"resized, the image of {width}x{height} pixels would exceed max_pixels={self._max_pixels:,}"
             )
         if objects is not None:
+            if self._boxes == "pixels":
+                objects[:, 1:5] /= (width, height, width, height)
+            elif are_pixels(objects):
+                raise FormatError(
+                    'the label\'s boxes are in pixels, not in fractions of the image. Pass boxes="pixels" to '
+                    "DecodeImage, or boxes=False if they are no boxes"
+                )
             objects[:] = placement.move_boxes(objects, mirror)
         return placement
 
-    def _render(self, recipe: _Recipe, into: Array | None) -> Array:
+    def _render(self, plan: _DecodePlan, into: Array | None) -> Array:
         """Everything before normalising. The result is `into`, if that has its shape."""
-        data, (_, header, plain, _), rng, mirror, placement, objects = recipe
+        data, (_, header, plain, _), rng, mirror, placement, objects = plan
         if plain and placement is None:
             image = _fitting(into, (header.height, header.width, self._channels))
             _codec.decode_jpeg(data, header, image, header.height)
@@ -209,71 +277,75 @@ class DecodeImage(BatchTransform):
 
 
 class _Batch:
-    """One batch while its rows are being filled in, perhaps by several threads."""
+    """One batch while its rows are being filled in."""
 
-    def __init__(self, decoder: DecodeImage, rows: Columns, workshop: Workshop) -> None:
-        self._decoder, self._rows, self._workshop = decoder, rows, workshop
-        ((self._name, self._encoded),) = rows.data.items()
-        self._labels = dict(rows.label)
-        self._objects: Array | None = None
-        for name, column in rows.label.items():
-            if len(rows.label) == 1 and decoder._are_boxes(column, 3):
+    def __init__(self, decoder: DecodeImage, columns: Columns, seeds: SampleSeeds) -> None:
+        self._decoder, self._columns, self._seeds = decoder, columns, seeds
+        self._name = decoder._image_input(columns.data)
+        self._encoded = columns.data[self._name]
+        self._labels = dict(columns.label)
+        self._objects: Any = None
+        for name, column in columns.label.items() if len(columns.label) == 1 else ():
+            if decoder._are_boxes(column, 3):
                 self._labels[name] = self._objects = np.array(column)
+            elif isinstance(column, list) and decoder._are_boxes(column[0], 2):
+                self._labels[name] = self._objects = list(map(np.array, column))
         self._errors: dict[int, FormatError] = {}
-        self._coins = workshop.first_draws()
-        self._lock = threading.Lock()
-        self._images: Array | None = None
-        self._first: tuple[int, tuple[int, ...]] = (0, ())  # the row that decided the shape, and that shape
+        self._mirror_draws = seeds.random()
+        self._images: Array | list[Array] | None = None  # A list once their shapes prove unequal.
 
-    def fill(self, piece: range) -> None:
+    def fill(self, rows: range, cancel: CancelToken) -> None:
         # Planning first keeps the Python between two decodes short, and so the threads out of each other's way.
-        decoder, recipes, rng = self._decoder, {}, _UNUSED_RNG
-        for row in piece:
+        decoder, plans = self._decoder, self._plan(rows)
+        group, spaces = np.empty(0), list[Array]()  # Images wait in the group to be normalised together.
+        first = rows.start
+        for row in rows:
+            cancel.raise_if_cancelled()
+            space = spaces[row - first] if spaces else None
             try:
-                objects = None if self._objects is None else self._objects[row]
-                if decoder._draws_more:
-                    rng = self._workshop.rng(row)
-                    rng.random()
-                recipes[row] = decoder._plan(self._encoded[row], rng, self._coins[row], objects)
+                if row in plans and (image := decoder._render(plans[row], space)) is not space:
+                    if space is None or space.shape != image.shape:
+                        self._write(group[: row - first], first)
+                        group = np.empty((min(max(_GROUP_BYTES // image.size, 1), len(rows)), *image.shape), np.uint8)
+                        spaces, first = list(group), row
+                    group[row - first] = image
             except FormatError as error:
                 self._errors[row] = error
-        group, slots = np.empty(0), list[Array]()
-        start = piece.start  # the row that is the group's first
-        for row in piece:
-            slot = slots[row - start] if slots else None
-            try:
-                if row in recipes and (image := decoder._render(recipes[row], slot)) is not slot:
-                    self._check_shape(row, image.shape)
-                    if not slots:
-                        group = np.empty((min(max(_GROUP_BYTES // image.size, 1), len(piece)), *image.shape), np.uint8)
-                        slots, start = list(group), row
-                    group[row - start] = image
-            except FormatError as error:
-                self._errors[row] = error
-            if slots and (row + 1 == start + len(slots) or row + 1 == piece.stop):
-                assert self._images is not None
-                decoder._output.write(group[: row + 1 - start], self._images[start : row + 1])
-                start = row + 1
+            if spaces and (row + 1 == first + len(spaces) or row + 1 == rows.stop):
+                self._write(group[: row + 1 - first], first)
+                first = row + 1
 
-    def _check_shape(self, row: int, shape: tuple[int, ...]) -> None:
-        output = self._decoder._output
-        with self._lock:
-            if self._images is None:
-                self._first = row, shape
-                self._images = self._workshop.empty((len(self._rows), *output.shape(*shape)), output.dtype)
-        if shape != self._first[1]:
-            first, other = (
-                f"{each[1]}x{each[0]} (key {self._rows.key(at)})" for at, each in sorted([self._first, (row, shape)])
-            )
-            raise ValueError(
-                f"the images of a batch have unequal shapes, {first} and {other}; "
-                "give DecodeImage a size=(height, width)"
-            )
+    def _plan(self, rows: range) -> dict[int, _DecodePlan]:
+        decoder, plans = self._decoder, {}
+        for row in rows:
+            rng = self._seeds.rng(row) if decoder._draws_more else _UNUSED_RNG
+            objects = None if self._objects is None else self._objects[row]
+            try:
+                plans[row] = decoder._plan(self._encoded[row], rng, self._mirror_draws[row], objects)
+            except FormatError as error:
+                self._errors[row] = error
+        return plans
+
+    def _write(self, images: Array, first: int) -> None:
+        if not len(images):
+            return
+        output, rows = self._decoder._output, slice(first, first + len(images))
+        shape = output.shape(*images.shape[1:])
+        if self._images is None:
+            self._images = self._decoder._buffers.empty((len(self._columns), *shape), output.dtype)
+        if isinstance(self._images, np.ndarray) and self._images.shape[1:] == shape:
+            output.write(images, self._images[rows])
+        else:
+            output.write(images, written := np.empty((len(images), *shape), output.dtype))
+            self._images = list(self._images)
+            self._images[rows] = written
 
     def result(self) -> Columns:
-        images = np.empty((len(self._rows), 0, 0, 0)) if self._images is None else self._images
-        layouts = {**self._rows.layouts, self._name: self._decoder._output.layout}
-        return Columns({self._name: images}, self._labels, self._rows.keys, self._errors, layouts)
+        images = np.empty((len(self._columns), 0, 0, 0)) if self._images is None else self._images
+        layouts = {**self._columns.layouts, self._name: self._decoder._output.layout}
+        return Columns(
+            self._columns.data | {self._name: images}, self._labels, self._columns.keys, self._errors, layouts
+        )
 
 
 def _fitting(into: Array | None, shape: tuple[int, ...]) -> Array:

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 import aioiter
 from aioiter._core.arguments import StrPath, choice
-from aioiter._readers.part import PartReader
 from aioiter.mx._labels import ListedLabels, fit_label, label_descriptor
+from aioiter.mx._parts import part_of
 from aioiter.mx._protocol import BatcherIter, DataBatch, DataDesc, arranged, as_described, descriptor, refuse_others
 from aioiter.mx.nd import _wrap
 from aioiter.mx.recordio import unpack
@@ -61,7 +61,7 @@ class MNISTIter(BatcherIter):
         self._flat, self._layout, self._data_name = flat, layout, data_name
         self._label = label_name, label_dtype or np.float32, label_layout
         reader = aioiter.IdxReader(image, label, dtype=self._dtype, scale=1 / 256 if self._dtype.kind == "f" else None)
-        part = PartReader(reader, num_parts, part_index)
+        part = part_of(reader, num_parts, part_index)
         super().__init__(aioiter.Batcher(part, batch_size, shuffle=bool(shuffle), seed=seed, last_batch="discard"))
 
     @property
@@ -130,7 +130,7 @@ class ImageRecordIter(BatcherIter):
         dtype = np.dtype(data_dtype or dtype or np.float32)
         decoder = _decoder(type(self).__name__, channels, (height, width), layout, dtype, **augmentation)
         index = _paths(path_imgidx) if path_imgidx else False
-        reader = PartReader(
+        reader = part_of(
             aioiter.RecordReader(_paths(path_imgrec), index=index, header=False),
             num_parts,
             part_index,
@@ -212,6 +212,7 @@ def _decoder(
         mirror="always" if mirror else bool(rand_mirror),
         mean=None if dtype == np.uint8 else mean,
         std=None if dtype == np.uint8 else std,
+        scale=1,
         channels=channels,
         layout=layout,
         dtype=dtype,

@@ -18,39 +18,48 @@ from numpy.typing import DTypeLike
 import aioiter
 from aioiter._core.arguments import StrPath, choice
 from aioiter._core.arrays import Array
+from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import with_location
+from aioiter._core.protocols import Source
 from aioiter._formats.image_list import ImageList
+from aioiter._formats.label_options import LabelOptions
 from aioiter._formats.labels import FILLER, parse_objects
-from aioiter._readers.label_options import LabelOptions
-from aioiter._readers.part import PartReader
-from aioiter._threads.bridge import settled
-from aioiter._threads.once import Lazy
-from aioiter._threads.promise import Promise
+from aioiter._readers.image_list import ListedFiles, read_image_list
+from aioiter._readers.reader import handle_of
+from aioiter._storage.files import Opener
+from aioiter._threads.bridge import wait_for
+from aioiter._threads.executor import JobQueue, executor
+from aioiter._threads.forks import Lazy
+from aioiter._threads.future import Future
 from aioiter.mx._augmenters import CreateAugmenter, box_augmenters
 from aioiter.mx._labels import ListedLabels, fit_label, label_descriptor
+from aioiter.mx._parts import part_of
 from aioiter.mx._pixels import imdecode
 from aioiter.mx._protocol import BatcherIter, DataBatch, DataDesc, arranged, as_described, descriptor, last_batch_policy
 from aioiter.mx.nd import _wrap
 from aioiter.mx.recordio import unpack
 
 
-class _LooseImages(aioiter.ImageListReader):
-    """From a `.lst` or a Python list. The labels may differ in length, so they are kept aside, by position."""
+class _LooseImages:
+    """Images from a `.lst` or a Python list. The labels may differ in length, so they are kept aside, by position."""
 
     def __init__(self, path: StrPath | None, root: StrPath | None, entries: Sequence[Any] | None) -> None:
-        super().__init__(path or "imglist", root)
+        self.name = os.fspath(path or "imglist")
+        self._root = os.path.dirname(self.name) if root is None else os.fspath(root)
         self._entries = None if path else entries
         self.labels: list[bytes] = []
 
-    def _read_list(self) -> ImageList:
-        images = super()._read_list() if self._entries is None else ImageList()
+    def open(self, cancel: CancelToken) -> Source:
+        opener = Opener(aioiter.ReadOptions())
+        images = read_image_list(self.name, opener, cancel) if self._entries is None else ImageList()
         for number, (*label, path) in enumerate(self._entries or (), 1):
             images.keys.append(number)
             images.lines.append(number)
             images.labels.append(np.asarray(label, "<f4").tobytes())
             images.paths.append(os.fspath(path))
         self.labels, images.labels = images.labels, [bytes(4)] * len(images.labels)
-        return images
+        labels = LabelOptions(None, None, None, False, None)
+        return ListedFiles(self.name, images, self._root, labels, opener.open(self._root), cancel)
 
 
 class ImageIter(BatcherIter):
@@ -95,15 +104,17 @@ class ImageIter(BatcherIter):
         self._records = path_imgrec, path_imgidx or False
         self._listed = ListedLabels(path_imglist) if path_imgrec and path_imglist and path_imgidx else None
         self._whole: aioiter.Reader
+        self._loose: _LooseImages | None = None
         if path_imgrec:
             if (path_imglist or imglist) and not self._listed:
                 warnings.warn("only a path_imglist with path_imgidx replaces the records' labels", stacklevel=2)
             self._whole = aioiter.RecordReader(path_imgrec, index=path_imgidx or False, header=False)
         elif path_imglist or imglist is not None:
-            self._whole = _LooseImages(path_imglist, path_root, imglist)
+            self._loose = _LooseImages(path_imglist, path_root, imglist)
+            self._whole = aioiter.Reader(self._loose.name, self._loose.open)
         else:
             raise ValueError("the images must come from path_imgrec, path_imglist or imglist")
-        self._reader = PartReader(self._whole, num_parts, part_index)
+        self._reader = part_of(self._whole, num_parts, part_index)
         self._share = part_index, num_parts
         seed = random.getrandbits(63) if shuffle else 0
         super().__init__(
@@ -111,9 +122,8 @@ class ImageIter(BatcherIter):
                 self._reader, batch_size, shuffle=bool(shuffle), seed=seed, last_batch=self.last_batch_handle
             )
         )
-        # A batch is held until it is delivered, so that an error or a cancellation loses nothing.
-        self._held: aioiter.DataBatch | None = None
-        self._decoding: Promise[DataBatch] | None = None
+        # Decoding goes on after a timeout, so that a caller with short ones still gets further.
+        self._decoding: tuple[aioiter.DataBatch, Future[DataBatch]] | None = None
 
     _augmenters: Any = staticmethod(CreateAugmenter)
 
@@ -128,28 +138,12 @@ class ImageIter(BatcherIter):
         name, dtype, layout = self._label
         return [label_descriptor(name, self.batch_size, self.label_width, dtype, layout)]
 
-    def reset(self) -> None:
-        self._held = self._decoding = None
-        super().reset()
-
-    def hard_reset(self) -> None:
-        self._held = self._decoding = None
-        super().hard_reset()
-
-    def _next_batch(self) -> DataBatch:
-        self._held = self._held or next(self._batcher)
-        batch = self._convert(self._held)
-        self._held = self._decoding = None
-        return batch
-
-    async def __anext__(self) -> DataBatch:
-        held = self._held = self._held or await anext(self._batcher)
-        decoding = self._decoding = self._decoding or self._reader._submit(lambda: self._convert(held))
-        await settled(decoding)
+    async def _await_conversion(self, batch: aioiter.DataBatch) -> DataBatch:
+        if self._decoding is None or self._decoding[0] is not batch:
+            self._decoding = batch, JobQueue(executor().transforming, 1).submit(lambda cancel: self._convert(batch))
+        await wait_for(decoding := self._decoding[1])
         self._decoding = None
-        self._current = batch = decoding.result()
-        self._held = None
-        return batch
+        return decoding.result()
 
     def _convert(self, batch: aioiter.DataBatch) -> DataBatch:
         assert batch.index is not None
@@ -159,8 +153,8 @@ class ImageIter(BatcherIter):
             try:
                 image, sample_label = self._sample(*self._content_and_label(position, stored))
             except aioiter.FormatError as error:
-                dataset = self._reader._dataset()
-                raise with_location(error, key=int(dataset.keys()[position]), **dataset.place(position)) from None
+                place = handle_of(self._reader).wait_until_open().locate(position)
+                raise with_location(error, key=int(batch.key[row]), **place) from None
             if np.shape(image) != (*self.data_shape[1:], 3):
                 raise ValueError(
                     f"the augmenters gave an image of shape {np.shape(image)}, but data_shape is {self.data_shape}"
@@ -171,9 +165,9 @@ class ImageIter(BatcherIter):
         return DataBatch([_wrap(images)], [as_described(np.array(labels), label)], pad)
 
     def _content_and_label(self, position: int, stored: bytes) -> tuple[bytes, Any]:
-        if isinstance(self._whole, _LooseImages):
-            first = self._share[0] * len(self._whole.labels) // self._share[1]
-            return stored, np.frombuffer(self._whole.labels[first + position], "<f4")
+        if self._loose is not None:
+            first = self._share[0] * len(self._loose.labels) // self._share[1]
+            return stored, np.frombuffer(self._loose.labels[first + position], "<f4")
         header, content = unpack(stored)
         return content, self._listed[int(self._reader.keys[position])] if self._listed else header.label
 
@@ -248,11 +242,11 @@ class ImageDetIter(ImageIter):
             with aioiter.RecordReader(path, index=index, detection=True) as reader:
                 return aioiter.Batcher(reader, 1).provide_label[0].shape[1:]
         len(self._whole)
-        labels: Iterable[bytes] = self._listed.packed().values() if self._listed else getattr(self._whole, "labels", ())
+        labels: Iterable[bytes] = self._listed.packed().values() if self._listed else getattr(self._loose, "labels", ())
         return LabelOptions(None, None, None, True, None).form(b"", False, lambda: labels).shape
 
     def _sample(self, content: bytes, label: Any) -> tuple[Any, Array]:
-        image, objects = imdecode(content), parse_objects(np.asarray(label, "<f4").tobytes())
+        image, objects = imdecode(content), parse_objects(np.asarray(label, "<f4").tobytes())[0]
         for augmenter in self.auglist:
             image, objects = augmenter(_wrap(image), objects)
         filled = np.full(self.label_shape, FILLER, np.float32)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aioiter import FormatError
+from aioiter import FormatError, ReadOptions
 from aioiter._core.arguments import StrPath, integer
 from aioiter._core.arrays import Array
+from aioiter._core.cancel import NEVER_CANCELLED
 from aioiter._readers.image_list import read_image_list
-from aioiter._threads.once import Lazy
+from aioiter._storage.files import Opener
+from aioiter._threads.forks import Lazy
 from aioiter.mx._protocol import DataDesc, arranged
 
 
@@ -27,7 +29,7 @@ class ListedLabels:
         return self._labels.get(self._read)
 
     def _read(self) -> dict[int, bytes]:
-        images = read_image_list(self._path)
+        images = read_image_list(self._path, Opener(ReadOptions()), NEVER_CANCELLED)
         return dict(zip(images.keys, images.labels, strict=True))
 
     def __getitem__(self, key: int) -> Array:

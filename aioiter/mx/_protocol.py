@@ -79,7 +79,7 @@ class BatcherIter(WholeBatches):
         raise NotImplementedError
 
     def _next_batch(self) -> DataBatch:
-        return self._convert(next(self._batcher))
+        return self._batcher._next_as(self._convert)
 
     def reset(self) -> None:
         self._batcher.reset()
@@ -92,8 +92,11 @@ class BatcherIter(WholeBatches):
         return self
 
     async def __anext__(self) -> DataBatch:
-        self._current = batch = self._convert(await anext(self._batcher))
+        self._current = batch = await self._batcher._anext_as(self._await_conversion)
         return batch
+
+    async def _await_conversion(self, batch: aioiter.DataBatch) -> DataBatch:
+        return self._convert(batch)
 
 
 def last_batch_policy(last_batch_handle: str, last_batch: str | None = None) -> str:

@@ -12,13 +12,16 @@ import numpy as np
 
 from aioiter import FormatError, ReadOptions
 from aioiter._core.arguments import StrPath, choice, file_path
-from aioiter._core.errors import errors_in, with_location
-from aioiter._formats import recordio
-from aioiter._formats.diagnose import recognise
+from aioiter._core.cancel import NEVER_CANCELLED
+from aioiter._core.errors import MissingKey, errors_in, with_location
+from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES, recognise
 from aioiter._formats.lines import whole_lines
-from aioiter._formats.record_index import index_line, parse_index
-from aioiter._storage.ranges import MAX_OFFSET, SPAN_BYTES
-from aioiter._storage.source import Source
+from aioiter._formats.recordio import frames as recordio
+from aioiter._formats.recordio.index import index_line, parse_index
+from aioiter._storage.files import CHUNK_BYTES, Opener
+from aioiter._storage.ranges import MAX_OFFSET
+from aioiter._threads.executor import in_background
+from aioiter._writers.atomic import naming
 
 
 class _Output:
@@ -30,8 +33,9 @@ class _Output:
 
     def write(self, data: bytes) -> None:
         left = memoryview(data)
-        while left:
-            left = left[self.file.write(left) :]
+        with naming(str(self.file.name)):
+            while left:
+                left = left[self.file.write(left) :]
 
 
 class MXRecordIO:
@@ -48,8 +52,9 @@ class MXRecordIO:
             self._outputs = [_Output(path, self._mode) for path in self._paths()]
             self._mode = "ab"
         else:
-            self._source = Source(self._paths(), ReadOptions())
-            self._size = self._source.size(0)
+            self._files = Opener(ReadOptions()).open()
+            self._file = self._files.stat(self.uri, NEVER_CANCELLED)
+            self._size = self._file.size
             self._offset, self._guess = 0, 4096
             self._ahead = 0, b""  # an offset, and the bytes from there on
         self.is_open = True
@@ -64,7 +69,7 @@ class MXRecordIO:
                 for output in self._outputs:
                     output.close()
             else:
-                self._source.files.close().wait(0.1)
+                in_background(self._files.close, self.uri).wait(0.1)
 
     def reset(self) -> None:
         """A reader goes back to the first record. A writer stays as it is."""
@@ -81,11 +86,11 @@ class MXRecordIO:
         self._require("r")
         if self._offset >= self._size:
             return None
-        return self._record_at(self._offset, SPAN_BYTES)
+        return self._record_at(self._offset, CHUNK_BYTES)
 
     def _record_at(self, offset: int, first_read: int) -> bytes:
         """Threads may call this at once: it reads each attribute that they change just once."""
-        start, data = self._ahead
+        (start, data), is_fresh = self._ahead, False
         while True:
             try:
                 payload, size = recordio.unframe(
@@ -93,17 +98,22 @@ class MXRecordIO:
                 )
             except recordio.Incomplete as more:
                 if offset + more.needed > self._size:
-                    raise self._error(FormatError(recordio.CUT_OFF), offset) from None
+                    raise self._error(FormatError(CUT_OFF), offset) from None
                 wanted = max(more.needed, first_read, 2 * len(data) if start == offset else 0)
-                start, data = self._ahead = offset, self._source.read_at(0, offset, wanted)
+                start, data = self._ahead = (
+                    offset,
+                    self._files.read_at(self._file, offset, wanted, NEVER_CANCELLED, fresh=is_fresh),
+                )
             except FormatError as error:
-                raise self._error(error, offset) from None
+                if is_fresh:
+                    raise self._error(error, offset) from None
+                start, data, is_fresh = offset, b"", True  # A mount that is restarting may answer with zeros.
             else:
                 self._offset, self._guess = offset + size, max(size + size // 4, self._guess * 15 // 16)
                 return bytes(payload)
 
     def _error(self, error: FormatError, offset: int) -> FormatError:
-        head = self._source.read_at(0, 0, 128)
+        head = self._files.read_at(self._file, 0, HEAD_BYTES, NEVER_CANCELLED)
         if not head.startswith(recordio.MAGIC_BYTES) and (kind := recognise(head)):
             error = FormatError(f"not a RecordIO file: {kind}")
         return with_location(error, path=self.uri, offset=offset)
@@ -145,9 +155,11 @@ class MXIndexedRecordIO(MXRecordIO):
         super().open()
         if not self.writable:
             vars(self).pop("keys", None)
+            index = self._files.stat(self.idx_path, NEVER_CANCELLED)
             with errors_in(self.idx_path):
-                self._read_index(self._source.chunks(1))
-            self._source.files.put_away(1)
+                self._read_index(self._files.chunks(index, NEVER_CANCELLED))
+            self._files.release(index)
+            self._files.stat(self.uri, NEVER_CANCELLED)  # If a writer has swapped both files meanwhile, this raises.
 
     def _read_index(self, chunks: Iterator[bytes]) -> None:
         if self.key_type is int:
@@ -181,7 +193,7 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def seek(self, idx: Any) -> None:
         self._require("r")
-        self._offset = self._offsets[idx]
+        self._offset = self._offset_of(idx)
 
     def tell(self) -> int:
         self._require("w")
@@ -190,9 +202,15 @@ class MXIndexedRecordIO(MXRecordIO):
     def read_idx(self, idx: Any) -> bytes:
         self._require("r")
         try:
-            return self._record_at(self._offsets[idx], self._guess)
+            return self._record_at(self._offset_of(idx), self._guess)
         except FormatError as error:
             raise with_location(error, key=idx) from None
+
+    def _offset_of(self, key: Any) -> int:
+        try:
+            return self._offsets[key]
+        except KeyError:
+            raise MissingKey(key, self.idx_path) from None
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
         key, offset = self.key_type(idx), self.tell()

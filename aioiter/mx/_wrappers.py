@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from aioiter._threads.bridge import settled
+from aioiter._core.cancel import CancelToken
+from aioiter._threads.bridge import wait_for
+from aioiter._threads.executor import OneThread
 from aioiter._threads.forks import ProcessLocal
-from aioiter._threads.lane import Lane
-from aioiter._threads.pool import Pool
-from aioiter._threads.promise import Promise
+from aioiter._threads.future import Future
 from aioiter.mx._protocol import DataBatch, DataDesc, WholeBatches, usual_layout
 
 
@@ -63,8 +63,8 @@ class PrefetchingIter(WholeBatches):
             raise ValueError("PrefetchingIter needs one or more iterators and, to rename, a dict for each")
         self.rename_data, self.rename_label = rename_data, rename_label
         super().__init__(getattr(self.iters[0], "batch_size", 0) or self.provide_data[0].shape[0])
-        self._lanes = ProcessLocal(partial(_lanes, len(self.iters)))
-        self._ahead: ProcessLocal[dict[int, Promise[Any]]] = ProcessLocal(dict)
+        self._threads = ProcessLocal(partial(_threads, len(self.iters)))
+        self._ahead: ProcessLocal[dict[int, Future[Any]]] = ProcessLocal(dict)
 
     @property
     def provide_data(self) -> list[DataDesc]:
@@ -74,11 +74,11 @@ class PrefetchingIter(WholeBatches):
     def provide_label(self) -> list[DataDesc]:
         return _renamed([each.provide_label for each in self.iters], self.rename_label)
 
-    def _fetches(self) -> list[Promise[Any]]:
+    def _fetches(self) -> list[Future[Any]]:
         ahead = self._ahead()
-        for number, (inner, lane) in enumerate(zip(self.iters, self._lanes(), strict=True)):
+        for number, (inner, thread) in enumerate(zip(self.iters, self._threads(), strict=True)):
             if number not in ahead:
-                ahead[number] = lane.submit(partial(_next_or_none, inner))
+                ahead[number] = thread.submit(_next_or_none, inner)
         return [ahead[number] for number in range(len(self.iters))]
 
     def _next_batch(self) -> DataBatch:
@@ -122,17 +122,17 @@ class PrefetchingIter(WholeBatches):
 
     async def __anext__(self) -> Any:
         for fetch in self._fetches():
-            await settled(fetch)
+            await wait_for(fetch)
         if not self.iter_next():
             raise StopAsyncIteration
         return self._current
 
 
-def _lanes(count: int) -> list[Lane]:
-    return [Lane(Pool(1), 1) for _ in range(count)]
+def _threads(count: int) -> list[OneThread]:
+    return [OneThread() for _ in range(count)]
 
 
-def _next_or_none(inner: Any) -> Any:
+def _next_or_none(inner: Any, cancel: CancelToken | None = None) -> Any:
     try:
         return inner.next()
     except StopIteration:

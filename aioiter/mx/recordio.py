@@ -8,7 +8,7 @@ import numpy as np
 
 from aioiter._core.arrays import Array
 from aioiter._core.errors import FormatError
-from aioiter._formats import recordio as _format
+from aioiter._formats.recordio import frames as _format
 from aioiter.mx._record_files import MXIndexedRecordIO, MXRecordIO
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]

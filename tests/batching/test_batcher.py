@@ -8,7 +8,7 @@ import pytest
 import aioiter
 from aioiter import ArrayReader, Batcher, DataIter, FormatError, RecordReader, Sample, SyncIter
 from tests.support.files import numbered, offsets_of, overwrite
-from tests.support.running import eventually, indices, real_labels, until_error
+from tests.support.running import indices, real_labels, until_error, wait_until_quiet
 
 SEVEN = ArrayReader(np.arange(7), np.arange(7))
 
@@ -164,7 +164,7 @@ def test_unequal_shapes_are_named():
         next(Batcher(SEVEN, 2, transform=lambda sample, rng: Sample(np.zeros(sample.key + 1))))
 
 
-def test_prefetch_is_bounded_and_crosses_the_end_of_an_epoch():
+def test_prefetch_is_bounded_and_stops_at_the_end_of_an_epoch():
     made = []
 
     def large(sample, rng):
@@ -175,7 +175,8 @@ def test_prefetch_is_bounded_and_crosses_the_end_of_an_epoch():
     for number, _ in enumerate(batcher, 1):
         time.sleep(0.005)
         assert len(made) <= 2 * (number + 4)
-    eventually(lambda: len(made) > 20)
+    wait_until_quiet()
+    assert sorted(made) == list(range(20))
 
 
 def test_statistics(rec):

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aioiter._formats import recordio
-from aioiter._formats.framing import RecordScanner
+from aioiter._formats.diagnose import CUT_OFF
+from aioiter._formats.recordio import frames as recordio
+from aioiter._formats.recordio.scanner import RecordScanner
 from tests.support.files import MAGIC, framed, packed, part
 
 payloads = st.lists(
@@ -91,7 +92,7 @@ def test_damage_takes_the_place_of_one_record(bad, reason):
 @pytest.mark.parametrize("cut", range(1, 27))
 def test_every_cut_inside_a_record_is_noticed(cut):
     record = part(1, b"open") + part(3, b"close")
-    assert boundaries(GOOD + record[:cut], 7) == [(0, 12), (12, recordio.CUT_OFF)]
+    assert boundaries(GOOD + record[:cut], 7) == [(0, 12), (12, CUT_OFF)]
 
 
 def test_other_writers_may_leave_the_magic_in_their_data():

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from aioiter import FormatError
 from aioiter._formats.image_list import parse_image_list
-from aioiter._formats.record_index import index_lines, parse_index
+from aioiter._formats.recordio.index import index_lines, parse_index
 
 
 def index_of(text, step=1000):

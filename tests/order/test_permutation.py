@@ -2,12 +2,16 @@ import numpy as np
 import pytest
 
 from aioiter import ArrayReader, Batcher, BlockShuffle, BufferShuffle
-from aioiter._order.orders import exact_shuffle
-from aioiter._order.randomness import SampleRandomness
+from aioiter._order.permutation import Permutation
+from aioiter._order.randomness import SampleSeeds
+
+
+def exact_shuffle(count, seed, epoch):
+    return Permutation(count, "exact", seed, epoch)
 
 
 def sample_rng(seed, epoch, position):
-    return SampleRandomness(seed, np.array([epoch]), np.array([position])).rng(0)
+    return SampleSeeds.of(seed, np.array([epoch]), np.array([position])).rng(0)
 
 
 @pytest.mark.parametrize(
@@ -58,8 +62,9 @@ def test_a_sample_generator_can_spawn():
 
 
 def test_first_draws_are_the_generators_own_and_uniform():
-    randomness = SampleRandomness(5, np.arange(4000) // 1500, np.arange(4000) % 1000)
-    draws = randomness.first_draws()
-    assert draws == [randomness.rng(row).random() for row in range(4000)]
+    bulk, single = (SampleSeeds.of(5, np.arange(4000) // 1500, np.arange(4000) % 1000) for _ in range(2))
+    draws = bulk.random()
+    assert draws == [single.rng(row).random() for row in range(4000)]
+    assert [bulk.rng(row).random() for row in range(4000)] == single.random()
     assert draws[1500] == sample_rng(5, 1, 500).random()
     assert np.histogram(draws, 4)[0].min() > 850 and abs(np.corrcoef(draws[:999], draws[1:1000])[0, 1]) < 0.1

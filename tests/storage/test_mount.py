@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from aioiter import Batcher, BlockShuffle, IdxReader, ImageListReader, ReadOptions, RecordReader, StorageError
-from aioiter._storage import system
+from aioiter._storage.local import system
 from tests.support.files import content, idx_bytes, numbered, offsets_of, overwrite
 from tests.support.running import (
     eventually,

@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 import trio
 
+from aioiter._threads.executor import executor
+
 ROOT = Path(__file__).parent.parent.parent
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, fork or Linux's signals")
 
@@ -61,8 +63,12 @@ def our_threads():
 
 
 def wait_until_quiet():
+    """Wait until no job is running. Idle threads stay for a while longer."""
     gc.collect()
-    eventually(lambda: not our_threads())
+    pools = executor().reading, executor().waiting, executor().transforming
+    for _ in range(2):  # One job may hand over to another.
+        time.sleep(0.01)
+        eventually(lambda: not any(pool.scheduler.running for pool in pools))
 
 
 def open_files(folder):

@@ -1,0 +1,45 @@
+"""How blocking work learns that nobody wants its result any more."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+
+_NAP_SECONDS = 0.05
+
+
+class Cancelled(Exception):
+    """The work was cancelled. Users never see this."""
+
+
+class EventLoop(Protocol):
+    """The event loop of a caller that is awaiting the work, as a worker thread sees it."""
+
+    def call(self, function: Callable[[], Awaitable[T]], cancel: CancelToken) -> T:
+        """Block until the caller has awaited `function()`. If that is interrupted, it is awaited again later."""
+
+
+class CancelToken:
+    """Links work to its caller. Every function that can block for long takes one, and checks it between its steps."""
+
+    __slots__ = ("cancelled", "event_loop")
+
+    def __init__(self, event_loop: EventLoop | None = None) -> None:
+        self.cancelled = False
+        self.event_loop = event_loop
+
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+
+    def sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.raise_if_cancelled()
+            time.sleep(min(left, _NAP_SECONDS))
+
+
+NEVER_CANCELLED = CancelToken()

@@ -1,0 +1,42 @@
+"""The one decision on how to read a store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    """How a reader uses its storage. It is decided once, when the reader opens, and `ReadOptions` can override it.
+
+    Attributes:
+        method: "local" copies from the page cache. "hints" tells the kernel of many reads at once. "threads" gives each
+            read a thread. "streams" reads long runs, each through a descriptor of its own. "requests" uses HTTP.
+            "memory" reads no storage.
+        concurrency: The most threads or requests that read at once.
+        jobs: How many groups of batches are read at once.
+        job_bytes: The size of such a group.
+        request_bytes: Longer runs of neighbouring records are cut into reads of this size.
+        gap_bytes: Where wanted records lie close together, gaps up to this size are read through.
+        slow_seeks: Whether scattered reads are far slower than a plain loop over the file.
+    """
+
+    method: str
+    concurrency: int = 1
+    jobs: int = 2  # One thread copies without the GIL while the other holds it.
+    job_bytes: int = 3 << 20
+    request_bytes: int = 1 << 20
+    gap_bytes: int = 4096
+    slow_seeks: bool = False
+
+    @property
+    def has_latency(self) -> bool:
+        """Whether reading mostly waits, so that it needs many threads, and not a few that share the CPU."""
+        return self.method not in ("local", "memory")
+
+    def jobs_of(self, nbytes: int) -> int:
+        """How many jobs of this size to run at once. Where seeks are slow, small ones must go one after another."""
+        return 1 if self.slow_seeks and nbytes < self.request_bytes // 8 else self.jobs
+
+
+IN_MEMORY = ReadPlan("memory")

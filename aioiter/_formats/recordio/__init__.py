@@ -1,0 +1,1 @@
+"""MXNet's RecordIO. format.py puts the parts together."""

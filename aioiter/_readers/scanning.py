@@ -1,0 +1,90 @@
+"""Find the records of a file that has no index, a piece at a time."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+
+import numpy as np
+
+from aioiter._core.cancel import CancelToken
+from aioiter._core.protocols import FileInfo, RecordFormat, RecordIndex, ScannedRecords
+from aioiter._storage.files import Files
+from aioiter._threads.forks import ProcessLocal, process_lock
+
+_ZEROS = bytes(512)
+
+
+class _CurrentCaller(CancelToken):
+    """Reading ahead outlives one call, so it must heed whoever is calling now."""
+
+    __slots__ = ("caller",)
+    caller: CancelToken
+
+    def raise_if_cancelled(self) -> None:
+        self.caller.raise_if_cancelled()
+
+
+class ShardScan:
+    """One file's scan. A failure or a cancellation loses nothing, and a finished scan is kept in the cache."""
+
+    def __init__(self, files: Files, file: FileInfo, record_format: RecordFormat) -> None:
+        self._files, self._file = files, file
+        self._scanner = record_format.scanner()
+        self._cache_key = f"records of {record_format.name} {getattr(record_format, 'parts', '')}"
+        self._chunks: ProcessLocal[list[Iterator[bytes]]] = ProcessLocal(list)  # At most one, while it runs.
+        self._caller, self._lock = _CurrentCaller(), process_lock()
+        self._all_found: list[ScannedRecords] = []
+        self.found: list[ScannedRecords] = []  # What `take_found` has not taken yet.
+        self.damage: dict[int, str] = {}
+        self.is_finished = False
+
+    def advance(self, cancel: CancelToken, *, jobs: int | None = None, keep_bytes: bool = False) -> None:
+        """Scan one more chunk. `keep_bytes` says that its records are about to be read."""
+        with self._lock():
+            if self.is_finished or (not self._scanner.fed and self._recall()):
+                return
+            offset, plan = self._scanner.fed, self._files.plan
+            chunk = self._next_chunk(offset, cancel, jobs)
+            found = (scanner := copy.copy(self._scanner)).feed(chunk)
+            if found.damage and _ZEROS in chunk:  # A mount that is restarting may answer with zeros.
+                chunk = self._files.read_at(self._file, offset, len(chunk), cancel, fresh=True)
+                found = (scanner := copy.copy(self._scanner)).feed(chunk)
+            if keep_bytes and plan.has_latency:
+                self._files.recent.add(self._file, offset, chunk, 3 * plan.job_bytes + (16 << 20))
+            self._scanner, self.is_finished = scanner, not chunk
+            self.damage |= found.damage
+            self.found.append(found)
+            if self._files.options.cache_dir is not None:
+                self._all_found.append(found)
+            if self.is_finished and not self.damage:
+                self._files.remember(self._cache_key, [self._file], self._encode)
+
+    def take_found(self) -> tuple[bool, RecordIndex | None]:
+        """Whether the scan is finished, and the records that it has found since the last call."""
+        with self._lock():
+            found, self.found = self.found, []
+            return self.is_finished, RecordIndex(*_joined(found)) if found else None
+
+    def _next_chunk(self, offset: int, cancel: CancelToken, jobs: int | None) -> bytes:
+        running, self._caller.caller = self._chunks(), cancel
+        # If this fails, the iterator is gone, and the next call starts another.
+        chunks = running.pop() if running else self._files.chunks(self._file, self._caller, offset, jobs=jobs)
+        if chunk := next(chunks, b""):
+            running.append(chunks)
+        return chunk
+
+    def _encode(self) -> bytes:
+        found, self._all_found = self._all_found, []
+        return _joined(found).astype("<i8").tobytes()
+
+    def _recall(self) -> bool:
+        if (stored := self._files.recall(self._cache_key, [self._file])) is not None:
+            starts, sizes = np.frombuffer(stored, "<i8").reshape(2, -1)
+            self.found, self.is_finished = [ScannedRecords(starts, sizes, {})], True
+        return self.is_finished
+
+
+def _joined(found: list[ScannedRecords]) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
+    """A row of starts and a row of sizes."""
+    return np.concatenate([(each.starts, each.sizes) for each in found], axis=1)

@@ -1,0 +1,196 @@
+"""The `Source` for files of records, in any `RecordFormat`."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from aioiter._core.arrays import Array, Indices, is_ascending
+from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, Warnings, with_location
+from aioiter._core.protocols import Decoded, Fingerprint, RecordFormat, Source
+from aioiter._core.read_plan import ReadPlan
+from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
+from aioiter._readers.record_table import Entries, RecordTable
+from aioiter._readers.shards import Shard
+from aioiter._storage.files import Files
+from aioiter._storage.ranges import OFFSET_BITS, address, file_and_offset
+from aioiter._threads.forks import Lazy
+
+_MAX_RECORD_BYTES = 2**31 - 4
+_GUESSED_SAMPLE_BYTES = 4096
+
+
+class ShardedRecords(Source):
+    """Turns positions into byte ranges, and what the store gives for those into columns."""
+
+    def __init__(self, files: Files, shards: list[Shard], record_format: RecordFormat, cancel: CancelToken) -> None:
+        self.files, self.shards, self.format = files, shards, record_format
+        self._infos = [shard.file for shard in shards]
+        self._first_read = max(shard.first_read for shard in shards)
+        self._reads_heads = False
+        self._warnings = Warnings()
+        self._lists_most_records = all(shard.lists_most_records for shard in shards)
+        self._mark_cut_records(cancel)
+        self.table = RecordTable(files, shards, record_format)
+        self._storage_order: Lazy[list[Indices | None]] = Lazy()
+
+    def decoded_as(self, record_format: RecordFormat, head_bytes: int | None = None) -> ShardedRecords:
+        """The same records through another decoder. `head_bytes` says that it usually needs only so much of each."""
+        other = copy.copy(self)
+        other.format, other._reads_heads = record_format, head_bytes is not None
+        other._first_read = head_bytes or self._first_read
+        return other
+
+    @property
+    def known_count(self) -> int | None:
+        return len(self.table.entries.keys) if self.table.is_complete else None
+
+    def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
+        self.table.extend(limit, cancel, allow_damage=allow_damage)
+        entries, damaged = self.table.entries, self.table.first_damaged
+        if damaged is not None and (limit is None or damaged < limit) and not allow_damage:
+            error = self._unreadable(int(entries.addresses[damaged]))
+            raise with_location(error, key=int(entries.keys[damaged]), **self.locate(damaged))
+        return len(entries.keys)
+
+    def count_without_index(self, cancel: CancelToken) -> int:
+        table = RecordTable(self.files, [Shard(shard.file, shard.head) for shard in self.shards], self.format)
+        table.extend(None, cancel, allow_damage=True)
+        return len(table.entries.keys)
+
+    @property
+    def sample_bytes(self) -> int:
+        if count := self.known_count:
+            return max(sum(file.size for file in self._infos) // count, 1)
+        return (
+            int(self.table.entries.sizes[-1024:].mean()) + 1 if len(self.table.entries.keys) else _GUESSED_SAMPLE_BYTES
+        )
+
+    def sizes(self, positions: Indices) -> Array:
+        sizes = self.table.entries.sizes[positions]
+        return sizes if self._lists_most_records else np.minimum(sizes, self._first_read)
+
+    @property
+    def plan(self) -> ReadPlan:
+        return self.files.plan
+
+    @property
+    def requests(self) -> int:
+        return self.files.requests
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.known_count if self.table.is_indexed else None, [file.size for file in self._infos])
+
+    def keys(self, cancel: CancelToken) -> Array:
+        return self.table.entries.keys
+
+    def storage_order(self) -> Indices | None:
+        addresses = self.table.entries.addresses
+        return self._storage_order.get(lambda: [None if is_ascending(addresses) else addresses.argsort(kind="stable")])[
+            0
+        ]
+
+    def locate(self, position: int) -> dict[str, Any]:
+        return self._locate_address(int(self.table.entries.addresses[position]))
+
+    def _locate_address(self, at: int) -> dict[str, Any]:
+        shard, offset = file_and_offset(at)
+        return {"path": self._infos[shard].name, "offset": offset}
+
+    def head_of(self, position: int, cancel: CancelToken) -> bytes:
+        shard, offset = file_and_offset(int(self.table.entries.addresses[position]))
+        return self.files.read_at(self._infos[shard], offset, HEAD_BYTES, cancel) if offset else self.shards[shard].head
+
+    def close(self) -> None:
+        self.files.close()
+
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
+        entries = self.table.entries.take(positions)
+        return self._read(entries, np.minimum(entries.sizes, self._first_read, dtype=np.int64), cancel)
+
+    def _read(self, entries: Entries, sizes: Indices, cancel: CancelToken) -> Columns:
+        """Read so many bytes of each record, and then more of those that turn out to be longer."""
+        columns, incomplete, flaws = self._decode(entries, sizes, cancel)
+        for row, flaw in flaws.items():
+            self._warnings.add(
+                FormatError(flaw, key=columns.key(row), **self._locate_address(int(entries.addresses[row])))
+            )
+        if not incomplete:
+            return columns
+        limits, longer = entries.sizes.astype(np.int64), []
+        for row, needed in incomplete.items():
+            try:
+                if needed > limits[row]:
+                    limits[row] = self._room_for(int(entries.addresses[row]), int(limits[row]), needed, cancel)
+                sizes[row] = min(max(needed, 2 * sizes[row]), limits[row])
+                longer.append(row)
+            except FormatError as error:
+                columns.errors[row] = error.with_traceback(None)
+        if not longer:
+            return columns
+        rows = np.arange(len(columns))
+        rows[longer] = len(columns) + np.arange(len(longer))
+        again = self._read(
+            Entries(entries.addresses[longer], limits[longer], entries.keys[longer]), sizes[longer], cancel
+        )
+        columns.errors |= dict.fromkeys(longer, FormatError(CUT_OFF))  # This marks the rows that are replaced.
+        return Columns.join([columns, again]).take(rows)
+
+    def _decode(self, entries: Entries, sizes: Indices, cancel: CancelToken, *, fresh: bool = False) -> Decoded:
+        buffer, starts = self.files.read(
+            self._infos, entries.addresses, sizes, cancel, fresh=fresh, sparse=self._reads_heads
+        )
+        decoded = self.format.decode(buffer, starts, sizes, entries.keys)
+        for row, error in decoded.columns.errors.items():
+            stored = buffer[starts[row] : starts[row] + sizes[row]].tobytes()
+            # A mount that is restarting may answer with zeros, which can also lie unnoticed inside the other records.
+            if not fresh and stored and (not any(stored[:16]) or bytes(512) in stored):
+                return self._decode(entries, sizes, cancel, fresh=True)
+            index_name = self.shards[entries.addresses[row] >> OFFSET_BITS].index_name
+            if index_name and stored and self.format.record_bytes(stored[:HEAD_BYTES]) is None:
+                error.reason += f", or the index {index_name} belongs to another file"
+        return decoded
+
+    def _room_for(self, at: int, listed_bytes: int, needed: int, cancel: CancelToken) -> int:
+        """A record may outgrow its entry only if it is the index's next entry that is wrong."""
+        shard, offset = file_and_offset(at)
+        file = self._infos[shard]
+        if not listed_bytes:
+            raise self._unreadable(at)
+        if self.format.record_bytes(self.files.read_at(file, offset + listed_bytes, HEAD_BYTES, cancel)) is not None:
+            raise FormatError("the record's length runs over the start of the next record; the file is damaged")
+        if needed > (room := min(file.size - offset, _MAX_RECORD_BYTES)):
+            raise FormatError(CUT_OFF)
+        return room
+
+    def _unreadable(self, at: int) -> FormatError:
+        """Why the record at this address has size 0."""
+        number, offset = file_and_offset(at)
+        shard = self.shards[number]
+        if damage := self.table.damage_at(number, offset):
+            return FormatError(damage)
+        if offset < shard.file.size:
+            return FormatError(CUT_OFF)
+        return FormatError(
+            f"the file ends at byte {shard.file.size:,}, before this record: it is truncated, or the index "
+            f"{shard.index_name} belongs to another file"
+        )
+
+    def _mark_cut_records(self, cancel: CancelToken) -> None:
+        """Give size 0 to the last listed record of each file, if the file ends inside it."""
+        lasts = []
+        for number, shard in enumerate(self.shards):
+            if shard.index is not None and len(inside := shard.index.offsets):
+                if inside.max() >= shard.file.size:
+                    inside = np.where(inside < shard.file.size, inside, -1)
+                if inside[row := int(inside.argmax())] >= 0:
+                    lasts.append((shard.index, row, address(number, int(inside[row])), shard.file.size - inside[row]))
+        sizes = np.array([min(left, HEAD_BYTES) for *_, left in lasts], np.int64)
+        buffer, starts = self.files.read(self._infos, np.array([each[2] for each in lasts], np.int64), sizes, cancel)
+        for (index, row, _, left), start, size in zip(lasts, starts.tolist(), sizes.tolist(), strict=True):
+            if left < 8 or (self.format.record_bytes(buffer[start : start + size].tobytes()) or 0) > left:
+                index.sizes[row] = 0

@@ -1,0 +1,100 @@
+"""Open the files of a record data set, each with its index if it has one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aioiter._core.arguments import file_path
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import FormatError, errors_in
+from aioiter._core.protocols import FileInfo, RecordFormat, RecordIndex
+from aioiter._formats.diagnose import HEAD_BYTES, describe
+from aioiter._readers.indexes import IndexFinder
+from aioiter._storage.files import CHUNK_BYTES, Files
+from aioiter._storage.ranges import MAX_FILES
+
+_LEAST_FIRST_READ = 64 << 10
+
+
+@dataclass
+class Shard:
+    """One opened file of records."""
+
+    file: FileInfo
+    head: bytes
+    index: RecordIndex | None = None
+    index_name: str | None = None
+    # An index may leave records out, so the bytes up to its next entry can be far more than a record has.
+    first_read: int = 2**31
+    lists_most_records: bool = True
+
+
+class ShardNames(NamedTuple):
+    """A reader's checked arguments. An index is a name, True for the one beside the file if there is one, or False."""
+
+    paths: list[str]
+    indexes: list[str | bool]
+
+    @classmethod
+    def of(cls, paths: Any, index: Any) -> ShardNames:
+        names = [file_path("paths", path) for path in _listed(paths)]
+        if not 0 < len(names) <= MAX_FILES:
+            raise ValueError(f"paths must name from 1 to {MAX_FILES:,} files, not {len(names):,}")
+        given = [index] * len(names) if isinstance(index, bool | None) else _listed(index)
+        if len(given) != len(names):
+            raise ValueError(f"index must name one file for each of the {len(names)} paths, not {len(given)}")
+        return cls(
+            names, [each is not False if isinstance(each, bool | None) else file_path("index", each) for each in given]
+        )
+
+
+def _listed(paths: Any) -> list[Any]:
+    is_one = isinstance(paths, str | bytes | os.PathLike) or hasattr(paths, "read") or not isinstance(paths, Iterable)
+    return [paths] if is_one else list(paths)
+
+
+def open_shards(files: Files, names: ShardNames, record_format: RecordFormat, cancel: CancelToken) -> list[Shard]:
+    (paths, indexes), finder = names, IndexFinder(files, record_format)
+    return files.each(
+        lambda at: _open(files, paths[at], indexes[at], record_format, finder, cancel), len(paths), cancel
+    )
+
+
+def _open(
+    files: Files, name: str, index: str | bool, record_format: RecordFormat, finder: IndexFinder, cancel: CancelToken
+) -> Shard:
+    file = files.stat(name, cancel)
+    shard = Shard(file, files.read_at(file, 0, HEAD_BYTES, cancel))
+    with errors_in(name):
+        starts_well = record_format.check_start(shard.head)
+    index_file = files.stat(index, cancel) if isinstance(index, str) else None
+    if index is True:
+        index_file = finder.find(name, cancel)
+    if index_file is not None:
+        _read_index(files, shard, index_file, record_format, cancel)
+        files.stat(name, cancel)  # If a writer has swapped both files meanwhile, this raises.
+    elif not starts_well and not record_format.scanner().feed(files.read_at(file, 0, CHUNK_BYTES, cancel)).sizes.any():
+        raise FormatError(f"not a {record_format.name} file: {describe(shard.head)}", path=name, offset=0)
+    return shard
+
+
+def _read_index(files: Files, shard: Shard, file: FileInfo, record_format: RecordFormat, cancel: CancelToken) -> None:
+    with errors_in(file.name):
+        index = record_format.parse_index(files.chunks(file, cancel), shard.file.size)
+    files.release(file)
+    if not len(index.offsets):
+        if record_format.record_bytes(shard.head) is not None:
+            reason = f"the index lists no record, but {shard.file.name} is not empty; pass index=False to do without it"
+            raise FormatError(reason, path=file.name, line=1)
+    else:
+        # The first record shows whether entries follow one another, as they do unless the index is of a subset.
+        first, size = int(index.offsets.argmin()), record_format.record_bytes(shard.head) or 0
+        shard.lists_most_records = not index.offsets[first] and index.sizes[first] <= size + _LEAST_FIRST_READ // 16
+        usual = 8 * int(np.mean(index.sizes[:4096])) if shard.lists_most_records else 2 * size
+        shard.first_read = max(usual, _LEAST_FIRST_READ)
+    shard.index, shard.index_name = index, file.name

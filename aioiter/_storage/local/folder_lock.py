@@ -1,0 +1,31 @@
+"""Keep readers and other writers out of a folder while a writer swaps a file and its index."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+
+_POLL_SECONDS = 0.002
+
+
+@contextlib.contextmanager
+def folder_lock(folder: str, *, exclusive: bool, seconds: float) -> Iterator[None]:
+    """Go on without the lock after `seconds`, or where the file system has none. It reaches only this machine."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                descriptor = os.open(folder or ".", os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, descriptor)
+                deadline = time.monotonic() + seconds
+                while time.monotonic() < deadline:
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+                        stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # A forked child may have a copy.
+                        break
+                    time.sleep(_POLL_SECONDS)
+        yield

@@ -1,0 +1,53 @@
+"""Inflated copies of compressed files, end to end in one nameless temporary file."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable
+from typing import IO
+
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import StorageError
+from aioiter._core.protocols import FileInfo, Reads
+from aioiter._storage.local import system
+from aioiter._threads.executor import in_background
+from aioiter._threads.forks import ProcessLocal, process_lock
+
+_SPILLED = -1  # This inode marks a copy. Its stamp holds a descriptor, and the offset at which it starts.
+
+
+def is_spilled(file: FileInfo) -> bool:
+    return file.inode == _SPILLED
+
+
+class SpillFile:
+    """Holds the copies until it is collected. A forked child can read its parent's, and writes a file of its own."""
+
+    def __init__(self) -> None:
+        self._own: ProcessLocal[list[IO[bytes]]] = ProcessLocal(list)
+        self._lock = process_lock()
+
+    def add(self, name: str, pieces: Iterable[bytes]) -> FileInfo:
+        with self._lock():
+            if not self._own():
+                self._own().append(tempfile.TemporaryFile(prefix="aioiter-"))  # noqa: SIM115
+                weakref.finalize(self, in_background, self._own()[0].close)  # Freeing many blocks takes a while.
+            file = self._own()[0]
+            start = file.seek(0, os.SEEK_END)
+            for piece in pieces:
+                try:
+                    file.write(piece)
+                    file.flush()
+                except OSError as error:
+                    reason = f"{error.strerror}, while inflating {name} here; set TMPDIR to a folder with room"
+                    raise StorageError(error.errno, reason, tempfile.gettempdir()) from error
+            return FileInfo(name, file.tell() - start, (file.fileno(), start), _SPILLED)
+
+    def read(self, reads: Reads, cancel: CancelToken) -> None:
+        columns = reads.file_numbers, reads.offsets, reads.sizes, reads.starts
+        with self._lock():  # On some platforms reading moves the file's position.
+            for number, offset, size, start in zip(*(column.tolist() for column in columns), strict=True):
+                descriptor, first = reads.files[number].stamp
+                system.read_into(descriptor, reads.buffer.data[start : start + size], first + offset)

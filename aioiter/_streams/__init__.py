@@ -1,0 +1,1 @@
+"""Formats read in one pass, from anything that gives bytes."""

@@ -1,0 +1,75 @@
+"""The records of any `RecordFormat`, from bytes that arrive in pieces. Nothing here does I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+
+import numpy as np
+
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.columns import SampleOrError
+from aioiter._core.errors import FormatError, Warnings, errors_in
+from aioiter._core.protocols import Decoded, RecordFormat, ScannedRecords
+from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
+from aioiter._streams.stream import Parser, pieces
+
+
+class NotASample(FormatError):
+    """A decoder gives this for a sound record that is to be passed over in silence."""
+
+
+class RecordParser:
+    """Holds the bytes of the record that is under way, and no others."""
+
+    def __init__(
+        self,
+        name: str,
+        record_format: RecordFormat,
+        max_record_bytes: int,
+        decode: Callable[[Array, Indices, Indices, Indices], Decoded] | None = None,
+    ) -> None:
+        self._name, self._format, self._decode_rows = name, record_format, decode or record_format.decode
+        self._scanner = record_format.scanner(max_record_bytes)
+        self._buffer = bytearray()  # It ends where the scanner has got to.
+        self._count = 0
+        self._warnings = Warnings()
+        self._ended = False
+
+    def run(self) -> Parser:
+        chunk = b""
+        while not self._ended and len(chunk) < HEAD_BYTES and self._format.record_bytes(chunk) is None:
+            chunk += yield from self._next_chunk()
+        with errors_in(self._name):
+            self._format.check_start(chunk)
+        while chunk:
+            for piece in pieces(chunk):
+                yield self._feed(piece)
+            chunk = yield from self._next_chunk()
+        yield self._feed(b"")
+
+    def _next_chunk(self) -> Generator[int, bytes, bytes]:
+        chunk = b"" if self._ended else (yield 0)
+        self._ended = not chunk
+        return chunk
+
+    def _feed(self, piece: bytes) -> list[SampleOrError]:
+        self._buffer += piece
+        found = self._scanner.feed(piece)
+        first = self._scanner.fed - len(self._buffer)
+        items = self._decode(found, first) if len(found.starts) else []
+        if done := self._scanner.keep_from - first:
+            self._buffer = self._buffer[done:]  # This copies, since views of the old one may live on in an error.
+        return items
+
+    def _decode(self, found: ScannedRecords, first: int) -> list[SampleOrError]:
+        starts, keys = found.starts.tolist(), self._count + np.arange(len(found.starts))
+        self._count += len(starts)
+        in_buffer = np.maximum(found.starts - first, 0)
+        columns, incomplete, flaws = self._decode_rows(
+            np.frombuffer(self._buffer, np.uint8), in_buffer, found.sizes, keys
+        )
+        for row, flaw in flaws.items():
+            self._warnings.add(FormatError(flaw, path=self._name, offset=starts[row], key=columns.key(row)))
+        columns.errors |= {row: FormatError(found.damage.get(starts[row], CUT_OFF)) for row in incomplete}
+        items = columns.samples_or_errors(lambda row: {"path": self._name, "offset": starts[row]})
+        return [item for item in items if not isinstance(item, NotASample)] if columns.errors else items

@@ -1,0 +1,215 @@
+"""Files that are written under temporary names, and then take the place of the real ones."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import secrets
+import stat
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from aioiter._core.errors import StorageError
+from aioiter._storage.local.folder_lock import folder_lock
+
+_BUFFER_BYTES = 64 << 10
+_NAME_BYTES = 100  # Most file systems allow 255, and the temporary name adds to the real one.
+_CANNOT_RENAME = errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV, errno.EINVAL
+_LOCK_SECONDS = 600
+
+
+def temporary_name(path: str) -> str:
+    folder, name = os.path.split(path)
+    short = os.fsencode(name)[:_NAME_BYTES].decode(errors="ignore")
+    return os.path.join(folder, f".{short}.{secrets.token_hex(4)}.part")
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Make an error of the operating system name the file that the user knows."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None or isinstance(error, StorageError):
+            raise
+        raise type(error)(error.errno, error.strerror, path) from None
+
+
+class AtomicFile:
+    """A file under way. It has its own buffer, since a forked child would flush one of Python's a second time."""
+
+    def __init__(self, path: str) -> None:
+        self.given_path, self.path = path, os.path.realpath(path)  # A link stays a link.
+        self.size = 0
+        self._buffer = bytearray()
+        self._owned: list[Any] = []  # The open file and its name, until they are given up.
+        self.discard = weakref.finalize(self, _discard, self._owned, os.getpid())
+        with naming(path):
+            existing = _existing_file(self.path)
+            self.name = temporary_name(self.path)
+            if not _can_rename(self.path):
+                if existing is not None:
+                    reason = "this file system cannot rename, so the file cannot be replaced safely; delete it first"
+                    raise FileExistsError(errno.EEXIST, reason)
+                self.name = self.path
+            self._file = io.FileIO(self.name, "x")
+            self._owned += self._file, self.name
+            if existing is not None:
+                _copy_permissions(existing, self.name)
+
+    def write(self, data: Any) -> int:
+        size = memoryview(data).nbytes
+        self.size += size
+        if len(self._buffer) + size <= _BUFFER_BYTES:
+            self._buffer += data
+        else:
+            self.flush()
+            self._write_all(data)
+        return size
+
+    def flush(self) -> None:
+        held, self._buffer = self._buffer, bytearray()
+        self._write_all(held)
+
+    def finish(self) -> None:
+        """Errors such as a full disk can surface as late as this."""
+        self.flush()
+        with naming(self.given_path):
+            os.fsync(self._file.fileno())
+            self._file.close()
+
+    def keep(self) -> None:
+        """From now on, `discard` leaves the file alone."""
+        self._owned.clear()
+
+    def _write_all(self, data: Any) -> None:
+        left = memoryview(data).cast("B")
+        with naming(self.given_path):
+            while left:
+                left = left[self._file.write(left) :]
+
+
+def _existing_file(path: str) -> os.stat_result | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not stat.S_ISREG(status.st_mode):
+        raise FileExistsError(errno.EEXIST, "this is a pipe or a device, and only a regular file can be replaced")
+    return status
+
+
+def _can_rename(path: str) -> bool:
+    """Some bucket mounts cannot, and that must come out before the first record, not after the last."""
+    names = temporary_name(path), temporary_name(path)
+    try:
+        io.FileIO(names[0], "x").close()
+        try:
+            os.rename(*names)
+        except OSError as error:
+            return error.errno not in _CANNOT_RENAME
+        return True
+    finally:
+        for name in names:
+            with contextlib.suppress(OSError):
+                os.remove(name)
+
+
+def _copy_permissions(existing: os.stat_result, name: str) -> None:
+    for owner in (-1, existing.st_uid) if hasattr(os, "chown") else ():
+        with contextlib.suppress(OSError):  # Only root may give a file away, and bucket mounts have no owners.
+            os.chown(name, owner, existing.st_gid)
+    with contextlib.suppress(OSError):
+        os.chmod(name, stat.S_IMODE(existing.st_mode))
+
+
+def _discard(owned: list[Any], owner: int) -> None:
+    if owned:
+        with contextlib.suppress(OSError):
+            owned[0].close()
+        if os.getpid() == owner:
+            with contextlib.suppress(OSError):
+                os.remove(owned[1])
+
+
+def commit(data: AtomicFile, index: AtomicFile | None = None, outdated: Sequence[str] = ()) -> None:
+    """Give finished files their names. `outdated` are indexes of the file that `data` replaces, and go first.
+
+    Two files cannot be replaced in one step. In this order, a kill can leave data without its index, which can be
+    rebuilt, but never beside the index of other data.
+    """
+    with folder_lock(os.path.dirname(data.path), exclusive=True, seconds=_LOCK_SECONDS):
+        stale = {*map(os.path.realpath, outdated), *([index.path] if index and index.name != index.path else [])}
+        aside = {path: temporary_name(path) for path in stale if os.path.lexists(path)}
+        before, own = _sample(data.path), _sample(data.name)
+        try:
+            for path, name in aside.items():
+                os.replace(path, name)
+            _rename(data)
+        except BaseException as error:
+            # s3fs copies and then deletes, so a rename that failed may have happened.
+            if _sample(data.path) == before:
+                _put_back(aside)
+            if isinstance(error, OSError) and not isinstance(error, PermissionError) and os.path.exists(data.name):
+                raise _keeping(error, data, index) from error
+            if not os.path.exists(data.name) and index is not None:  # Ctrl-C came just after the rename.
+                _rename(index)
+            raise
+        finally:
+            for name in aside.values():
+                with contextlib.suppress(OSError):
+                    os.remove(name)
+        # The lock does not reach a writer on another machine, whose records must not get this index.
+        if index is not None and (_sample(data.path) or ())[2:] == (own or ())[2:]:
+            try:
+                _rename(index)
+            except OSError as error:
+                raise _keeping(error, index) from error
+
+
+def _rename(file: AtomicFile) -> None:
+    if file.name != file.path:
+        os.replace(file.name, file.path)
+    file.keep()
+
+
+def _put_back(aside: dict[str, str]) -> None:
+    for path in list(aside):
+        if os.path.lexists(name := aside.pop(path)):
+            os.replace(name, path)
+
+
+def _sample(path: str) -> tuple[Any, ...] | None:
+    """A file's identity, and then its size and some of its bytes."""
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        status, head = os.fstat(file.fileno()), file.read(4096)
+        file.seek(max(status.st_size - 4096, 0))
+        return status.st_ino, status.st_mtime_ns, status.st_size, head, file.read(4096)
+    return None
+
+
+def _keeping(error: OSError, *files: AtomicFile | None) -> StorageError:
+    kept = [file for file in files if file is not None]
+    for file in kept:
+        file.keep()
+    names = " and ".join(file.name for file in kept)
+    return StorageError(
+        error.errno, f"{error.strerror}, while renaming; what was written is in {names}", kept[0].given_path
+    )
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[AtomicFile]:
+    """A file that takes this name if the block ends without an exception."""
+    file = AtomicFile(path)
+    try:
+        yield file
+        file.finish()
+        commit(file)
+    finally:
+        file.discard()

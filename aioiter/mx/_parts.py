@@ -1,0 +1,29 @@
+"""MXNet's `num_parts` and `part_index`."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from aioiter._core.arguments import integer
+from aioiter._core.cancel import CancelToken
+from aioiter._core.protocols import Source
+from aioiter._readers.handle import SourceHandle
+from aioiter._readers.reader import Reader, handle_of
+from aioiter._readers.selection import Selection
+
+
+def part_of(whole: Reader, parts: int, index: int, *, as_stored: bool = False) -> Reader:
+    """One of several parts, which differ in size by one at most. `as_stored` first sorts by place in the files."""
+    if integer("part_index", index) >= integer("num_parts", parts, 1):
+        raise ValueError(f"part_index must be below num_parts={parts}, not {index}")
+    if parts == 1 and not as_stored:
+        return whole
+    return Reader(handle_of(whole).name, partial(_open, handle_of(whole), parts, index, as_stored))
+
+
+def _open(handle: SourceHandle, parts: int, index: int, as_stored: bool, cancel: CancelToken) -> Source:
+    whole = handle.open(cancel)
+    count = whole.count(cancel, allow_damage=whole.known_count is not None)
+    part = range(index * count // parts, (index + 1) * count // parts)
+    order = whole.storage_order() if as_stored else None
+    return Selection(whole, part if order is None else order[part.start : part.stop])
