@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices
+from aioiter._core.arrays import Array, Indices, equal_runs
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
@@ -58,9 +58,16 @@ class Reads:
     once: bool = False  # The caller keeps the bytes, so the page cache need not.
 
     def take(self, chosen: Array | slice) -> Reads:
-        columns = self.file_numbers, self.offsets, self.sizes, self.starts
-        numbers, offsets, sizes, starts = (column[chosen] for column in columns)
-        return Reads(self.files, numbers, offsets, sizes, starts, self.buffer, self.done[chosen], self.fresh, self.once)
+        columns = self.file_numbers[chosen], self.offsets[chosen], self.sizes[chosen], self.starts[chosen]
+        return Reads(self.files, *columns, self.buffer, self.done[chosen], self.fresh, self.once)
+
+    def by_file(self) -> list[Reads]:
+        runs = equal_runs(self.file_numbers)
+        return [self] if len(runs) == 1 else [self.take(run) for run in runs]
+
+    @property
+    def first_file(self) -> FileInfo:
+        return self.files[self.file_numbers[0]]  # type: ignore[no-any-return]
 
 
 class Store(Protocol):

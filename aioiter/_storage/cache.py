@@ -25,7 +25,7 @@ from aioiter._threads.parallel import parallel_map
 T = TypeVar("T")
 
 BLOCK_BYTES = 1 << 20
-_FILLS_AT_ONCE, _FILLING_BYTES = 32, 160 << 20
+_FILLS_AT_ONCE, _FILLING_BYTES = 32, 192 << 20
 
 # The parts of some ranges that lie in one block: each is its offset in the block, its start in the buffer and its size.
 _Pieces: TypeAlias = list[tuple[int, int, int]]
@@ -51,11 +51,13 @@ class CachedStore(StoreWrapper):
         self._helpers: ProcessLocal[dict[int, JobQueue]] = ProcessLocal(dict)
 
     def plan(self, name: str, cancel: CancelToken) -> ReadPlan:
-        return replace(self._inner.plan(name, cancel), slow_seeks=False)
+        plan = self._inner.plan(name, cancel)
+        # Larger groups find more of their records in each block that they open.
+        return replace(plan, slow_seeks=False, jobs=min(plan.jobs, 4), job_bytes=max(plan.job_bytes, 16 << 20))
 
     def read(self, reads: Reads, cancel: CancelToken) -> None:
         blocks = _cut_at_blocks(reads)
-        plan = self._inner.plan(reads.files[int(reads.file_numbers[0])].name, cancel)
+        plan = self._inner.plan(reads.first_file.name, cancel)
         unnamed = list({reads.files[number] for number, _ in blocks} - self._names.keys())
         self._each(lambda at: self._name(unnamed[at], cancel), len(unnamed), plan, cancel)
         # As many blocks are fetched together as the store likes in one request.
@@ -100,7 +102,8 @@ class CachedStore(StoreWrapper):
         return content
 
     def _each(self, work: Callable[[int], T], count: int, plan: ReadPlan, cancel: CancelToken) -> list[T]:
-        threads = max(min(plan.concurrency, _FILLS_AT_ONCE, _FILLING_BYTES // plan.request_bytes), 1)
+        # There are more threads than the store lets read, so that the link stays busy while some write.
+        threads = max(min(_FILLS_AT_ONCE if plan.has_latency else 1, _FILLING_BYTES // plan.request_bytes), 1)
         if threads not in self._helpers():
             self._helpers()[threads] = JobQueue(executor().waiting, threads)
         return parallel_map(work, count, self._helpers()[threads], threads, cancel)

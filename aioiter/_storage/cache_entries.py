@@ -6,6 +6,7 @@ checks the pages that it uses, so damage of any kind is only a miss.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterable
@@ -35,30 +36,31 @@ def read_entry(path: str, pieces: Iterable[tuple[int, memoryview]]) -> bool:
     """Fill each target from its offset in the entry. False if the entry is missing, or any of that is damaged."""
     try:
         descriptor = system.open_for_reading(path)
-        try:
-            seed = _seed(path)
-            return all(_read_piece(descriptor, seed, start, target) for start, target in pieces)
-        finally:
-            os.close(descriptor)
     except OSError:
         return False
+    try:
+        seed = _seed(path)
+        for start, target in pieces:
+            first, skip = divmod(start, PAGE_BYTES)
+            size, filled = len(target), 0
+            stored = memoryview(
+                system.read_at(descriptor, -(-(skip + size) // PAGE_BYTES) * _STORED_PAGE, first * _STORED_PAGE)
+            )
+            for at in range(0, len(stored), _STORED_PAGE):
+                if crc32(page := stored[at : at + _STORED_PAGE], seed + first + at // _STORED_PAGE) != _RESIDUE:
+                    return False
+                length = min(len(page) - 4 - skip, size - filled)
+                target[filled : filled + length] = page[skip : skip + length]
+                filled, skip = filled + length, 0
+            if filled != size:
+                return False
+        return True
+    except (OSError, ValueError):  # The latter is for an entry that ends before the piece starts.
+        return False
+    finally:
+        os.close(descriptor)
 
 
-def _read_piece(descriptor: int, seed: int, start: int, target: memoryview) -> bool:
-    first, skip = divmod(start, PAGE_BYTES)
-    size = len(target)
-    stored = memoryview(bytearray(-(-(skip + size) // PAGE_BYTES) * _STORED_PAGE))
-    stored = stored[: system.read_into(descriptor, stored, first * _STORED_PAGE)]
-    filled = 0
-    for page_seed, at in enumerate(range(0, len(stored), _STORED_PAGE), seed + first):
-        page = stored[at : at + _STORED_PAGE]
-        if crc32(page, page_seed) != _RESIDUE:
-            return False
-        data = page[skip:-4][: size - filled]
-        target[filled : (filled := filled + len(data))] = data
-        skip = 0
-    return filled == size
-
-
+@functools.lru_cache(4096)
 def _seed(path: str) -> int:
     return crc32(path.rpartition(os.sep)[2].encode()) >> 1

@@ -17,6 +17,7 @@ import zlib
 from filelock import FileLock
 
 from aioiter._storage.cache_entries import encode_entry, read_entry
+from aioiter._storage.local.folder_lock import require_locks
 from aioiter._threads.forks import process_lock
 
 _SUBFOLDER = "aioiter-cache-1"
@@ -68,6 +69,8 @@ class CacheFolder:
         """A cache that fails only makes reading slower. An entry that is half written fails its checksums."""
         try:
             os.makedirs(self._folder, exist_ok=True)
+            if self._evictable is None:  # filelock would fall back on a marker file, which a kill leaves behind.
+                require_locks(self._file("lock"))
             with self._lock(), FileLock(self._file("lock"), timeout=_LOCK_SECONDS):
                 if not self._reserve(path, len(entry)):
                     self._disabled_until = time.monotonic() + _DISABLED_SECONDS
@@ -75,7 +78,7 @@ class CacheFolder:
                     return
             with contextlib.suppress(FileNotFoundError), open(path, "r+b") as file:  # It may be evicted already.
                 file.write(entry)
-        except (OSError, NotImplementedError) as error:  # Older versions of filelock raise the latter with no flock.
+        except OSError as error:
             if path in self._unwritten:
                 with contextlib.suppress(OSError):
                     os.remove(path)

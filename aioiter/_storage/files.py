@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices, equal_runs
+from aioiter._core.arrays import Array, Indices
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, StorageError, is_outage
@@ -21,7 +21,7 @@ from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 from aioiter._storage.cache_entries import entry_name
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.options import ReadOptions
-from aioiter._storage.ranges import merge_ranges, single_read
+from aioiter._storage.ranges import file_and_offset, merge_ranges, single_read
 from aioiter._storage.recent import RecentBytes
 from aioiter._storage.retry import require_same_version
 from aioiter._storage.spill import SpillFile, is_spilled
@@ -151,6 +151,9 @@ class Files:
                 files, addresses[wanted], sizes[wanted], cancel, fresh=fresh, sparse=sparse
             )
             return buffer, starts
+        if len(sizes) == 1:
+            number, offset = file_and_offset(int(addresses[0]))
+            return self._read_range(files[number], offset, int(sizes[0]), fresh, cancel), np.zeros(1, np.int64)
         gap_bytes = 0 if sparse and self.plan.method != "requests" else self.plan.gap_bytes
         merged = merge_ranges(addresses, sizes, gap_bytes, self.plan.request_bytes)
         reads = merged.into(files, self._buffers.empty([int(merged.sizes.sum())]))
@@ -258,13 +261,12 @@ class Files:
         elif self.recent:
             self.recent.serve(reads)
             reads = reads.take(~reads.done)
-        runs = equal_runs(reads.file_numbers)
-        readers = [
-            self._reader_of(reads.files[number]) for number in reads.file_numbers[[run.start for run in runs]].tolist()
-        ]
-        for reader, group in itertools.groupby(zip(readers, runs, strict=True), lambda pair: pair[0]):
-            own = [run for _, run in group]
-            reader.read(reads.take(slice(own[0].start, own[-1].stop)), cancel)
+        if not self._spill and len(reads.sizes):
+            self._store_in_use.read(reads, cancel)
+            return
+        first = 0
+        for reader, group in itertools.groupby(reads.by_file(), lambda part: self._reader_of(part.first_file)):
+            reader.read(reads.take(slice(first, first := first + sum(len(part.sizes) for part in group))), cancel)
 
     def _reader_of(self, file: FileInfo) -> Store | SpillFile:
         return self._spill if is_spilled(file) else self._store(file.name)

@@ -61,8 +61,8 @@ def merge_ranges(addresses: Indices, sizes: Indices, gap_bytes: int, request_byt
 
 def reads_for(files: Sequence[FileInfo], ranges: Sequence[tuple[int, int, int, int]], buffer: Array) -> Reads:
     """Each range is a file's number, an offset, a size and a start in the buffer."""
-    numbers, offsets, sizes, starts = np.array(ranges, np.int64).T
-    return Reads(files, numbers, offsets, sizes, starts, buffer, np.zeros(len(ranges), bool))
+    table = np.array(ranges, np.int64)
+    return Reads(files, table[:, 0], table[:, 1], table[:, 2], table[:, 3], buffer, np.zeros(len(ranges), bool))
 
 
 def single_read(file: FileInfo, offset: int, size: int, buffer: Array | None = None) -> Reads:

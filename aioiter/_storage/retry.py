@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
 from aioiter._core.protocols import FileInfo, FolderEntry, Reads, Store
@@ -54,7 +56,7 @@ class RetryingStore(StoreWrapper):
 
     def read(self, reads: Reads, cancel: CancelToken) -> None:
         def read_the_rest() -> None:
-            if not reads.done.any():
+            if not np.count_nonzero(reads.done):
                 self._inner.read(reads, cancel)
             elif len(left := (~reads.done).nonzero()[0]):
                 rest = reads.take(left)
@@ -63,7 +65,7 @@ class RetryingStore(StoreWrapper):
                 finally:
                     reads.done[left] = rest.done
 
-        name = reads.files[int(reads.file_numbers[0])].name
+        name = reads.first_file.name
         self._retry(name, read_the_rest, cancel, lambda: int(reads.done.sum()), was_there=True)
 
     def _retry(

@@ -28,13 +28,17 @@ class SpillFile:
     def __init__(self) -> None:
         self._own: ProcessLocal[list[IO[bytes]]] = ProcessLocal(list)
         self._lock = process_lock()
+        self._is_used = False
+
+    def __bool__(self) -> bool:
+        return self._is_used
 
     def add(self, name: str, pieces: Iterable[bytes]) -> FileInfo:
         with self._lock():
             if not self._own():
                 self._own().append(tempfile.TemporaryFile(prefix="aioiter-"))  # noqa: SIM115
                 weakref.finalize(self, in_background, self._own()[0].close)  # Freeing many blocks takes a while.
-            file = self._own()[0]
+            file, self._is_used = self._own()[0], True
             start = file.seek(0, os.SEEK_END)
             for piece in pieces:
                 try:

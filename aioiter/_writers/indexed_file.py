@@ -8,11 +8,11 @@ import os
 import re
 from collections.abc import Callable
 
-from aioiter._core.cancel import NEVER_CANCELLED
+from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.errors import FormatError
 from aioiter._core.protocols import RecordFormat
 from aioiter._readers.indexes import IndexFinder
-from aioiter._storage.files import Opener
+from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions
 from aioiter._writers.atomic import AtomicFile, commit
 
@@ -61,13 +61,17 @@ def usable_index_name(path: str, record_format: RecordFormat) -> str:
 
 
 def may_replace_as_index(path: str) -> bool:
-    if not os.path.isfile(path):
-        return True
-    with open(path, "rb") as file:
-        return bool(_INDEX_START.match(file.read(4096).lstrip(b"\xef\xbb\xbf \t\r\n").split(b"\n")[0]))
+    with contextlib.suppress(FileNotFoundError):  # Another writer may just have taken it away.
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return bool(_INDEX_START.match(file.read(4096).lstrip(b"\xef\xbb\xbf \t\r\n").split(b"\n")[0]))
+    return True
 
 
 def _with_finder(record_format: RecordFormat, ask: Callable[[IndexFinder], list[str]]) -> list[str]:
-    with contextlib.closing(Opener(ReadOptions()).open()) as files, contextlib.suppress(FormatError, IsADirectoryError):
-        return ask(IndexFinder(files, record_format))
-    return []
+    def run(files: Files, cancel: CancelToken) -> list[str]:
+        with contextlib.closing(files), contextlib.suppress(FormatError, IsADirectoryError):
+            return ask(IndexFinder(files, record_format))
+        return []
+
+    return Opener(ReadOptions()).open_with(run, NEVER_CANCELLED)

@@ -55,7 +55,7 @@ class MXRecordIO:
             self._files = Opener(ReadOptions()).open()
             self._file = self._files.stat(self.uri, NEVER_CANCELLED)
             self._size = self._file.size
-            self._offset, self._guess = 0, 4096
+            self._offset, self._guess, self._in_a_row = 0, 4096, 0
             self._ahead = 0, b""  # an offset, and the bytes from there on
         self.is_open = True
 
@@ -202,7 +202,10 @@ class MXIndexedRecordIO(MXRecordIO):
     def read_idx(self, idx: Any) -> bytes:
         self._require("r")
         try:
-            return self._record_at(self._offset_of(idx), self._guess)
+            offset = self._offset_of(idx)
+            # A program that goes through the keys in order gets the large reads that `read` makes.
+            self._in_a_row = self._in_a_row + 1 if offset == self._offset else 0
+            return self._record_at(offset, CHUNK_BYTES if self._in_a_row > 3 else self._guess)
         except FormatError as error:
             raise with_location(error, key=idx) from None
 

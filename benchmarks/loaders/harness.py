@@ -10,6 +10,18 @@ MEAN, STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
 EXTRA_FIGURES = {}  # a loader may add functions that give figures of its own
 
 
+def shards(data, name, suffix):
+    return [f"{data}/{name}-{shard:03}.{suffix}" for shard in range(8)]
+
+
+def in_python(content):
+    """A transform that holds the GIL for about 0.2 ms, as tokenisers and hand-written augmenters do."""
+    counts = [0] * 256
+    for byte in content[:4096] * 2:
+        counts[byte] += 1
+    return counts
+
+
 def peak_rss_mb():
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) // 1024

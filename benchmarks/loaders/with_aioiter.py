@@ -1,15 +1,17 @@
 """aioiter on default settings, consumed by `async for` on asyncio.
 
-Options: "block", "plain" and "scan" choose the order ("scan" is "plain" without the index), "cache=DIR" adds a
-cache, "threads" takes away the kernel's hints, and "ticker" measures the event loop's lag.
+Options: "block", "large" (the blocks that `aioiter bench` recommends for rclone), "plain" and "scan" choose the order,
+where "scan" is "plain" without the index. "cache=DIR" adds a cache, "threads" takes away the kernel's hints or the
+worker processes, and "ticker" measures the event loop's lag. The keys of `IN_ORDER` use no batcher.
 """
 
 import asyncio
+import itertools
 import queue
 import time
 
 import numpy as np
-from harness import EXTRA_FIGURES, MEAN, STD, main
+from harness import EXTRA_FIGURES, MEAN, STD, in_python, main
 
 import aioiter
 
@@ -50,14 +52,71 @@ def idx(data, *options):
     return epochs(aioiter.Batcher(reader, 128, shuffle=True), options)
 
 
+def by_samples(reader):
+    return (sample.label for sample in reader)
+
+
+def by_mx(read_all):
+    from aioiter import mx
+
+    return (mx.recordio.unpack(payload)[0].label for payload in read_all(mx.recordio))
+
+
+def by_mx_keys(path):
+    def read_all(recordio):
+        file = recordio.MXIndexedRecordIO(path.removesuffix(".rec") + ".idx", path, "r")
+        return map(file.read_idx, file.keys)
+
+    return by_mx(read_all)
+
+
+IN_ORDER = {
+    "samples": lambda path: by_samples(aioiter.RecordReader(path)),
+    "stream": lambda path: by_samples(aioiter.RecordStream(path)),
+    "one-by-one": lambda path: by_samples(map(aioiter.RecordReader(path).__getitem__, itertools.count())),
+    "mx": lambda path: by_mx(lambda recordio: iter(recordio.MXRecordIO(path, "r").read, None)),
+    "mx-keys": by_mx_keys,
+}
+SHUFFLES = {
+    "plain": False,
+    "scan": False,
+    "block": aioiter.BlockShuffle(),
+    "large": aioiter.BlockShuffle(16 << 20, 256 << 20),
+}
+
+
 def records(data, *options, name="faces"):
-    if "threads" in options:
-        aioiter._storage.system.CAN_HINT = False
+    way, path = next(iter(options), None), f"{data}/{name}.rec"
+    if way in IN_ORDER:
+        labels = IN_ORDER[way](path)
+        return iter(lambda: list(itertools.islice(labels, 256)), [])
     cache = next((option.removeprefix("cache=") for option in options if option.startswith("cache=")), None)
-    index = False if "scan" in options else None
-    reader = aioiter.RecordReader(f"{data}/{name}.rec", index=index, options=aioiter.ReadOptions(cache_dir=cache))
-    shuffle = aioiter.BlockShuffle() if "block" in options else not {"plain", "scan"} & set(options)
-    return epochs(aioiter.Batcher(reader, 256, shuffle=shuffle), options)
+    settings = aioiter.ReadOptions(cache_dir=cache, **{"method": "threads"} if "threads" in options else {})
+    reader = aioiter.RecordReader(path, index=False if way == "scan" else None, options=settings)
+    return epochs(aioiter.Batcher(reader, 256, shuffle=SHUFFLES.get(way, True)), options)
+
+
+def counted(sample, rng):
+    return sample._replace(data=np.array(in_python(sample.data), np.int32))
+
+
+def python(data, *options):
+    reader = aioiter.RecordReader(f"{data}/faces.rec")
+    return epochs(
+        aioiter.Batcher(reader, 256, shuffle=True, transform=counted, processes="threads" not in options), options
+    )
+
+
+def reader_of(folder, name, kind):
+    if kind == "tfrecord":
+        return aioiter.TFRecordReader(f"{folder}/{name}-*.tfrecord", data="image/encoded", label="image/class/label")
+    if kind == "tar":
+        return aioiter.TarReader(f"{folder}/{name}-*.tar", data="jpg", label="cls")
+    return aioiter.RecordReader(f"{folder}/{name}.rec")
+
+
+def shards(folder, name, kind, batch_size, shuffle=True):
+    return epochs(aioiter.Batcher(reader_of(folder, name, kind), batch_size, shuffle=shuffle), ())
 
 
 def images(data, options, name, **geometry):
@@ -68,12 +127,18 @@ def images(data, options, name, **geometry):
     return epochs(aioiter.Batcher(reader, 64, shuffle=True, transform=decode), options)
 
 
-main(
-    {
-        "idx": idx,
-        "records": records,
-        "huge": lambda data, *options: records(data, *options, name="huge"),
-        "faces": lambda data, *options: images(data, options, "faces", size=(112, 112)),
-        "photos": lambda data, *options: images(data, options, "photos", size=(224, 224), crop="random_resized"),
-    }
-)
+JOBS = {
+    "idx": idx,
+    "records": records,
+    "huge": lambda data, *options: records(data, *options, name="huge"),
+    "faces": lambda data, *options: images(data, options, "faces", size=(112, 112)),
+    "photos": lambda data, *options: images(data, options, "photos", size=(224, 224), crop="random_resized"),
+    "python": python,
+    "tfrecord": lambda data: shards(data, "faces", "tfrecord", 256),
+    "tar": lambda data: shards(data, "faces", "tar", 256),
+    "store": lambda data, kind="rec": shards("s3://data", "photos", kind, 64),
+    "store-small": lambda data: shards("s3://data", "faces", "rec", 256, aioiter.BlockShuffle()),
+}
+
+if __name__ == "__main__":  # Worker processes import this file.
+    main(JOBS)

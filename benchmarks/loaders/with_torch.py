@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 from handmade import Records
-from harness import main
+from harness import in_python, main
 from torch.utils.data import DataLoader, TensorDataset
 
 torch.set_num_threads(1)
@@ -22,9 +22,16 @@ def idx(data, workers=0):
     return epochs(TensorDataset(torch.from_numpy(images) / 256, torch.from_numpy(labels)), 128, workers)
 
 
+class Counted(Records):
+    def __getitem__(self, i):
+        content, label = super().__getitem__(i)
+        return np.array(in_python(content), np.int32), label
+
+
 main(
     {
         "idx": idx,
+        "python": lambda data, workers=2: epochs(Counted(data, "faces"), 256, workers),
         "records": lambda data, workers=0: epochs(Records(data, "faces"), 256, workers),
         "faces": lambda data, workers=2: epochs(Records(data, "faces", 112), 64, workers),
         "photos": lambda data, workers=2: epochs(Records(data, "photos", 224), 64, workers),

@@ -188,7 +188,8 @@ def test_show_draws_images_and_boxes(run, tmp_path):
 
 def test_bench_recommends_by_the_storage(run, mount, remote):
     path = numbered(remote / "a.rec", 1000, size=5000)
-    assert len(lines := run("bench", path, "--seconds", 1).splitlines()) >= 6 and lines[5].startswith("Use: ")
+    lines = run("bench", path, "--seconds", 1).splitlines()
+    assert (lines[5].startswith("Use: "), "method='local'" in lines[-1]) == (True, True)
     link = mount(10, queue=2)
     assert "Use: Batcher(reader, 16, shuffle=aioiter.BlockShuffle())" in run(
         "bench", link.path / "a.rec", "--seconds", 1, "--batch-size", 16
@@ -214,12 +215,85 @@ def test_a_progress_bar_shows_only_on_a_terminal(rec):
 @linux_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_no_partial_output(tmp_path, number):
-    os.mkfifo(tmp_path / "never")
-    (tmp_path / "a.lst").write_text("".join(f"{at}\t0\t{'never' if at == 99 else 'a.lst'}\n" for at in range(100)))
+    (tmp_path / "a.lst").write_text("".join(f"{at}\t0\tsmall\n" for at in range(200_000)))
+    (tmp_path / "small").write_text("x")
     with subprocess.Popen(
         [sys.executable, "-m", "aioiter", "pack", "a.lst", "a.rec"], cwd=tmp_path, stderr=subprocess.PIPE
     ) as child:
-        eventually(lambda: len(os.listdir(tmp_path)) == 4)
+        eventually(lambda: list(tmp_path.glob(".a.rec*")) and list(tmp_path.glob(".a.idx*")))
         child.send_signal(number)
         assert (child.communicate(timeout=60)[1], child.returncode) == (b"aioiter: interrupted\n", 130)
-    assert sorted(os.listdir(tmp_path)) == ["a.lst", "never"]
+    assert sorted(os.listdir(tmp_path)) == ["a.lst", "small"]
+
+
+def put(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(jpeg(8, 8))
+
+
+def labels_in(path):
+    return [sample.label for sample in RecordReader(path)]
+
+
+@linux_only
+def test_pack_follows_links_and_reports_all_that_it_leaves_out(run, tmp_path):
+    put(tmp_path, "in/cat/1.jpg", "in/dog/1.jpg", "in/stray.jpg", "in/__MACOSX/._1.jpg", "in/cat/notes", "far/2.jpg")
+    for name, target in {"more": "../../far", "up": "..", "gone.jpg": "nowhere"}.items():
+        os.symlink(target, tmp_path / "in/cat" / name)
+    said = run("pack", "in", "a.rec")
+    assert labels_in("a.rec") == [0, 0, 1]
+    assert [name for name in ("stray.jpg", "__MACOSX", "notes", "cat/up", "gone.jpg") if name not in said] == []
+
+
+def test_pack_numbers_a_second_folder_like_the_first(run, tmp_path):
+    put(tmp_path, "train/ant/1.jpg", "train/bee/1.jpg", "test/bee/1.jpg", "odd/cow/1.jpg")
+    run("pack", "train", "train.rec")
+    run("pack", "test", "test.rec", "--classes", "train.classes.txt")
+    assert labels_in("test.rec") == [1]
+    assert "'cow' is not among" in run("pack", "odd", "odd.rec", "--classes", "train.classes.txt", status=1)
+
+
+def test_pack_can_skip_bad_images(run, tmp_path):
+    put(tmp_path, "in/a/1.jpg", "in/b/3.jpg")
+    (tmp_path / "in/a/2.jpg").touch()
+    assert "2.jpg" in run("pack", "in", "a.rec", status=1)
+    assert "2.jpg" in run("pack", "in", "a.rec", "--skip-bad")
+    assert labels_in("a.rec") == [0, 1]
+
+
+def test_unpack_and_pack_keep_the_labels_of_plain_sets_and_face_sets(run, tmp_path):
+    write_records(tmp_path / "a.rec", [(label, jpeg(8, 8)) for label in (1, 2, 10, 30)])
+    write_keyed(tmp_path / "b.rec", [(key, label, data and jpeg(8, 8)) for key, label, data in face_records([2, 1])])
+    for name in "ab":
+        run("unpack", f"{name}.rec", name)
+        run("pack", name, f"{name}2.rec")
+        assert labels_in(f"{name}2.rec") == labels_in(f"{name}.rec")
+    assert "3 images" in run("show", "b.rec", "--count", 3)
+
+
+@linux_only
+def test_unpack_stays_inside_its_folder_and_prints_plain_text(tmp_path):
+    overwrite(path := numbered(tmp_path / "a\x1b[31m.rec", 3), 0, b"junk")
+    assert "\x1b" not in python("-m", "aioiter", "unpack", path, tmp_path / "one", check=False).stderr
+    assert [each.name for each in (tmp_path / "one").glob("*.lst")] == ["a_[31m.lst"]
+    (tmp_path / "two").mkdir()
+    (tmp_path / "two/2").symlink_to("../one/1")
+    assert "is a link" in python("-m", "aioiter", "unpack", path, tmp_path / "two", "--force", check=False).stderr
+    assert os.listdir(tmp_path / "one/1") == ["1.bin"]
+
+
+def test_verify_checks_boxes(run, tmp_path):
+    boxes = [[0, 0, 1, 1]] * 4 + [[0, 0, 1], [0.5, 0.5, 0.2, 0.2], [4, 4, 9, 9]]
+    write_records(tmp_path / "a.rec", [([2, 5, 1, *box], b"x") for box in boxes])
+    for flags, keys in ([], [4, 5, 6]), (["--pixel-boxes"], [4, 5]):
+        lines = run("verify", "a.rec", *flags, status=1).splitlines()[:-1]
+        assert [line.split(", ")[1] for line in lines] == [f"key {key}" for key in keys]
+
+
+@pytest.mark.parametrize("command", ["info", "verify", "show"])
+def test_a_lists_root(run, tmp_path, command):
+    put(tmp_path, "photos/1.jpg")
+    (tmp_path / "a.lst").write_text("0\t0\t1.jpg\n")
+    run(command, "a.lst", status=1)
+    assert "1" in run(command, "a.lst", "--root", "photos")

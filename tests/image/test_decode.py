@@ -302,3 +302,29 @@ def test_skipping_a_long_stretch_of_bad_images_at_the_start():
     assert real_labels(Batcher(reader, 50, transform=DecodeImage(), on_error="skip", workers=1)) == list(
         range(300, 400)
     )
+
+
+def with_a_hole(data):
+    return data[: len(data) // 4] + data[len(data) // 4 + 1000 :]
+
+
+@pytest.mark.parametrize("options", [{}, {"size": 40}, {"resize": 64, "size": 32}])
+@pytest.mark.parametrize("kind", ["plain", "turned", "CMYK", "stray bytes", "progressive"])
+def test_strict_finds_damage_whatever_the_crop(kind, options):
+    (exif := Image.Exif())[0x112] = 6
+    extra = {"turned": {"exif": exif}, "CMYK": {"mode": "CMYK"}, "progressive": {"progressive": True}}.get(kind, {})
+    sound = jpeg(200, 200, **extra)
+    sound = sound.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1) if kind == "stray bytes" else sound
+    strict = DecodeImage(strict=True, **options)
+    np.testing.assert_array_equal(strict(sound), DecodeImage(**options)(Sample(sound)).data)
+    for damaged in with_a_hole(sound), sound[: len(sound) // 2]:
+        with pytest.raises(FormatError, match="damaged"):
+            strict(damaged)
+
+
+def test_a_mean_for_pixels_up_to_one():
+    constants = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "layout": "NHWC"}
+    with pytest.warns(UserWarning, match="scale=1 / 255"):
+        DecodeImage(**constants)
+    expected = (PICTURE / 255 - constants["mean"]) / constants["std"]
+    np.testing.assert_allclose(DecodeImage(scale=1 / 255, **constants)(KINDS["BMP"]), expected, atol=1e-5)

@@ -29,3 +29,13 @@ def folder_lock(folder: str, *, exclusive: bool, seconds: float) -> Iterator[Non
                         break
                     time.sleep(_POLL_SECONDS)
         yield
+
+
+def require_locks(path: str) -> None:
+    """Raise `OSError` if the file system of this file has no locks."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with open(path, "ab") as file, contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_UN)

@@ -57,10 +57,12 @@ class RangeReader:
         return parallel_map(with_permit, count, self._helpers(), self._threads, cancel)
 
     def read(self, reads: Reads, cancel: CancelToken) -> None:
-        by_file = [reads.take(run) for run in equal_runs(reads.file_numbers)]
+        by_file = reads.by_file()
         if reads.fresh:
             self._forget(by_file)
-        if self.plan.method == "local":
+        if len(reads.sizes) == 1 and not self.plan.has_latency:
+            self._read_share(reads, True, cancel)
+        elif self.plan.method == "local":
             self._read_local(reads, by_file, cancel)
         elif self.plan.method == "hints" and reads.sizes.mean() <= _LARGE_BYTES:
             self.each(lambda number: self._read_hinted(by_file[number]), len(by_file), cancel)
@@ -91,7 +93,7 @@ class RangeReader:
         if self._may_hint:
             descriptors = np.array([handle.descriptor for handle in handles])
             missing = self._if_cached.read(descriptors[owners], reads)
-            reads, owners = reads.take(missing), owners[missing]
+            reads, owners = reads.take(missing) if len(missing) else reads, owners[missing]
             if len(missing) > 1:
                 for run in equal_runs(owners):
                     descriptor = handles[owners[run.start]].descriptor
@@ -128,14 +130,14 @@ class RangeReader:
             if cancel is not None:
                 self._read_each(handle, reads, cancel)
             if checks:
-                self._files.check(handle, ask_server=True)
+                self._files.check(handle, ask_server=self.plan.has_latency)
                 reads.done[:] = True
 
     def _use(self, reads: Reads, *, alone: bool = False) -> contextlib.AbstractContextManager[Handle]:
         """A daemon that we do not know may serve one read at a time on a descriptor, so long reads go `alone`."""
         streams = self.plan.method == "streams"
         offset = int(reads.offsets[0]) if streams or alone else None
-        return self._files.use(reads.files[int(reads.file_numbers[0])], offset, streams=streams)
+        return self._files.use(reads.first_file, offset, streams=streams)
 
     def _read_each(self, handle: Handle, reads: Reads, cancel: CancelToken | None = None) -> None:
         view = reads.buffer.data

@@ -65,7 +65,7 @@ class LocalStore:
         return self._reader(name).plan
 
     def read(self, reads: Reads, cancel: CancelToken) -> None:
-        self._reader(reads.files[int(reads.file_numbers[0])].name).read(reads, cancel)
+        self._reader(reads.first_file.name).read(reads, cancel)
 
     def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
         if not names:

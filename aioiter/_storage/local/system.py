@@ -24,6 +24,14 @@ def read_into(descriptor: int, target: memoryview, offset: int) -> int:
     return filled
 
 
+def read_at(descriptor: int, size: int, offset: int) -> bytes:
+    """One read of a local file, which is short only at its end, or past 2 GiB."""
+    if SHARES_DESCRIPTORS:
+        return os.pread(descriptor, size, offset)
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.read(descriptor, size)
+
+
 def _seek_and_read(descriptor: int, targets: list[memoryview], offset: int, /) -> int:
     os.lseek(descriptor, offset, os.SEEK_SET)
     with open(descriptor, "rb", buffering=0, closefd=False) as file:
