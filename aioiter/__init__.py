@@ -2,17 +2,25 @@
 
 from aioiter._batching.batcher import Batcher
 from aioiter._batching.data_iter import DataIter, SyncIter
+from aioiter._batching.padding import PadToLongest
 from aioiter._batching.statistics import Statistics
 from aioiter._core.batch import DataBatch, DataDesc, Sample
 from aioiter._core.errors import AioiterError, FormatError, StorageError
 from aioiter._core.read_plan import ReadPlan
 from aioiter._order.blocks import BlockShuffle
 from aioiter._order.buffer import BufferShuffle
+from aioiter._order.by_length import LengthShuffle
+from aioiter._order.grouped import GroupShuffle
+from aioiter._order.mix import MixShuffle
+from aioiter._order.weighted import WeightedShuffle
 from aioiter._readers.array import ArrayReader
+from aioiter._readers.concatenation import concat
 from aioiter._readers.idx import IdxReader
+from aioiter._readers.image_folder import ImageFolderReader
 from aioiter._readers.image_list import ImageListReader
 from aioiter._readers.reader import Reader
 from aioiter._readers.records import RecordReader
+from aioiter._readers.sequence import SequenceReader
 from aioiter._storage.options import ReadOptions
 from aioiter._streams.idx import IdxStream
 from aioiter._streams.records import RecordStream
@@ -31,9 +39,14 @@ __all__ = [
     "DataDesc",
     "DataIter",
     "FormatError",
+    "GroupShuffle",
     "IdxReader",
     "IdxStream",
+    "ImageFolderReader",
     "ImageListReader",
+    "LengthShuffle",
+    "MixShuffle",
+    "PadToLongest",
     "ReadOptions",
     "ReadPlan",
     "Reader",
@@ -41,8 +54,11 @@ __all__ = [
     "RecordStream",
     "RecordWriter",
     "Sample",
+    "SequenceReader",
     "Statistics",
     "StorageError",
     "SyncIter",
+    "WeightedShuffle",
+    "concat",
     "write_idx",
 ]

@@ -1,8 +1,9 @@
 """The figures that have no peer. Run `setup` first, and this with a Python that has aioiter[test].
 
-measure.py [service] [memory] [commands] [ranks] [pages]
+measure.py [service] [memory] [commands] [ranks] [pages] [crowd] [orders] [views]
 """
 
+import asyncio
 import contextlib
 import http.client
 import os
@@ -11,7 +12,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -135,7 +138,82 @@ def pages():
     print(f"{count / seconds:,.0f} records/s, {moved / 1e6:.1f} MB moved, {used / moved:.0%} of it content")
 
 
+def crowd():
+    """200 batchers on 200 files share one event loop, beside a 1 ms ticker."""
+
+    async def epoch(path):
+        async with aioiter.Batcher(aioiter.RecordReader(path), 16, shuffle=True) as batcher:
+            async for _ in batcher:
+                pass
+
+    async def main(paths):
+        work, lags, threads = asyncio.gather(*map(epoch, paths)), [], 0
+        while not work.done():
+            started = time.perf_counter()
+            await asyncio.sleep(0.001)
+            lags.append(time.perf_counter() - started - 0.001)
+            threads = max(threads, threading.active_count() - 1)
+        await work
+        return 1000 * max(lags), threads
+
+    with tempfile.TemporaryDirectory() as folder:
+        for number in range(200):
+            with aioiter.RecordWriter(f"{folder}/{number}.rec") as writer:
+                for _ in range(300):
+                    writer.write(bytes(1000))
+        stalls, threads = zip(*(asyncio.run(main(list(Path(folder).glob("*.rec")))) for _ in range(5)), strict=True)
+    print(f"worst stall of each run, in ms: {np.round(stalls)}; at most {max(threads)} worker threads")
+
+
+def orders():
+    """The first batch of 20 million samples in 400,000 classes, stored in no order, once the labels are there."""
+    count, rng = 20_000_000, np.random.default_rng(0)
+    labels, amounts = rng.integers(400_000, size=count).astype(np.float32), rng.integers(1, 999, count)
+    reader = aioiter.ArrayReader(np.broadcast_to(np.int8(0), count)).with_labels(labels)
+    halves = aioiter.concat([reader.select(slice(count // 2)), reader.select(slice(count // 2, None))])
+    for name, source, shuffle in [
+        ("weighted", reader, aioiter.WeightedShuffle(amounts)),
+        ("balanced", reader, aioiter.WeightedShuffle("balanced")),
+        ("groups", reader, aioiter.GroupShuffle(4)),
+        ("lengths", reader, aioiter.LengthShuffle(amounts)),
+        ("mix", halves, aioiter.MixShuffle([0.7, 0.3])),
+        ("function", reader, lambda count, seed, epoch: np.arange(count)),
+    ]:
+        seconds = []
+        tracemalloc.start()
+        for _ in range(3):
+            with aioiter.Batcher(source, 256, shuffle=shuffle) as batcher:
+                started = time.perf_counter()
+                next(batcher)
+                seconds.append(time.perf_counter() - started)
+            time.sleep(0.2)
+        print(
+            f"{name}: {statistics.median(seconds):.2f} s, "
+            f"{tracemalloc.get_traced_memory()[1] / count:.0f} bytes a sample"
+        )
+        tracemalloc.stop()
+
+
+def views():
+    """A shuffled view of views beside its parent, in turns, locally and on filer."""
+
+    def rate(link, is_view):
+        with contextlib.nullcontext() if link is None else SlowMount(DATA, **link) as mount:
+            reader = aioiter.RecordReader((mount.path if mount else DATA) / "faces.rec")
+            if is_view:
+                joined = aioiter.concat(reader.split([0.5, 0.5]))
+                reader = joined.with_labels(np.arange(100_000)).select(slice(None, None, -1))
+            started = time.perf_counter()
+            return sum(len(batch.index) for batch in aioiter.Batcher(reader, 256, shuffle=True)) / (
+                time.perf_counter() - started
+            )
+
+    for place, link, rounds in ("local", None, 9), ("filer", FILER, 3):
+        parent, view = np.median([[rate(link, is_view) for is_view in (False, True)] for _ in range(rounds)], axis=0)
+        print(f"{place}: parent {parent:,.0f} a second, view {view:,.0f}, which is {view / parent:.0%}")
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["service", "memory", "commands", "ranks", "pages"]:
+    for name in sys.argv[1:] or ["service", "memory", "commands", "ranks", "pages", "crowd", "orders", "views"]:
         with ProcessPoolExecutor(1) as process:  # so that one's peak memory is not the next one's
             process.submit(globals()[name]).result()

@@ -103,3 +103,9 @@ def test_the_service(service, rec):
         download.close()
         upload.close()
     eventually(lambda: resources()[0] <= idle[0] and resources()[1] <= idle[1] + 1)  # the shared reader's file
+
+
+def test_metric_learning():
+    sizes, before, after = python(ROOT / "examples/metric_learning.py").stdout.splitlines()
+    assert sizes == "40 people, 360 images to train on and 120 held out"
+    assert float(before.split()[1][:-1]) < 60 < 90 < float(after.split()[1][:-1])

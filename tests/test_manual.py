@@ -15,8 +15,9 @@ from tests.support.running import ROOT, python, script
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {
     "aioiter": "AioiterError ArrayReader AsyncRecordWriter Batcher BlockShuffle BufferShuffle DataBatch DataDesc "
-    "DataIter FormatError IdxReader IdxStream ImageListReader ReadOptions ReadPlan Reader RecordReader RecordStream "
-    "RecordWriter Sample Statistics StorageError SyncIter write_idx",
+    "DataIter FormatError GroupShuffle IdxReader IdxStream ImageFolderReader ImageListReader LengthShuffle MixShuffle "
+    "PadToLongest ReadOptions ReadPlan Reader RecordReader RecordStream RecordWriter Sample SequenceReader Statistics "
+    "StorageError SyncIter WeightedShuffle concat write_idx",
     "aioiter.image": "DecodeImage",
     "aioiter.torch": "Loader",
     "aioiter.mx.io": "DataBatch DataDesc DataIter ImageRecordIter ImageRecordUInt8Iter MNISTIter NDArrayIter "

@@ -69,7 +69,7 @@ class BatchMaker:
         (data, provide_data), (label, provide_label) = (
             self._lay_out(each, made.layouts) for each in (made.data, made.label)
         )
-        batch = DataBatch(data, label, pad, index, None, provide_data, provide_label, carried, made.keys)
+        batch = DataBatch(data, label, pad, index, None, provide_data, provide_label, carried, _keys(made.keys))
         self.latest_bytes = nbytes = made.nbytes
         return BatchResult(step.slice.after, batch, skipped, size - pad, nbytes, transform_seconds=seconds)
 
@@ -102,6 +102,13 @@ class BatchMaker:
             entries.append(column)
             descriptors.append(descriptor)
         return entries, descriptors
+
+
+def _keys(keys: Column) -> Column:
+    """Whole numbers come as an array, whatever the source, and other keys as a list."""
+    if isinstance(keys, list) and all(isinstance(key, int | np.integer) and abs(int(key)) < 2**63 for key in keys):
+        return np.array(keys, np.int64)
+    return keys
 
 
 def schema_of(columns: Columns) -> Columns:

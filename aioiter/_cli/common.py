@@ -31,8 +31,8 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_input(parser: argparse.ArgumentParser, kinds: str) -> None:
-    parser.add_argument("file", metavar="FILE", help=kinds)
+def add_input(parser: argparse.ArgumentParser, kinds: str, *, several: bool = False) -> None:
+    parser.add_argument("files" if several else "file", metavar="FILE", nargs="+" if several else None, help=kinds)
     parser.add_argument("--no-header", dest="header", action="store_false", help="the records have no MXNet header")
     parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
     parser.add_argument("--no-index", dest="index", action="store_const", const=False, help="ignore the .idx")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import math
 from collections import Counter
@@ -15,24 +16,55 @@ import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, add_input, one_line
 
-_SAMPLED = 1000
+_SAMPLED, _LISTED_CLASSES = 1000, 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a .rec, an IDX file or a .lst")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_input(parser, "a .rec, an IDX file or a .lst; or several, a folder or a pattern", several=True)
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each file")
 
 
 def run(args: argparse.Namespace) -> int:
-    kind = inputs.kind_of(args.file)
-    facts = {"path": args.file, "format": kind, "bytes": inputs.size_of(args.file)}
-    facts |= _about_idx(args.file) if kind == inputs.IDX else _about_records(args, kind)
-    print(
-        json.dumps(facts)
-        if args.json
-        else "\n".join(f"{name.replace('_', ' '):14}{_text(value)}" for name, value in facts.items())
-    )
+    paths, total, classes = inputs.expanded(args.files), 0, Counter[int]()
+    for number, path in enumerate(paths):
+        args.file, kind = path, inputs.kind_of(path)
+        facts: dict[str, Any] = {"path": path, "format": kind, "bytes": inputs.size_of(path)}
+        facts |= _about_idx(path) if kind == inputs.IDX else _about_records(args, kind)
+        counts = _class_counts(args, kind)
+        total, classes = total + facts["count"], classes + counts
+        _print(args, facts | _about_classes(args, counts), after_others=bool(number))
+    if len(paths) > 1:
+        _print(args, {"files": len(paths), "count": total} | _about_classes(args, classes), after_others=True)
     return SOUND
+
+
+def _print(args: argparse.Namespace, facts: dict[str, Any], *, after_others: bool) -> None:
+    lines = [f"{name.replace('_', ' '):14}{_text(value)}" for name, value in facts.items()]
+    print(json.dumps(facts) if args.json else "\n".join([""] * after_others + lines))
+
+
+def _class_counts(args: argparse.Namespace, kind: str) -> Counter[int]:
+    """How many samples have each label, if the labels are whole numbers."""
+    with contextlib.closing(inputs.labelled(args, kind)) as reader, contextlib.suppress(ValueError):
+        labels = reader.labels if kind != inputs.IDX or np.ndim(reader[0].data if len(reader) else ()) == 0 else None
+        if (
+            isinstance(labels, np.ndarray)
+            and labels.ndim == 1
+            and labels.dtype.kind in "iuf"
+            and np.isfinite(labels).all()
+        ):
+            values, counts = np.unique(labels, return_counts=True)
+            return Counter({} if (values % 1).any() else dict(zip(map(int, values), counts.tolist(), strict=True)))
+    return Counter()
+
+
+def _about_classes(args: argparse.Namespace, counts: Counter[int]) -> dict[str, Any]:
+    if not counts:
+        return {}
+    facts: dict[str, Any] = {"classes": len(counts), "class_sizes": _range(list(counts.values()))}
+    if args.json or len(counts) <= _LISTED_CLASSES:
+        facts["class_counts"] = {f"{label}{':' * (not args.json)}": counts[label] for label in sorted(counts)}
+    return facts
 
 
 def _about_idx(path: str) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from aioiter._readers.image_list import read_image_list
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.reader import handle_of
 from aioiter._storage.files import Files, Opener
+from aioiter._storage.patterns import expand
 from aioiter._threads.executor import JobQueue, executor
 from aioiter.mx.recordio import unpack
 
@@ -59,6 +60,27 @@ def with_files(work: Callable[[Files, CancelToken], T]) -> T:
         future.cancel()
 
 
+def expanded(patterns: list[str]) -> list[str]:
+    """The files that some names, folders and patterns stand for."""
+
+    def run(files: Files, cancel: CancelToken) -> list[str]:
+        names: list[str] = []
+        for pattern in patterns:
+            try:
+                names.append(files.stat(pattern, cancel).name)
+            except (FileNotFoundError, IsADirectoryError):
+                names += expand(files, pattern, _is_known_kind, cancel)
+        return names
+
+    return with_files(run)
+
+
+def _is_known_kind(path: str) -> bool:
+    with contextlib.suppress(aioiter.FormatError):
+        return kind_of(path) != LIST
+    return False
+
+
 def size_of(path: str) -> int:
     return with_files(lambda files, cancel: files.stat(path, cancel).size)
 
@@ -86,6 +108,15 @@ def index_in_use(args: argparse.Namespace) -> str | None:
 def payloads(args: argparse.Namespace, options: aioiter.ReadOptions | None = None) -> aioiter.RecordReader:
     """Every record with its header left on, since labels may differ in length."""
     return aioiter.RecordReader(args.file, index=args.index, header=False, parts=args.parts, options=options)
+
+
+def labelled(args: argparse.Namespace, kind: str) -> aioiter.Reader:
+    """The reader that a program would use. A file of IDX labels is its own data."""
+    if kind == IDX:
+        return aioiter.IdxReader(args.file, args.file)
+    if kind == LIST:
+        return aioiter.ImageListReader(args.file, args.root)
+    return aioiter.RecordReader(args.file, index=args.index, header=args.header, parts=args.parts)
 
 
 @contextlib.contextmanager

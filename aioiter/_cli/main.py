@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from aioiter import AioiterError
-from aioiter._cli import bench, index, info, pack, show, unpack, verify
+from aioiter._cli import bench, index, info, merge, pack, show, split, unpack, verify
 from aioiter._cli.common import BAD_DATA, BAD_USAGE, UsageError, one_line
 
-_COMMANDS = info, verify, index, pack, unpack, show, bench
+_COMMANDS = info, verify, index, pack, unpack, split, merge, show, bench
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -68,6 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(error, BAD_USAGE)
     except OSError as error:
         return _fail(error, BAD_DATA)
+    except ValueError as error:  # The arguments do not fit the data.
+        return _fail(error, BAD_USAGE)
     finally:
         signal.signal(signal.SIGTERM, previous)
 

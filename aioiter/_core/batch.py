@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,10 +55,20 @@ class DataDesc(NameAndShape):
 
 
 class DataBatch:
-    """One batch: `data` and `label` have an entry for each input, and `batch[name]` looks one up.
+    """One batch. It unpacks as `(data, label)`, and `batch[name]` looks up one input.
 
-    The last `pad` rows are filler. The first `carried` rows were rolled over from an earlier epoch.
-    `index` holds the rows' positions in the source.
+    Unpacked, each is one entry, or a dict by name if there are several. `label` is `()` if there is none.
+
+    Attributes:
+        data: An entry for each input: a C-contiguous, writable array, or a list of `bytes`.
+        label: The same for the labels.
+        pad: How many of the last rows are filler.
+        carried: How many of the first rows rolled over from an earlier epoch.
+        index: The rows' positions in the source.
+        key: The rows' keys.
+        bucket_key: For `aioiter.mx.rnn`, the batch's length.
+        provide_data: A descriptor for each entry of `data`.
+        provide_label: A descriptor for each entry of `label`.
     """
 
     def __init__(
@@ -82,15 +94,52 @@ class DataBatch:
         self.provide_label = provide_label
 
     def __getitem__(self, name: str) -> Any:
-        entries: dict[str, Any] = {}
-        for descriptors, values in (self.provide_label, self.label), (self.provide_data, self.data):
-            entries |= {
-                descriptor[0]: value for descriptor, value in zip(descriptors or (), values or (), strict=False)
-            }
+        entries = self._by_name()
         if name not in entries:
             raise KeyError(f"the batch has no input {name!r}, only {sorted(entries)}")
         return entries[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name()
+
+    def __iter__(self) -> Iterator[Any]:
+        for entries, descriptors in (self.data, self.provide_data), (self.label or (), self.provide_label):
+            if len(entries) > 1:
+                yield _named(descriptors, entries) if descriptors else list(entries)
+            else:
+                yield entries[0] if entries else ()
+
+    def trimmed(self) -> Self:
+        """The batch without its filler. The entries are views of this batch's."""
+        trimmed = copy.copy(self)
+        if self.pad:
+            keep = slice(-self.pad)
+            trimmed.data, trimmed.provide_data = _trim(self.data, self.provide_data, keep)
+            trimmed.label, trimmed.provide_label = _trim(self.label or [], self.provide_label, keep)
+            trimmed.index, trimmed.key = (None if each is None else each[keep] for each in (self.index, self.key))
+            trimmed.pad = 0
+        return trimmed
+
+    def _by_name(self) -> dict[str, Any]:
+        return _named(self.provide_label, self.label) | _named(self.provide_data, self.data)
+
     def __repr__(self) -> str:
         data, label = ([getattr(each, "shape", (len(each),)) for each in part] for part in (self.data, self.label))
         return f"DataBatch(data shapes {data}, label shapes {label}, pad={self.pad}, carried={self.carried})"
+
+
+def _named(descriptors: Sequence[DataDesc] | None, entries: Sequence[Any] | None) -> dict[str, Any]:
+    return {descriptor[0]: entry for descriptor, entry in zip(descriptors or (), entries or (), strict=False)}
+
+
+def _trim(
+    entries: list[Any], descriptors: list[DataDesc] | None, keep: slice
+) -> tuple[list[Any], list[DataDesc] | None]:
+    trimmed, described = [], []
+    for entry, descriptor in itertools.zip_longest(entries, descriptors or ()):
+        axis = max(DataDesc.get_batch_axis(getattr(descriptor, "layout", None)), 0)
+        trimmed.append(entry[(*[slice(None)] * axis, keep)] if axis else entry[keep])
+        if descriptor is not None:
+            shape = getattr(trimmed[-1], "shape", (len(trimmed[-1]),))
+            described.append(type(descriptor)(descriptor.name, tuple(shape), descriptor.dtype, descriptor.layout))
+    return trimmed, None if descriptors is None else described

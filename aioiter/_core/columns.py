@@ -104,12 +104,21 @@ class Columns:
             if not isinstance(column, list) or isinstance(column[0], _TEXT):
                 stacked[name] = column
                 continue
+            inputs = {name: column}
             try:
-                stacked |= {each: self._stack(each, values) for each, values in self._split(name, column).items()}
+                inputs = self._split(name, column)
             except UnequalSamples:
                 if not allow_ragged:
                     raise
-                stacked[name] = column
+                stacked |= inputs
+                continue
+            for each, values in inputs.items():
+                try:
+                    stacked[each] = self._stack(each, values)
+                except UnequalSamples:
+                    if not allow_ragged:
+                        raise
+                    stacked[each] = values
         return stacked
 
     def _split(self, name: str, values: list[Any]) -> dict[str, list[Any]]:

@@ -48,6 +48,10 @@ class StorageError(AioiterError, OSError):
         return None if self.filename is None else str(self.filename)
 
 
+class PositionError(IndexError, ValueError):
+    """Positions that the user chose do not fit the data."""
+
+
 class MissingKey(KeyError):
     """A `KeyError` whose arguments are the key and then the file that lacks it."""
 

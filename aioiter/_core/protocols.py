@@ -56,10 +56,11 @@ class Reads:
     done: Array  # A store marks the ranges that it has finished, so that a retry can leave them out.
     fresh: bool = False  # The bytes were wrong before, so they must not come from any cache.
     once: bool = False  # The caller keeps the bytes, so the page cache need not.
+    sparse: bool = False  # Little else of the files will be read, so a cache should not fetch the rest.
 
     def take(self, chosen: Array | slice) -> Reads:
         columns = self.file_numbers[chosen], self.offsets[chosen], self.sizes[chosen], self.starts[chosen]
-        return Reads(self.files, *columns, self.buffer, self.done[chosen], self.fresh, self.once)
+        return Reads(self.files, *columns, self.buffer, self.done[chosen], self.fresh, self.once, self.sparse)
 
     def by_file(self) -> list[Reads]:
         runs = equal_runs(self.file_numbers)
@@ -145,6 +146,10 @@ class RecordFormat(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def suffix(self) -> str:
+        """What the names of its files usually contain, such as ".rec"."""
+
     def check_start(self, head: bytes) -> bool:
         """Whether a record starts the file. Raises if these first bytes show that it is of another kind."""
 
@@ -157,6 +162,9 @@ class RecordFormat(Protocol):
 
     def record_bytes(self, head: bytes) -> int | None:
         """The least size of the record that starts with these bytes, or None if none starts there."""
+
+    def for_labels(self) -> tuple[RecordFormat, int | None]:
+        """A decoder that leaves out the data, and how much of a record it usually needs, if that is not all."""
 
     def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         """Decode records, each from a range that starts at its first byte and may go on past its last."""
@@ -190,7 +198,17 @@ class Source(Protocol):
         return self.known_count
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        """The samples at these positions, in new arrays. With no positions it does no I/O."""
+        """The samples at these positions, in new arrays.
+
+        With no positions it does no I/O, and shows the inputs if they are the same for every sample.
+        """
+
+    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
+        """The labels at these positions or at all, by input, reading as little content as it can."""
+
+    def part_numbers(self) -> tuple[int, Array] | None:
+        """If it is made of parts, how many there are, and which one each sample is from."""
+        return None
 
     def fingerprint(self) -> Fingerprint: ...
 

@@ -43,7 +43,7 @@ class IdxItems:
         self._transpose = transpose
         self._buffers = BufferPool()
         self._cast_to_float = partial(_to_float, self._dtype, self._scale, self._buffers)
-        self._label_dtype = numeric_dtype("label_dtype", label_dtype)
+        self.label_dtype = numeric_dtype("label_dtype", label_dtype)
         self.layouts = {
             "data": layout_of("layout", layout, None if self._shape is None else 1 + len(self._shape)),
             "label": layout_of("label_layout", label_layout),
@@ -77,7 +77,7 @@ class IdxItems:
             columns.pending_cast = self._cast_to_float
         elif self._dtype is not None:
             columns.data["data"] = cast_exactly(data, self._dtype, "dtype", columns.errors)
-        return cast_labels(columns, self._label_dtype)
+        return cast_labels(columns, self.label_dtype)
 
     def _item_shape(self, item: tuple[int, ...]) -> tuple[int, ...]:
         if self._shape is None:

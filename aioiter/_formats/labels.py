@@ -54,6 +54,7 @@ class Vectors:
         return label[:size] + np.full(max(size - len(label), 0) // 4, FILLER, "<f4").tobytes()
 
 
+@dataclass(frozen=True)
 class Identities:
     """A face set's labels: the first value, whatever follows it."""
 

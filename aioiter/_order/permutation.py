@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from aioiter._core.arrays import Indices
-from aioiter._order.randomness import random_words
+from aioiter._order.randomness import Words, below, random_words, words_for
 
 _SORTED_UP_TO = 4096  # a Feistel network mixes small ranges unevenly, and sorting them is cheap
 _ROUNDS = 8
@@ -48,3 +48,18 @@ class Permutation:
             left += shifts.take(right)
             left, right = right, np.minimum(left, left - side)  # modulo, as the difference wraps when it is negative
         return left.astype(np.int64) * self._side + right
+
+
+def permute_each(numbers: Indices, sizes: Indices | int, keys: Words) -> Indices:
+    """Map each number through the permutation that its own size and key decide. It needs no memory for any of them."""
+    values, limits = numbers.copy(), np.broadcast_to(sizes, numbers.shape)
+    sides = np.sqrt(limits).astype(np.int64) + 1
+    rows = np.arange(len(values))
+    while len(rows):  # Following its cycle brings each value back into range.
+        side, key = sides[rows], keys[rows]
+        left, right = np.divmod(values[rows], side)
+        for turn in range(_ROUNDS):
+            left, right = right, (left + below(words_for(right * _ROUNDS + turn, key), side)) % side
+        values[rows] = left * side + right
+        rows = rows[values[rows] >= limits[rows]]
+    return values

@@ -47,6 +47,12 @@ def as_fractions(words: Words) -> Array:
     return fractions
 
 
+def below(words: Words, limits: Indices | int) -> Indices:
+    """A number below its limit from each word. The bias is under `limit / 2**63`."""
+    numbers: Indices = (words >> np.uint64(1)).astype(np.int64) % limits
+    return numbers
+
+
 def step_rng(seed: int, epoch: int, slot: int) -> np.random.Generator:
     """The generator of the batch that starts at this slot."""
     return SampleSeeds(random_words(4, "step", seed, epoch, slot)[None]).rng(0)

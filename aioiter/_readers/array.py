@@ -16,6 +16,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.casts import cast_labels
 from aioiter._core.columns import Column, Columns, take
 from aioiter._core.protocols import Fingerprint, Source
+from aioiter._readers.labels import labels_in
 from aioiter._readers.reader import Reader
 
 Layouts = str | Mapping[str, str | None] | None
@@ -128,6 +129,12 @@ class _Arrays(Source):
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count, self._sizes)
+
+    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
+        wanted = np.arange(self.known_count) if positions is None else positions
+        return labels_in(
+            Columns({}, {name: each.take(wanted) for name, each in self._label.items()}, wanted), self._label_dtype
+        )
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         data = {name: each.take(positions) for name, each in self._data.items()}

@@ -7,7 +7,9 @@ records around each bound decide.
 from __future__ import annotations
 
 import bisect
+import contextlib
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from aioiter._core.errors import FormatError, warn, with_location
 from aioiter._core.protocols import Fingerprint
 from aioiter._formats.labels import is_range
 from aioiter._formats.recordio.format import RecordIO
+from aioiter._readers.labels import pick, read_labels
 from aioiter._readers.selection import Selection
 from aioiter._readers.sharded_records import ShardedRecords
 from aioiter._storage.ranges import OFFSET_BITS
@@ -89,6 +92,7 @@ class FaceSet(Selection):
         super().__init__(records, images)
         self._records, self._heads, self._layouts = records, _labels_only(packed), layouts
         self._identities: Lazy[Indices] = Lazy()
+        self._labels: Lazy[dict[str, Array]] = Lazy()
 
     @property
     def sample_bytes(self) -> int:
@@ -100,6 +104,25 @@ class FaceSet(Selection):
 
     def close(self) -> None:
         self._records.close()
+
+    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
+        return pick(
+            self._labels.get(lambda: self._records.cached_labels("faces", partial(self._read_labels, cancel))),
+            positions,
+        )
+
+    def _read_labels(self, cancel: CancelToken) -> dict[str, Array]:
+        """The identity table is sound if its ranges cover the images, and each starts and ends with the same label."""
+        heads = self._records.decoded_as(*self._records.format.for_labels())
+        with contextlib.suppress(FormatError):
+            ranges = self.identities(cancel)
+            starts, ends = ranges[ranges[:, 0] < ranges[:, 1]].T
+            if len(starts) and np.array_equal(np.append(0, ends), np.append(starts, self.known_count)):
+                both_ends = self.in_parent(np.stack([starts, ends - 1], axis=1).ravel())
+                firsts, lasts = read_labels(heads, both_ends, cancel)["label"].reshape(-1, 2).T
+                if np.array_equal(firsts, lasts) and (firsts[1:] != firsts[:-1]).all():
+                    return {"label": firsts.repeat(ends - starts)}
+        return read_labels(heads, self._all_in_parent(), cancel)
 
     def identities(self, cancel: CancelToken) -> Indices:
         """For each identity, where its images start and end."""

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import StrPath, file_path
-from aioiter._core.arrays import Indices
+from aioiter._core.arrays import Array, Indices, in_native_byte_order
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns
+from aioiter._core.columns import Column, Columns
 from aioiter._core.protocols import Fingerprint, Source
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 from aioiter._formats.idx_items import IdxItems
 from aioiter._readers.idx_file import IdxFile
+from aioiter._readers.labels import labels_in
 from aioiter._readers.reader import Reader
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
@@ -103,6 +104,14 @@ class _IdxSource(Source):
             columns.errors[row] = self._shortest.cut_off()
             columns.errors[row].key = columns.key(row)
         return columns
+
+    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
+        count = self.count(cancel)
+        wanted = np.arange(count) if positions is None else positions
+        if len(self._parts) == 1:
+            return {}
+        stored: dict[str, Column] = {"label": in_native_byte_order(self._parts[1].items(wanted, cancel))}
+        return labels_in(Columns({}, stored, wanted), self._items.label_dtype, path=self._parts[-1].path)
 
     def locate(self, position: int) -> dict[str, Any]:
         return {"path": self._parts[0].path, "offset": self._parts[0].header.offset(position)}

@@ -21,9 +21,11 @@ from aioiter._core.protocols import Fingerprint, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.image_list import ImageList, parse_image_list
 from aioiter._formats.label_options import LabelOptions
+from aioiter._readers.labels import labels_in, pick
 from aioiter._readers.reader import Reader
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
+from aioiter._threads.forks import Lazy
 
 _USUAL_IMAGE_BYTES = 100_000  # Finding out would take a round trip for each file.
 
@@ -75,6 +77,7 @@ class ListedFiles(Source):
         first = images.labels[0] if images.labels else b""
         with errors_in(path):
             self._form = labels.form(first, len(first) > 4, lambda: images.labels)
+        self._all_labels: Lazy[dict[str, Array]] = Lazy()
         self._warnings = Warnings()
         self._path_characters = sum(map(len, images.paths))
         self._recent_bytes = _USUAL_IMAGE_BYTES
@@ -125,6 +128,12 @@ class ListedFiles(Source):
             self._warnings.add(with_location(FormatError(flaw), **self.locate(int(positions[row]))))
         columns = Columns({}, {"label": label}, self._keys[positions], errors, self._labels.layouts)
         return cast_labels(columns, self._labels.dtype)
+
+    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
+        return pick(
+            self._all_labels.get(lambda: labels_in(self._labelled(np.arange(self.known_count)), path=self._path)),
+            positions,
+        )
 
     def keys(self, cancel: CancelToken) -> Array:
         return self._keys

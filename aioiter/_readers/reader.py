@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
-from functools import partial
-from typing import Self, TypeVar
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from aioiter._core.arguments import integer
 from aioiter._core.arrays import Array, Indices, read_only
 from aioiter._core.batch import Sample
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import MissingKey, with_location
 from aioiter._core.protocols import Source
+from aioiter._order.split import checked_sizes
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.iteration import SampleIterator
+from aioiter._readers.sequence_source import SequenceSource, has_async_items
+from aioiter._readers.views import Relabelled, Split, checked_choice, checked_labels, open_selection
 from aioiter._threads.bridge import checkpoint, wait_for
 from aioiter._threads.forks import Lazy
+from aioiter._threads.future import Future
 
 T = TypeVar("T")
 
@@ -32,22 +38,32 @@ class Reader:
 
     def __init__(self, name: Hashable, open_source: Callable[[CancelToken], Source], *, is_async: bool = False) -> None:
         # `open_source` must not refer to the reader, or an abandoned reader would keep its files until a collection.
-        self._handle = SourceHandle(name, open_source, is_async=is_async)
+        self._stored = self._handle = SourceHandle(name, open_source, is_async=is_async)
+        if type(self).__getitem__ is not Reader.__getitem__:
+            self._handle = SourceHandle(name, partial(SequenceSource, self, 1), is_async=has_async_items(self))
         self._keys: Lazy[Array] = Lazy()
         self._by_key: Lazy[Indices] = Lazy()
 
+    def __init_subclass__(cls) -> None:
+        """Every way of reading goes through a subclass's own `__getitem__`."""
+        if (override := vars(cls).get("__getitem__")) is not None and not has_async_items(cls):
+            cls.__getitem__ = _marking_override(override)  # type: ignore[method-assign]
+
     def __len__(self) -> int:
-        return self._handle.count(allow_damage=False)
+        return self._stored.count(allow_damage=False)
 
     def __bool__(self) -> bool:
         return True  # Testing an optional reader must not open it.
 
     def __getitem__(self, position: int) -> Sample:
-        return self._handle.call(partial(_read_samples, _as_positions([position])))[0]
+        return self._stored.call(partial(_read_samples, _as_positions([position])))[0]
 
     def __getitems__(self, positions: Iterable[int]) -> list[Sample]:
         """Several samples, in merged and concurrent reads. PyTorch's DataLoader calls this."""
-        return self._handle.call(partial(_read_samples, _as_positions(positions)))
+        has_only_one_override = self._handle is not self._stored and type(self).__getitems__ is Reader.__getitems__
+        if has_only_one_override and _overriding.get() is not self:
+            return [self[position] for position in positions]
+        return self._stored.call(partial(_read_samples, _as_positions(positions)))
 
     async def read(self, position: int) -> Sample:
         """The sample at this position."""
@@ -59,7 +75,7 @@ class Reader:
 
     async def scan(self) -> None:
         """Make `len()` and `keys` free. Files with no index are read through once for that."""
-        await self._handle.await_call(self._find_keys)
+        await self._stored.await_call(self._find_keys)
 
     def __iter__(self) -> Iterator[Sample]:
         return SampleIterator(self._handle)
@@ -70,8 +86,8 @@ class Reader:
     @property
     def keys(self) -> Array:
         """The key of each position, as a read-only array."""
-        source, keys = self._handle.opened, self._keys.value
-        return read_only(self._handle.call(self._find_keys) if source is None or keys is None else keys)
+        source, keys = self._stored.opened, self._keys.value
+        return read_only(self._stored.call(self._find_keys) if source is None or keys is None else keys)
 
     def _find_keys(self, source: Source, cancel: CancelToken) -> Array:
         # An index gives the keys of a file that is cut off. A scan that meets damage cannot.
@@ -80,10 +96,13 @@ class Reader:
 
     def position(self, key: int | str) -> int:
         """The position of the one sample with this key. Raises `KeyError` if there is none, or several."""
-        keys = self.keys
-        wanted = key if keys.dtype.kind != "i" else operator.index(key)  # type: ignore[arg-type]
-        found = []
-        if isinstance(wanted, str) == (keys.dtype.kind != "i") and (isinstance(wanted, str) or abs(wanted) < 2**63):
+        keys, found = self.keys, []
+        wanted = key if isinstance(key, str | bytes) else operator.index(key)
+        if keys.dtype.hasobject:
+            found = np.flatnonzero(keys == wanted)[:2].tolist()
+        elif isinstance(wanted, int) == (keys.dtype.kind in "iu") and (
+            not isinstance(wanted, int) or abs(wanted) < 2**63
+        ):
             by_key = self._by_key.get(lambda: keys.argsort(kind="stable"))
             at = int(keys.searchsorted(wanted, sorter=by_key))
             found = [position for position in by_key[at : at + 2].tolist() if keys[position] == wanted]
@@ -93,15 +112,57 @@ class Reader:
             raise KeyError(f"key {key} occurs more than once, at positions {found}")
         return int(found[0])
 
+    @property
+    def labels(self) -> Any:
+        """Every label, as a read-only array, or a dict of them if there are several inputs.
+
+        This reads as little content as it can, and the result is kept in `cache_dir` if there is one.
+        """
+        return self._handle.call(_read_labels)
+
+    async def read_labels(self) -> Any:
+        """As `labels`."""
+        return await self._handle.await_call(_read_labels)
+
+    def select(self, positions: Any) -> Reader:
+        """A view of some samples, in the order given. Its positions start at 0, and its keys are this reader's.
+
+        Args:
+            positions: Integers, which may repeat, or a slice, or a boolean mask.
+        """
+        return self._view(partial(open_selection, self._handle, checked_choice(positions)))
+
+    def split(self, sizes: Sequence[float], *, seed: int = 0, stratify: bool = False) -> list[Reader]:
+        """Random views that share no sample, and have all of them between them. Each keeps this reader's order.
+
+        Args:
+            sizes: Fractions that add up to 1, or counts that add up to the length.
+            seed: It decides the split, which is the same on every machine and in every release.
+            stratify: Whether to keep each label's share in every view.
+        """
+        split = Split(self._handle, checked_sizes(sizes), integer("seed", seed, -(2**64)), bool(stratify))
+        return [self._view(partial(split.open_part, number)) for number in range(len(split.sizes))]
+
+    def with_labels(self, labels: Any) -> Reader:
+        """A view of the same data with other labels.
+
+        Args:
+            labels: An array with a row for each position, or a dict of them. It is not copied.
+        """
+        return self._view(partial(Relabelled, self._handle, checked_labels(labels)))
+
+    def _view(self, open_source: Callable[[CancelToken], Source]) -> Reader:
+        return Reader(self._handle.name, open_source, is_async=self._handle.is_async)
+
     def __enter__(self) -> Self:
-        self._handle.call(lambda source, cancel: None)
+        self._stored.wait_until_open()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
-        await self._handle.await_call(lambda source, cancel: None)
+        await self._stored.await_call(lambda source, cancel: None)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -109,13 +170,42 @@ class Reader:
 
     def close(self) -> None:
         """Release the files. This returns at once even if their mount is hung."""
-        if closing := self._handle.close():
+        if closing := self._start_closing():
             closing.wait(_CLOSE_SECONDS)
 
     async def aclose(self) -> None:
         """As `close`."""
-        closing = self._handle.close()
+        closing = self._start_closing()
         await (wait_for(closing, seconds=_CLOSE_SECONDS) if closing else checkpoint())
+
+    def _start_closing(self) -> Future[None] | None:
+        closing = self._stored.close()
+        self._handle.close()
+        return closing
+
+
+_overriding: ContextVar[Reader | None] = ContextVar("overriding", default=None)
+
+
+def _marking_override(override: Callable[[Any, int], Sample]) -> Any:
+    """While an override runs, `__getitems__` gives it the stored samples, and does not call it again."""
+
+    @wraps(override)
+    def marked(reader: Reader, position: int) -> Sample:
+        token = _overriding.set(reader)
+        try:
+            return override(reader, position)
+        finally:
+            _overriding.reset(token)
+
+    return marked
+
+
+def _read_labels(source: Source, cancel: CancelToken) -> Any:
+    labels = {name: read_only(values) for name, values in source.labels(None, cancel).items()}
+    if not labels:
+        raise ValueError("the reader has no labels")
+    return labels if len(labels) > 1 else next(iter(labels.values()))
 
 
 def handle_of(reader: Reader) -> SourceHandle:

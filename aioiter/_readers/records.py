@@ -28,7 +28,7 @@ from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
 
 _PROBED_RECORDS = 1024  # If none of these is sound, the file is not what the arguments say.
-_LABELS_AT_ONCE, _LABEL_BYTES = 4096, 2048
+_LABELS_AT_ONCE = 4096
 
 
 class RecordReader(Reader):
@@ -72,11 +72,11 @@ class RecordReader(Reader):
 
         The first use reads a record for each identity, which `await read_identities()` does off the loop.
         """
-        return self._handle.call(_identities)
+        return self._stored.call(_identities)
 
     async def read_identities(self) -> Indices | None:
         """As `identities`."""
-        return await self._handle.await_call(_identities)
+        return await self._stored.await_call(_identities)
 
 
 def _identities(source: Source, cancel: CancelToken) -> Indices | None:
@@ -106,6 +106,12 @@ class _Opening:
             spans = shard_spans(packed)
             if layouts := find_layouts(packed, {number: spans[number] for number in indexed}, cancel):
                 packed.count(cancel, allow_damage=True)
+                if len(layouts) > 1:
+                    warn(
+                        f"{' and '.join(shards[at].file.name for at in list(layouts)[:2])} are both face sets, "
+                        "so one label "
+                        "may stand for different people. aioiter.concat([...], offset_labels=True) keeps them apart"
+                    )
                 every = [layouts.get(at, FaceLayout(span, span[:0])) for at, span in enumerate(shard_spans(packed))]
                 return FaceSet(self._labelled(packed, Identities()), packed, every)
         label, is_vector = _first_label(packed, cancel)
@@ -168,8 +174,7 @@ def _first_label(packed: ShardedRecords, cancel: CancelToken) -> tuple[bytes, bo
 
 
 def every_label(packed: ShardedRecords, cancel: CancelToken) -> Iterator[bytes]:
-    assert isinstance(packed.format, RecordIO)
-    heads, start, stop = packed.decoded_as(replace(packed.format, contents=False), _LABEL_BYTES), 0, 1
+    heads, start, stop = packed.decoded_as(*packed.format.for_labels()), 0, 1
     while (count := heads.count(cancel, stop, allow_damage=True)) > start:
         yield from heads.read(np.arange(start, min(stop, count)), cancel).label["label"]
         start, stop = stop, stop + _LABELS_AT_ONCE

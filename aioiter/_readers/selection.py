@@ -28,7 +28,8 @@ class Selection(Source):
         return self._chosen[positions]
 
     def _all_in_parent(self) -> Indices:
-        return self.in_parent(np.arange(len(self._chosen))) if isinstance(self._chosen, range) else self._chosen
+        chosen = self._chosen
+        return np.arange(chosen.start, chosen.stop, chosen.step) if isinstance(chosen, range) else chosen
 
     @property
     def known_count(self) -> int:
@@ -36,16 +37,18 @@ class Selection(Source):
 
     def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
         if limit is None and not allow_damage:  # With a limit, the samples before the damage are to come first.
-            self._parent.count(cancel, int(self._highest) + 1)
+            self._parent.count(cancel)
         return len(self._chosen)
-
-    @property
-    def _highest(self) -> int:
-        chosen = self._chosen
-        return max([-1, *chosen[:1], *chosen[-1:]]) if isinstance(chosen, range) else int(chosen.max(initial=-1))
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         return self._parent.read(self.in_parent(positions), cancel)
+
+    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
+        return self._parent.labels(self._all_in_parent() if positions is None else self.in_parent(positions), cancel)
+
+    def part_numbers(self) -> tuple[int, Array] | None:
+        found = self._parent.part_numbers()
+        return found and (found[0], found[1][self._all_in_parent()])
 
     def fingerprint(self) -> Fingerprint:
         parent = self._parent.fingerprint()

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices, is_ascending
+from aioiter._core.arrays import Array, Indices, digest, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Warnings, with_location
 from aioiter._core.protocols import Decoded, Fingerprint, RecordFormat, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
+from aioiter._readers.labels import KeptLabels, read_labels, through_cache
 from aioiter._readers.record_table import Entries, RecordTable
 from aioiter._readers.shards import Shard
 from aioiter._storage.files import Files
@@ -32,6 +35,7 @@ class ShardedRecords(Source):
         self._infos = [shard.file for shard in shards]
         self._first_read = max(shard.first_read for shard in shards)
         self._reads_heads = False
+        self._labels = KeptLabels()
         self._warnings = Warnings()
         self._lists_most_records = all(shard.lists_most_records for shard in shards)
         self._mark_cut_records(cancel)
@@ -42,6 +46,7 @@ class ShardedRecords(Source):
         """The same records through another decoder. `head_bytes` says that it usually needs only so much of each."""
         other = copy.copy(self)
         other.format, other._reads_heads = record_format, head_bytes is not None
+        other._labels = KeptLabels()
         other._first_read = head_bytes or self._first_read
         return other
 
@@ -72,7 +77,7 @@ class ShardedRecords(Source):
 
     def sizes(self, positions: Indices) -> Array:
         sizes = self.table.entries.sizes[positions]
-        return sizes if self._lists_most_records else np.minimum(sizes, self._first_read)
+        return sizes if self._lists_most_records and not self._reads_heads else np.minimum(sizes, self._first_read)
 
     @property
     def plan(self) -> ReadPlan:
@@ -84,6 +89,20 @@ class ShardedRecords(Source):
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count if self.table.is_indexed else None, [file.size for file in self._infos])
+
+    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
+        def read(some: Indices | None) -> dict[str, Array]:
+            reading = partial(read_labels, self.decoded_as(*self.format.for_labels()), some, cancel)
+            return reading() if some is not None else self.cached_labels("", reading)
+
+        return self._labels.get(self.count(cancel, allow_damage=True), positions, read)
+
+    def cached_labels(self, name: str, read: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+        if self.files.options.cache_dir is None:
+            return read()
+        return through_cache(
+            self.files, f"labels {name} {self.format} {digest(*self.table.entries)}", self._infos, read
+        )
 
     def keys(self, cancel: CancelToken) -> Array:
         return self.table.entries.keys

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +19,7 @@ from aioiter._core.protocols import FileInfo, RecordFormat, RecordIndex
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._readers.indexes import IndexFinder
 from aioiter._storage.files import CHUNK_BYTES, Files
+from aioiter._storage.patterns import expand
 from aioiter._storage.ranges import MAX_FILES
 
 _LEAST_FIRST_READ = 64 << 10
@@ -59,16 +63,51 @@ def _listed(paths: Any) -> list[Any]:
 
 
 def open_shards(files: Files, names: ShardNames, record_format: RecordFormat, cancel: CancelToken) -> list[Shard]:
-    (paths, indexes), finder = names, IndexFinder(files, record_format)
-    return files.each(
-        lambda at: _open(files, paths[at], indexes[at], record_format, finder, cancel), len(paths), cancel
+    finder = IndexFinder(files, record_format)
+    found = files.each(
+        lambda at: _resolve(files, names.paths[at], names.indexes[at], record_format, cancel), len(names.paths), cancel
     )
+    pairs = [pair for each in found for pair in each]
+    if len(pairs) > MAX_FILES:
+        raise ValueError(f"paths must name from 1 to {MAX_FILES:,} files, not {len(pairs):,}")
+    return files.each(lambda at: _open(files, *pairs[at], record_format, finder, cancel), len(pairs), cancel)
+
+
+def _resolve(
+    files: Files, path: str, index: str | bool, record_format: RecordFormat, cancel: CancelToken
+) -> list[tuple[FileInfo | str, str | bool]]:
+    """The file, or the names that its folder or pattern stands for, each with its index."""
+    if path not in files.expansions:
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            return [(files.stat(path, cancel), index)]
+    names = expand(files, path, partial(_is_of_format, files, record_format, cancel), cancel)
+    if not isinstance(index, str) or (len(names) == 1 and files.stat_if_there(index, cancel)):
+        return [(name, index) for name in names]
+    if len(indexes := [index] if files.stat_if_there(index, cancel) else expand(files, index, None, cancel)) != len(
+        names
+    ):
+        raise ValueError(f"index must name one file for each of the {len(names)} files of {path}, not {len(indexes)}")
+    return list(zip(names, indexes, strict=True))
+
+
+def _is_of_format(files: Files, record_format: RecordFormat, cancel: CancelToken, name: str) -> bool:
+    """A data set's folder also holds lists, metadata and benchmarks."""
+    base = os.path.basename(name).lower()
+    if re.search(rf"{re.escape(record_format.suffix)}s?([-.]\d.*)?(\.(gz|xz|zlib|zz))?$", base):
+        return True
+    return record_format.record_bytes(files.read_at(files.stat(name, cancel), 0, HEAD_BYTES, cancel)) is not None
 
 
 def _open(
-    files: Files, name: str, index: str | bool, record_format: RecordFormat, finder: IndexFinder, cancel: CancelToken
+    files: Files,
+    given: FileInfo | str,
+    index: str | bool,
+    record_format: RecordFormat,
+    finder: IndexFinder,
+    cancel: CancelToken,
 ) -> Shard:
-    file = files.stat(name, cancel)
+    file = files.stat(given, cancel) if isinstance(given, str) else given
+    name = file.name
     shard = Shard(file, files.read_at(file, 0, HEAD_BYTES, cancel))
     with errors_in(name):
         starts_well = record_format.check_start(shard.head)

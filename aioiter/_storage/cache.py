@@ -68,16 +68,15 @@ class CachedStore(StoreWrapper):
                 if not self._look_up(reads, number, block, pieces):
                     missing[number, block // run_length][block] = pieces
         runs = sorted(missing)
-        self._each(
-            lambda at: self._fill(reads, *runs[at], run_length, missing[runs[at]], cancel), len(runs), plan, cancel
-        )
+        filled = 0 if reads.sparse else len(runs)
+        self._each(lambda at: self._fill(reads, *runs[at], run_length, missing[runs[at]], cancel), filled, plan, cancel)
         left = [
             (number, block, piece)
             for number, run in runs
             for block, each in missing[number, run].items()
             for piece in each
         ]
-        if left:  # The cache is full.
+        if left:  # The cache is full, or the reads are sparse.
             ranges = [(number, block * BLOCK_BYTES + at, size, start) for number, block, (at, start, size) in left]
             self._inner.read(replace(reads_for(reads.files, sorted(ranges), reads.buffer), fresh=reads.fresh), cancel)
         reads.done[:] = True

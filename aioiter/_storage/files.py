@@ -45,6 +45,7 @@ class Opener:
         self.options = options
         self._folder: str | None = None
         self._versions: dict[str, FileInfo] = {}
+        self._expansions: dict[str, list[str]] = {}
 
     def open(self, root: str = "") -> Files:
         """Loose files lie under `root`."""
@@ -52,7 +53,9 @@ class Opener:
         if folder is None:
             with contextlib.suppress(FileNotFoundError):  # The working folder is gone, but absolute paths still work.
                 folder = os.getcwd()
-        return Files(folder or "", self.options, dict(self._versions), root)
+        files = Files(folder or "", self.options, root)
+        files.versions, files.expansions = dict(self._versions), dict(self._expansions)
+        return files
 
     def open_with(self, read_headers: Callable[[Files, CancelToken], T], cancel: CancelToken, root: str = "") -> T:
         """Call `read_headers` on the files. It is called again if they change under it, or a mount gave it zeros."""
@@ -71,7 +74,7 @@ class Opener:
                 is_fresh |= may_be_zeros
             else:
                 files.distrusts_caches = False
-                self._folder, self._versions = files.folder, files.versions
+                self._folder, self._versions, self._expansions = files.folder, files.versions, files.expansions
                 break
         return result
 
@@ -79,8 +82,10 @@ class Opener:
 class Files:
     """Reads files of any store. Every method may block, and any thread may call it."""
 
-    def __init__(self, folder: str, options: ReadOptions, versions: dict[str, FileInfo], root: str) -> None:
-        self.folder, self.options, self.versions, self._root = folder, options, versions, root
+    def __init__(self, folder: str, options: ReadOptions, root: str) -> None:
+        self.folder, self.options, self._root = folder, options, root
+        self.versions: dict[str, FileInfo] = {}
+        self.expansions: dict[str, list[str]] = {}  # The names that each folder or pattern stood for.
         self.plan: ReadPlan = IN_MEMORY  # Until the first file decides.
         self.distrusts_caches = False
         self.recent = RecentBytes()
@@ -157,6 +162,7 @@ class Files:
         gap_bytes = 0 if sparse and self.plan.method != "requests" else self.plan.gap_bytes
         merged = merge_ranges(addresses, sizes, gap_bytes, self.plan.request_bytes)
         reads = merged.into(files, self._buffers.empty([int(merged.sizes.sum())]))
+        reads.sparse = sparse
         self._perform(reads, cancel, fresh)
         return reads.buffer, merged.wanted_starts
 

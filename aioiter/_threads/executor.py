@@ -179,6 +179,8 @@ class JobQueue:
         self._backlog = Backlog(limit, object() if name is None else name)
         self._unfinished: set[Future[Any]] = set()
         self._closed = False
+        self._last_queued: Future[None] = Future()
+        self._last_queued.set_result(None)
         _queues.add(weakref.ref(self, _queues.discard))
 
     @property
@@ -192,7 +194,11 @@ class JobQueue:
         future.add_done_callback(lambda: self._unfinished.discard(future))
         if self._closed:
             future.cancel()
-        self._enqueue(Job(function, arguments, future, self._backlog), after)
+        queued: Future[None] | None = None
+        if after and self.limit == 1:  # With one worker the order is strict, whichever wait ends first.
+            after, queued = [*after, self._last_queued], Future()
+            self._last_queued = queued
+        self._enqueue(Job(function, arguments, future, self._backlog), after, queued)
         return future
 
     def close(self) -> None:
@@ -202,11 +208,16 @@ class JobQueue:
             future.cancel()
         self._backlog.jobs.clear()
 
-    def _enqueue(self, job: Job, after: Sequence[Future[Any]]) -> None:
+    def _enqueue(self, job: Job, after: Sequence[Future[Any]], queued: Future[None] | None) -> None:
         for needed in after:
             if not needed.done():
-                needed.add_done_callback(lambda: self._enqueue(job, after))
+                needed.add_done_callback(lambda: self._enqueue(job, after, queued))
                 return
+        self._append(job)
+        if queued is not None:
+            queued.set_result(None)
+
+    def _append(self, job: Job) -> None:
         if job.future.done():
             return
         if _exiting:

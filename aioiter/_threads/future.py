@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar, cast
 
@@ -26,7 +27,7 @@ class Future(Generic[T]):
     def __init__(self, event_loop: EventLoop | None = None) -> None:
         self.token = CancelToken(event_loop)
         self._outcomes: list[tuple[T | None, BaseException | None]] = []  # Only the first one counts.
-        self._callbacks: set[Callable[[], object]] = set()
+        self._callbacks: OrderedDict[Callable[[], object], None] = OrderedDict()
 
     def done(self) -> bool:
         return bool(self._outcomes)
@@ -47,12 +48,12 @@ class Future(Generic[T]):
 
     def add_done_callback(self, callback: Callable[[], object]) -> None:
         """It is called once, by the thread that finishes the future, or now if that has happened."""
-        self._callbacks.add(callback)
+        self._callbacks[callback] = None
         if self._outcomes:
             self._run_callbacks()
 
     def remove_done_callback(self, callback: Callable[[], object]) -> None:
-        self._callbacks.discard(callback)
+        self._callbacks.pop(callback, None)
 
     def wait(self, seconds: float = float("inf")) -> None:
         gate, deadline = threading.Lock(), time.monotonic() + seconds
@@ -83,4 +84,4 @@ class Future(Generic[T]):
     def _run_callbacks(self) -> None:
         with contextlib.suppress(KeyError):  # Another thread took the last one.
             while self._callbacks:
-                self._callbacks.pop()()
+                self._callbacks.popitem(last=False)[0]()

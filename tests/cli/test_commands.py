@@ -74,13 +74,14 @@ def test_info(run, tmp_path):
 
 def test_expected_failures_are_one_line(run, tmp_path):
     (tmp_path / "page.rec").write_text("<html>\n\x1b[2J")
+    (tmp_path / "empty").mkdir()
     assert "page.rec" in run("info", "page.rec", status=1)
     assert "--no-header" in run("info", GOLDEN / "bare.rec", status=1)
     for words in (
         [],
         ["info"],
         ["info", "missing.rec"],
-        ["info", "."],
+        ["info", "empty"],
         ["dance"],
         ["pack", "a", "b.rec", "--resize", "0"],
     ):
@@ -297,3 +298,27 @@ def test_a_lists_root(run, tmp_path, command):
     (tmp_path / "a.lst").write_text("0\t0\t1.jpg\n")
     run(command, "a.lst", status=1)
     assert "1" in run(command, "a.lst", "--root", "photos")
+
+
+def test_split_keeps_every_record_whole(run, tmp_path):
+    write_records(path := tmp_path / "a.rec", [(at % 2, b"%d" % at) for at in range(20)], keys=range(50, 70))
+    run("split", path, "b.rec", "c.rec", "--sizes", 0.8, 0.2, "--stratify")
+    assert sorted([*RecordReader("b.rec"), *RecordReader("c.rec")], key=lambda each: each.key) == list(
+        RecordReader(path)
+    )
+    assert sorted(labels_in("c.rec")) == [0, 0, 1, 1]
+    run("split", path, "d.rec", "a.rec", "--sizes", 10, 10, "--force", status=2)
+
+
+def test_face_sets_stay_face_sets_when_merged_and_split(run, tmp_path):
+    for name, counts in ("a", [2, 1]), ("b", [1, 3]):
+        write_keyed(tmp_path / f"{name}.rec", face_records(counts))
+    run("merge", "a.rec", "b.rec", "c.rec", "--offset-labels")
+    assert (labels_in("c.rec"), RecordReader("c.rec").identities.tolist()) == (
+        [0, 0, 1, 2, 3, 3, 3],
+        [[0, 2], [2, 3], [3, 4], [4, 7]],
+    )
+    run("split", "c.rec", "d.rec", "e.rec", "--sizes", 4, 3)
+    *each, total = map(json.loads, run("info", "{d,e}.rec", "--json").splitlines())
+    assert [facts["layout"] for facts in each] == ["face set"] * 2
+    assert (total["count"], total["class_counts"]) == (7, {"0": 2, "1": 1, "2": 1, "3": 3})

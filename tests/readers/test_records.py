@@ -196,7 +196,7 @@ def test_what_is_no_file(tmp_path, rec):
     for reader, kind in [
         (RecordReader(tmp_path / "missing.rec"), FileNotFoundError),
         (RecordReader(rec, index=tmp_path / "missing.idx"), FileNotFoundError),
-        (RecordReader(tmp_path), IsADirectoryError),
+        (RecordReader(rec, index=tmp_path), IsADirectoryError),
         (RecordReader(fifo), FormatError),
     ]:
         with pytest.raises(kind):

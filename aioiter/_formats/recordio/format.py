@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class RecordIO:
     layouts: Mapping[str, str | None] = field(default_factory=dict)
     contents: bool = True
 
-    name = "RecordIO"
+    name, suffix = "RecordIO", ".rec"
 
     def check_start(self, head: bytes) -> bool:
         if frames.MAGIC_BYTES.startswith(head[:4]):
@@ -53,6 +54,10 @@ class RecordIO:
         if not head.startswith(frames.MAGIC_BYTES):
             return None
         return frames.frame_bytes(int.from_bytes(head[4:8], "little") & frames.LENGTH_MASK)
+
+    def for_labels(self) -> tuple[RecordIO, int]:
+        values = 512 if self.label_form is None else 8 + math.prod(self.label_form.shape)
+        return replace(self, contents=False), frames.FRAME.size + frames.HEADER.size + 4 * values
 
     def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         records = frames.decode(buffer, starts, sizes, header=self.header, parts=self.parts, contents=self.contents)

@@ -1,0 +1,69 @@
+"""A `collate` function for sequences of varying length."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aioiter._core.batch import Sample
+from aioiter._core.columns import Column, Columns
+
+
+@dataclass(frozen=True)
+class PadToLongest:
+    """Pads every sequence along its first axis to the longest of its batch, and adds the input "length".
+
+    That holds the length of each sample's data or, with several inputs, of the first that is a sequence. Labels that
+    are
+    sequences are padded too. Data that is only bytes counts as a sequence of uint8.
+
+    Args:
+        value: What the padding holds.
+    """
+
+    value: Any = 0
+
+    def __call__(self, samples: Sequence[Sample], rng: np.random.Generator | None = None) -> tuple[Any, Any]:
+        columns = Columns.from_samples([Sample(*sample) for sample in samples]).stacked(allow_ragged=True)
+        if len(columns.data) == 1 and isinstance(samples[0][0], bytes):
+            columns.data = {"data": [np.frombuffer(sample[0], np.uint8) for sample in samples]}
+        if "length" in columns.data:
+            raise ValueError('PadToLongest adds the input "length", but the samples already have one')
+        sequences = [column for column in columns.data.values() if _are_sequences(column)]
+        if not sequences:
+            raise ValueError(f"PadToLongest needs data that is a sequence, not {samples[0][0]!r:.60}")
+        data, label = (
+            {name: self._pad(name, each) for name, each in inputs.items()} for inputs in (columns.data, columns.label)
+        )
+        return data | {"length": np.array(list(map(len, sequences[0])), np.int64)}, label
+
+    def _pad(self, name: str, column: Column) -> Column:
+        if not isinstance(column, list) or not _are_sequences(column):
+            return column
+        rows = list(map(np.asarray, column))
+        filled = [row for row in rows if len(row)]  # An empty list has no type of its own.
+        if len(shapes := {row.shape[1:] for row in filled}) > 1:
+            raise ValueError(
+                f"PadToLongest pads only the first axis, but {name!r} has the item shapes {sorted(shapes)}"
+            )
+        dtype = np.result_type(*{row.dtype for row in filled})
+        with np.errstate(invalid="ignore"):
+            value = np.array(self.value).astype(dtype)
+        if dtype.kind in "biu" and value != self.value:
+            raise ValueError(f"{name!r} is {dtype}, which cannot hold the padding value {self.value}")
+        padded = np.full((len(rows), max(map(len, rows)), *shapes.pop()), value)
+        for target, row in zip(padded, rows, strict=True):
+            target[: len(row)] = row if len(row) else value
+        return padded
+
+
+def _are_sequences(column: Column) -> bool:
+    if not isinstance(column, list):
+        return column.ndim > 1
+    return all(
+        np.ndim(each) if not isinstance(each, list) else not any(isinstance(item, bytes) for item in each[:1])
+        for each in column
+    )

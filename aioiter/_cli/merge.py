@@ -1,0 +1,42 @@
+"""Join several .rec files into one. Face sets give a face set."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+
+import numpy as np
+
+import aioiter
+from aioiter._cli import inputs
+from aioiter._cli.common import SOUND, UsageError, add_force, add_input
+from aioiter._cli.copying import check_outputs, copy, open_stored
+from aioiter._core.errors import warn
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_input(parser, "the .rec files, or a folder or a pattern for them", several=True)
+    parser.add_argument("output", metavar="OUT.rec")
+    parser.add_argument(
+        "--offset-labels", action="store_true", help="start each file's labels after the previous file's"
+    )
+    add_force(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    paths = inputs.expanded(args.files)
+    check_outputs(args, paths, [args.output])
+    with contextlib.ExitStack() as stack:
+        parts = [stack.enter_context(open_stored(args, path, needs_labels=args.offset_labels)) for path in paths]
+        if len({part.is_faces for part in parts}) > 1:
+            faces = next(path for path, part in zip(paths, parts, strict=True) if part.is_faces)
+            raise UsageError(f"{faces} is a face set, so it can only be merged with other face sets")
+        merged = aioiter.concat([part.payloads for part in parts], offset_labels=args.offset_labels)
+        if parts[0].is_faces and len(np.unique(merged.labels)) < sum(
+            len(np.unique(each.payloads.labels)) for each in parts
+        ):
+            warn("the face sets share labels, whose images now count as one person's; --offset-labels keeps them apart")
+        with aioiter.RecordWriter(args.output, header=args.header) as writer:
+            said = copy(merged, writer, args.output, has_header=args.header, is_faces=parts[0].is_faces)
+    print(said)
+    return SOUND

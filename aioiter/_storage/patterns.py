@@ -1,0 +1,110 @@
+"""Expand a folder, a glob, `train-{000..511}.tar` or `train@512` into the names of files."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fnmatch
+import itertools
+import math
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from aioiter._core.cancel import CancelToken
+from aioiter._storage.files import Files
+from aioiter._storage.ranges import MAX_FILES
+
+INDEX_SUFFIXES = ".idx", ".index", ".tfindex"
+
+_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})(?:\.\.(\d{1,18}))?|([^{}]*,[^{}]*))\}")
+_SHARD_COUNT = re.compile(r"(.*)@(\d{1,18})(\.[^/@]*)?")
+_WILDCARD = re.compile(r"[*?]|\[.+\]")
+
+
+def expand(files: Files, pattern: str, in_folder: Callable[[str], bool] | None, cancel: CancelToken) -> list[str]:
+    """The matches of a name that is no file's, sorted. A member of a range that is missing fails when it is opened.
+
+    `in_folder` picks a folder's files. Without it, the pattern is for index files, which are otherwise left out.
+    """
+    if pattern not in files.expansions:
+        names = [os.path.join(pattern, name) for name in _visible(files, pattern, "file", cancel)]
+        if not (is_folder := bool(names)):
+            spelt = _spell_out(pattern)
+            names = [name for each in spelt for name in (_glob(files, each, cancel) if _has_wildcard(each) else [each])]
+            names = [name for name in names if name != pattern]
+        if in_folder is not None:
+            names = [name for name in names if not name.lower().endswith(INDEX_SUFFIXES)]
+            names = (
+                list(itertools.compress(names, files.each(lambda at: in_folder(names[at]), len(names), cancel)))
+                if is_folder
+                else names
+            )
+        if not names:
+            is_plain = not is_folder and _spell_out(pattern) == [pattern] and not _has_wildcard(pattern)
+            reason = "there is no such file in this folder" if is_folder else "no file matches this pattern"
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT) if is_plain else reason, pattern)
+        files.expansions[pattern] = sorted(set(names))
+    return files.expansions[pattern]
+
+
+def _has_wildcard(name: str) -> bool:
+    return bool(_WILDCARD.search(name))
+
+
+def _spell_out(pattern: str) -> list[str]:
+    if match := _SHARD_COUNT.fullmatch(pattern):
+        count, width = int(match[2]), max(len(match[2].lstrip("0")), 5)
+        pattern = f"{match[1]}-{{{0:0{width}}..{max(count - 1, 0):0{width}}}}-of-{count:0{width}}{match[3] or ''}"
+    choices: list[Sequence[str | int]] = []
+    template, end = "", 0
+    for match in _BRACES.finditer(pattern):
+        first, last, step, listed = match.groups()
+        is_padded = listed is None and any(len(each) > 1 and each[0] == "0" for each in (first, last))
+        template += pattern[end : match.start()].replace("%", "%%") + (
+            f"%0{max(len(first), len(last))}d" if is_padded else "%s"
+        )
+        if listed is None:
+            direction = 1 if int(first) <= int(last) else -1
+            choices.append(range(int(first), int(last) + direction, direction * max(int(step or 1), 1)))
+        else:
+            choices.append(listed.split(","))
+        end = match.end()
+    if math.prod(map(len, choices)) > MAX_FILES:
+        raise ValueError(f"{pattern} stands for more than {MAX_FILES:,} files")
+    template += pattern[end:].replace("%", "%%")
+    return [template % values for values in itertools.product(*choices)]
+
+
+def _glob(files: Files, pattern: str, cancel: CancelToken) -> list[str]:
+    match = _WILDCARD.search(pattern)
+    start = pattern.rfind("/", 0, match.start() if match else None) + 1
+    return list(_match(files, pattern[:start], pattern[start:].split("/"), cancel))
+
+
+def _match(files: Files, folder: str, parts: list[str], cancel: CancelToken) -> Iterator[str]:
+    part, *rest = parts
+    if part == "**":
+        yield from _match(files, folder, rest or ["*"], cancel)
+        for name in _visible(
+            files, folder, "folder", cancel
+        ):  # Links are not followed, as they could lead in a circle.
+            yield from _match(files, f"{folder}{name}/", parts, cancel)
+    elif rest and not _has_wildcard(part):
+        yield from _match(files, f"{folder}{part}/", rest, cancel)
+    elif rest:
+        for name in _visible(files, folder, "folder linked", cancel):
+            if fnmatch.fnmatchcase(name, part):
+                yield from _match(files, f"{folder}{name}/", rest, cancel)
+    else:
+        yield from (
+            folder + name for name in _visible(files, folder, "file", cancel) if fnmatch.fnmatchcase(name, part)
+        )
+
+
+def _visible(files: Files, folder: str, kinds: str, cancel: CancelToken) -> list[str]:
+    """A broken link counts as a file, so that a shard that has gone missing is an error."""
+    wanted = {"file": ("file", "other"), "folder": ("folder",), "folder linked": ("folder", "linked folder")}[kinds]
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return [name for name, kind in files.list_folder(folder, cancel) if kind in wanted and not name.startswith(".")]
+    return []
