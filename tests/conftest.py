@@ -1,10 +1,13 @@
 import contextlib
+import os
+import socket
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from tests.support import slowmount
 from tests.support.files import numbered
+from tests.support.slowstore import SlowStore
 
 settings.register_profile(
     "seeded",
@@ -40,3 +43,32 @@ def mount(tmp_path):
 def remote(tmp_path, mount):
     """The folder behind the mounts."""
     return tmp_path / "remote"
+
+
+def pytest_collection_modifyitems(config, items):
+    """Cloud libraries look for metadata services, so their tests run only where there is nothing but loopback."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"] and "AIOITER_ONLY_LOOPBACK" not in os.environ:
+        items[:] = [item for item in items if not item.get_closest_marker("cloud")]
+
+
+@pytest.fixture
+def clean_environment(monkeypatch, tmp_path):
+    """No credentials, endpoints or proxies but those that a test sets."""
+    for name in list(os.environ):
+        if name.upper().startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_", "SSL_")) or name.upper().endswith(
+            ("_PROXY", "_BUNDLE")
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch, clean_environment):
+    """`tmp_path / "bucket"` as s3://data, and as `bucket.url`."""
+    (tmp_path / "bucket").mkdir(exist_ok=True)
+    with SlowStore(tmp_path / "bucket", latency_ms=1) as store:
+        store.folder = tmp_path / "bucket"
+        for name, value in store.environment.items():
+            monkeypatch.setenv(name, value)
+        yield store

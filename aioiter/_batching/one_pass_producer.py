@@ -95,7 +95,7 @@ class OnePassProducer:
         has_run = earlier is not None and (self._has_delivered or not self._must_restart)
         if earlier is None and (cursor.steps or cursor.slot or self._began_in):
             refuse_after_fork(self._began_in[0] if self._began_in else -1)
-        if earlier is None or has_run:
+        if not self._passes or has_run:  # Ctrl-C may have come after a pass was made.
             if self._passes and not self._passes[0].can_start_again:
                 raise spent()
             _finish_pass(self._passes, self._driver)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_input, positive, progress_bar
+from aioiter._core.urls import scheme_of
 from aioiter._storage.local.system import forget
 
 _GOOD_ENOUGH = 0.5  # An exact shuffle is worth half of the rate.
@@ -96,12 +97,13 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
     _forget(args.file)
     options = aioiter.ReadOptions(cache_dir=cache if way.is_cached else None)
     reader = aioiter.IdxReader(args.file, options=options) if kind == inputs.IDX else inputs.payloads(args, options)
-    started, first = time.perf_counter(), 0.0
+    started, first, length = time.perf_counter(), 0.0, 0
     with reader, aioiter.Batcher(reader, args.batch_size, shuffle=way.shuffle, last_batch="keep") as batcher:
         (giving_up := threading.Timer(_PATIENCE * args.seconds, batcher.close)).start()
         try:
             for _ in batcher:
-                first = first or time.perf_counter() - started
+                if not first:
+                    first, length = time.perf_counter() - started, len(reader) if scheme_of(args.file) else 0
                 if time.perf_counter() - started > args.seconds and batcher.statistics().batches > 1:
                     break
         except ValueError:
@@ -110,7 +112,8 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
         finally:
             giving_up.cancel()
         seconds, totals = time.perf_counter() - started, batcher.statistics()
-    return _Rate(totals.samples / seconds, totals.bytes / seconds, first, 0, totals.read_plan)
+    requests = totals.requests * length / max(totals.samples, 1)
+    return _Rate(totals.samples / seconds, totals.bytes / seconds, first, requests, totals.read_plan)
 
 
 def _forget(path: str) -> None:

@@ -8,6 +8,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from aioiter._core.progress import PATIENCE_SECONDS
+from aioiter._core.urls import hide_secrets, scheme_of
+
 SOUND, BAD_DATA, BAD_USAGE = range(3)
 
 _FLAGS = {"header=False": "--no-header", 'parts="concat"': "--parts concat", "index=False": "--no-index"}
@@ -32,11 +35,15 @@ def positive(text: str) -> int:
 
 
 def add_input(parser: argparse.ArgumentParser, kinds: str, *, several: bool = False) -> None:
-    parser.add_argument("files" if several else "file", metavar="FILE", nargs="+" if several else None, help=kinds)
+    parser.add_argument(
+        "files" if several else "file", metavar="FILE", nargs="+" if several else None, type=hide_secrets, help=kinds
+    )
     parser.add_argument("--no-header", dest="header", action="store_false", help="the records have no MXNet header")
     parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
     parser.add_argument("--no-index", dest="index", action="store_const", const=False, help="ignore the .idx")
-    parser.add_argument("--root", help="what a list's paths are relative to (default: the list's folder)")
+    parser.add_argument(
+        "--root", type=hide_secrets, help="what a list's paths are relative to (default: the list's folder)"
+    )
 
 
 def add_force(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +52,8 @@ def add_force(parser: argparse.ArgumentParser) -> None:
 
 def refuse_to_overwrite(force: bool, *paths: str) -> None:
     for path in paths:
+        if scheme_of(path):
+            raise UsageError(f"cannot write to {hide_secrets(path)}: write to a local path, and upload the result")
         if os.path.lexists(path) and not force:
             raise UsageError(f"{path} exists; pass --force to overwrite it")
 
@@ -52,3 +61,11 @@ def refuse_to_overwrite(force: bool, *paths: str) -> None:
 def progress_bar(description: str, total: int | None, unit: str) -> tqdm[Any]:
     """It shows only on a terminal."""
     return tqdm(desc=description, total=total, unit=unit, unit_scale=True, disable=None, leave=False)
+
+
+def late_progress_bar(description: str, total: int | None) -> tqdm[Any]:
+    """For bytes that the library goes through of its own accord. It shows only if that takes a while."""
+    what = one_line(description)
+    return tqdm(
+        desc=what, total=total, unit="B", unit_scale=True, disable=None, leave=False, delay=PATIENCE_SECONDS / 4
+    )

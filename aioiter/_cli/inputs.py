@@ -13,7 +13,7 @@ import numpy as np
 import aioiter
 from aioiter._core.arrays import Array
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import with_location
+from aioiter._core.errors import MaybeAbsent, with_location
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.image_header import ImageHeader, image_header
 from aioiter._formats.image_list import ImageList
@@ -68,7 +68,7 @@ def expanded(patterns: list[str]) -> list[str]:
         for pattern in patterns:
             try:
                 names.append(files.stat(pattern, cancel).name)
-            except (FileNotFoundError, IsADirectoryError):
+            except (FileNotFoundError, IsADirectoryError, MaybeAbsent):
                 names += expand(files, pattern, _is_known_kind, cancel)
         return names
 

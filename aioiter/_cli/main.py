@@ -12,7 +12,8 @@ from typing import NoReturn
 
 from aioiter import AioiterError
 from aioiter._cli import bench, index, info, merge, pack, show, split, unpack, verify
-from aioiter._cli.common import BAD_DATA, BAD_USAGE, UsageError, one_line
+from aioiter._cli.common import BAD_DATA, BAD_USAGE, UsageError, late_progress_bar, one_line
+from aioiter._core import progress
 
 _COMMANDS = info, verify, index, pack, unpack, split, merge, show, bench
 _INTERRUPTED = 128 + signal.SIGINT
@@ -33,7 +34,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="aioiter", description="Inspect, check, build and measure RecordIO and IDX data sets.")
+    parser = _Parser(prog="aioiter", description="Inspect, check, build and measure data sets.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in _COMMANDS:
         command = commands.add_parser(
@@ -43,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     (handler := logging.StreamHandler()).setFormatter(_PlainText())
     logging.basicConfig(handlers=[handler])
+    progress.begin = late_progress_bar
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too leaves no partial output
     try:
         args = parser.parse_args(argv)

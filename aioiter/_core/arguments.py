@@ -11,6 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aioiter._core.urls import hide_secrets, scheme_of
+
 StrPath: TypeAlias = "str | os.PathLike[str]"
 T = TypeVar("T")
 
@@ -44,7 +46,16 @@ def file_path(name: str, value: Any) -> str:
         )
     if not isinstance(value, str | os.PathLike):
         raise TypeError(f"{name} must be a path, not {type(value).__name__}")
-    return os.fsdecode(value)
+    return hide_secrets(os.fsdecode(value))
+
+
+def local_path(name: str, value: Any) -> str:
+    """For a place that is written to."""
+    if scheme_of(path := file_path(name, value)):
+        raise ValueError(
+            f"cannot write to {path}: aioiter only reads URLs. Write to a local path, and upload the result"
+        )
+    return path
 
 
 def numeric_dtype(name: str, value: DTypeLike | None) -> np.dtype[Any] | None:

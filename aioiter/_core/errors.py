@@ -48,6 +48,10 @@ class StorageError(AioiterError, OSError):
         return None if self.filename is None else str(self.filename)
 
 
+class MaybeAbsent(PermissionError):
+    """A refusal from a server that refuses in the same way when there is no such file."""
+
+
 class PositionError(IndexError, ValueError):
     """Positions that the user chose do not fit the data."""
 

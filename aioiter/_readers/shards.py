@@ -14,8 +14,9 @@ import numpy as np
 
 from aioiter._core.arguments import file_path
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, errors_in
+from aioiter._core.errors import FormatError, MaybeAbsent, errors_in
 from aioiter._core.protocols import FileInfo, RecordFormat, RecordIndex
+from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._readers.indexes import IndexFinder
 from aioiter._storage.files import CHUNK_BYTES, Files
@@ -64,6 +65,8 @@ def _listed(paths: Any) -> list[Any]:
 
 def open_shards(files: Files, names: ShardNames, record_format: RecordFormat, cancel: CancelToken) -> list[Shard]:
     finder = IndexFinder(files, record_format)
+    if scheme_of(names.paths[0]):  # That takes no request, so even the first file is opened beside the others.
+        files.decide_plan(names.paths[0], cancel)
     found = files.each(
         lambda at: _resolve(files, names.paths[at], names.indexes[at], record_format, cancel), len(names.paths), cancel
     )
@@ -78,7 +81,7 @@ def _resolve(
 ) -> list[tuple[FileInfo | str, str | bool]]:
     """The file, or the names that its folder or pattern stands for, each with its index."""
     if path not in files.expansions:
-        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError, MaybeAbsent):
             return [(files.stat(path, cancel), index)]
     names = expand(files, path, partial(_is_of_format, files, record_format, cancel), cancel)
     if not isinstance(index, str) or (len(names) == 1 and files.stat_if_there(index, cancel)):

@@ -15,6 +15,7 @@ from typing import Any
 import anyio
 from aiofiles.base import AsyncBase
 
+from aioiter._core.arguments import file_path
 from aioiter._core.cancel import CancelToken
 from aioiter._storage.files import Opener
 from aioiter._storage.options import ReadOptions
@@ -26,7 +27,7 @@ _POLL_MILLISECONDS = 50
 
 def source_name(source: Any) -> str:
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-    return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "<stream>"
+    return file_path("source", name) if isinstance(name, str | os.PathLike) else "<stream>"
 
 
 def chunk_reader(source: Any, options: ReadOptions, *, zeros_are_data: bool = False) -> ItemReader[bytes]:
@@ -38,7 +39,7 @@ def chunk_reader(source: Any, options: ReadOptions, *, zeros_are_data: bool = Fa
     if isinstance(source, bytes | bytearray | memoryview):
         source = [source]
     if isinstance(source, str | os.PathLike):
-        return BlockingItems(partial(_from_path, os.fsdecode(source), options, zeros_are_data), b"")
+        return BlockingItems(partial(_from_path, file_path("source", source), options, zeros_are_data), b"")
     read = getattr(source, "read1", None) or getattr(source, "read", None)
     if isinstance(source, AsyncBase) and read:
         return AsyncItems(_Shielded(partial(_checked_read, read)), b"", survives_cancel=True)

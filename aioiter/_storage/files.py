@@ -15,9 +15,10 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, StorageError, is_outage
+from aioiter._core.errors import FormatError, MaybeAbsent, StorageError, is_outage
 from aioiter._core.protocols import FileInfo, FolderEntry, Reads, Store
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
+from aioiter._core.urls import scheme_of
 from aioiter._storage.cache_entries import entry_name
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.options import ReadOptions
@@ -27,7 +28,7 @@ from aioiter._storage.retry import require_same_version
 from aioiter._storage.spill import SpillFile, is_spilled
 from aioiter._storage.stores import open_store
 from aioiter._threads.executor import JobQueue, executor
-from aioiter._threads.forks import ProcessLocal, process_lock
+from aioiter._threads.forks import Lazy, ProcessLocal, process_lock
 from aioiter._threads.future import Future
 from aioiter._threads.parallel import parallel_map
 from aioiter._threads.prefetcher import Prefetcher
@@ -92,14 +93,15 @@ class Files:
         self._cache = (
             None if options.cache_dir is None else CacheFolder(os.fspath(options.cache_dir), options.cache_bytes)
         )
-        self._store_in_use = open_store(folder, options, self._cache, root)
+        self._stores = {"": open_store("", folder, options, self._cache, root)}  # By scheme.
+        self._listed: dict[str, Lazy[set[str]]] = {}
         self._spill, self._buffers = SpillFile(), BufferPool()
         self._lock = process_lock()
         self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
 
     @property
     def requests(self) -> int:
-        return self._store_in_use.requests
+        return sum(store.requests for store in list(self._stores.values()))
 
     def stat(self, name: str, cancel: CancelToken) -> FileInfo:
         """Raises `StorageError` if the name no longer leads to the version that it first did."""
@@ -112,6 +114,10 @@ class Files:
     def stat_if_there(self, name: str, cancel: CancelToken) -> FileInfo | None:
         try:
             return self.stat(name, cancel)
+        except MaybeAbsent:
+            if self._is_listed(name, cancel):
+                raise
+            return None
         except OSError as error:
             if isinstance(error, FileNotFoundError) or error.errno == errno.ENAMETOOLONG:
                 return None
@@ -237,14 +243,33 @@ class Files:
 
     def close(self) -> None:
         self.recent.clear()
-        self._store_in_use.close()
+        for store in list(self._stores.values()):
+            store.close()
 
     @property
     def _run_bytes(self) -> int:
         return self.plan.job_bytes if self.plan.has_latency else CHUNK_BYTES
 
     def _store(self, name: str) -> Store:
-        return self._store_in_use
+        if (scheme := scheme_of(name)) not in self._stores:
+            self._stores.setdefault(scheme, open_store(scheme, self.folder, self.options, self._cache, self._root))
+        return self._stores[scheme]
+
+    def _is_listed(self, name: str, cancel: CancelToken) -> bool:
+        """Whether a listing shows a file that the server has refused. False where listing is refused too."""
+
+        def names() -> set[str]:
+            try:
+                return {entry.name for entry in self.list_folder(folder, cancel)}
+            except PermissionError:
+                if (
+                    sibling := next((each for each in list(self.versions) if each.startswith(folder)), None)
+                ) is not None:
+                    self.stat(sibling, cancel)  # This raises if everything is being refused.
+                return set()
+
+        folder, base = os.path.split(name)
+        return base in self._listed.setdefault(folder, Lazy()).get(names)
 
     def _value_name(self, kind: str, files: Sequence[FileInfo]) -> str:
         originals = [self.versions[file.name] for file in files]
@@ -267,8 +292,8 @@ class Files:
         elif self.recent:
             self.recent.serve(reads)
             reads = reads.take(~reads.done)
-        if not self._spill and len(reads.sizes):
-            self._store_in_use.read(reads, cancel)
+        if not self._spill and len(self._stores) == 1 and len(reads.sizes):
+            self._stores[""].read(reads, cancel)
             return
         first = 0
         for reader, group in itertools.groupby(reads.by_file(), lambda part: self._reader_of(part.first_file)):

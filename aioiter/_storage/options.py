@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from aioiter._core.arguments import StrPath, choice, file_path, integer, number
+from aioiter._core.arguments import StrPath, choice, integer, local_path, number
 from aioiter._core.read_plan import ReadPlan
 
 
@@ -21,6 +23,8 @@ class ReadOptions:
         method: How to read a mount: "local", "hints", "threads" or "streams". See `ReadPlan`.
         request_bytes: The size into which long reads are cut.
         gap_bytes: Where wanted records lie close together, gaps up to this size are read through.
+        storage_options: For URLs: `endpoint_url`, `profile`, `region`, `anonymous`, `headers` and `verify`. Others go
+            to the cloud's own library. They never show in a `repr`.
     """
 
     retry_seconds: float = 30
@@ -31,8 +35,11 @@ class ReadOptions:
     method: str | None = None
     request_bytes: int | None = None
     gap_bytes: int | None = None
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.storage_options, Mapping | None):
+            raise TypeError(f"storage_options must be a dict, not {type(self.storage_options).__name__}")
         number("retry_seconds", self.retry_seconds)
         integer("memory_bytes", self.memory_bytes)
         choice("method", self.method, (None, "local", "hints", "threads", "streams"))
@@ -40,7 +47,7 @@ class ReadOptions:
             if getattr(self, name) is not None:
                 integer(name, getattr(self, name), minimum)
         if self.cache_dir is not None:
-            file_path("cache_dir", self.cache_dir)
+            local_path("cache_dir", self.cache_dir)
         if self.cache_bytes is not None:
             integer("cache_bytes", self.cache_bytes)
             if self.cache_dir is None:

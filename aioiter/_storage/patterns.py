@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from aioiter._core.cancel import CancelToken
+from aioiter._core.urls import scheme_of
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_FILES
 
@@ -28,7 +29,12 @@ def expand(files: Files, pattern: str, in_folder: Callable[[str], bool] | None, 
     `in_folder` picks a folder's files. Without it, the pattern is for index files, which are otherwise left out.
     """
     if pattern not in files.expansions:
-        names = [os.path.join(pattern, name) for name in _visible(files, pattern, "file", cancel)]
+        try:
+            names = [os.path.join(pattern, name) for name in _visible(files, pattern, "file", cancel)]
+        except PermissionError:  # A range of names needs no right to list.
+            if not scheme_of(pattern):
+                raise
+            names = []
         if not (is_folder := bool(names)):
             spelt = _spell_out(pattern)
             names = [name for each in spelt for name in (_glob(files, each, cancel) if _has_wildcard(each) else [each])]
@@ -42,6 +48,8 @@ def expand(files: Files, pattern: str, in_folder: Callable[[str], bool] | None, 
             )
         if not names:
             is_plain = not is_folder and _spell_out(pattern) == [pattern] and not _has_wildcard(pattern)
+            if is_plain and scheme_of(pattern):
+                files.stat(pattern, cancel)  # This raises what the server says.
             reason = "there is no such file in this folder" if is_folder else "no file matches this pattern"
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT) if is_plain else reason, pattern)
         files.expansions[pattern] = sorted(set(names))

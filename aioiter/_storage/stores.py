@@ -10,7 +10,13 @@ from aioiter._storage.options import ReadOptions
 from aioiter._storage.retry import RetryingStore
 
 
-def open_store(folder: str, options: ReadOptions, cache: CacheFolder | None, root: str) -> Store:
+def open_store(scheme: str, folder: str, options: ReadOptions, cache: CacheFolder | None, root: str) -> Store:
     """Relative paths start from `folder`, and loose files lie under `root`."""
-    store = RetryingStore(LocalStore(folder, options), options.retry_seconds)
+    store = RetryingStore(_remote(scheme, options) if scheme else LocalStore(folder, options), options.retry_seconds)
     return store if cache is None else CachedStore(store, cache, root)
+
+
+def _remote(scheme: str, options: ReadOptions) -> Store:
+    from aioiter._storage.remote.store import RemoteStore  # It needs an extra.
+
+    return RemoteStore(scheme, options)

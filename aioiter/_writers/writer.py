@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Protocol, Self, TypeVar
 
-from aioiter._core.arguments import file_path
+from aioiter._core.arguments import local_path
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ OPEN, CLOSED, ABORTED, FAILED = "open", "closed", "aborted", "broken by an earli
 
 def output_path(name: str, value: Any) -> str:
     """An absolute path, so that a later change of the working folder changes nothing."""
-    path = file_path(name, value)
+    path = local_path(name, value)
     # The kernel knows the working folder without I/O, so this is safe on an event loop too.
     return path if os.path.isabs(path) else os.path.join(os.fsdecode(os.getcwdb()), path)
 

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 import aioiter
 from aioiter._core.arguments import StrPath, choice
+from aioiter._core.urls import hide_secrets
 from aioiter.mx._labels import ListedLabels, fit_label, label_descriptor
 from aioiter.mx._parts import part_of
 from aioiter.mx._protocol import BatcherIter, DataBatch, DataDesc, arranged, as_described, descriptor, refuse_others
@@ -160,7 +161,7 @@ class ImageRecordUInt8Iter(ImageRecordIter):
 
 
 def _paths(joined: StrPath) -> list[str]:
-    return [path for path in os.fspath(joined).split(";") if path]
+    return [hide_secrets(path) for path in os.fspath(joined).split(";") if path]
 
 
 def _decoder(

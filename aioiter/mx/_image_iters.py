@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import aioiter
-from aioiter._core.arguments import StrPath, choice
+from aioiter._core.arguments import StrPath, choice, file_path
 from aioiter._core.arrays import Array
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import with_location
@@ -44,8 +44,8 @@ class _LooseImages:
     """Images from a `.lst` or a Python list. The labels may differ in length, so they are kept aside, by position."""
 
     def __init__(self, path: StrPath | None, root: StrPath | None, entries: Sequence[Any] | None) -> None:
-        self.name = os.fspath(path or "imglist")
-        self._root = os.path.dirname(self.name) if root is None else os.fspath(root)
+        self.name = file_path("path_imglist", path or "imglist")
+        self._root = os.path.dirname(self.name) if root is None else file_path("path_root", root)
         self._entries = None if path else entries
         self.labels: list[bytes] = []
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter import FormatError, ReadOptions
-from aioiter._core.arguments import StrPath, integer
+from aioiter._core.arguments import StrPath, file_path, integer
 from aioiter._core.arrays import Array
 from aioiter._core.cancel import NEVER_CANCELLED
 from aioiter._readers.image_list import read_image_list
@@ -22,7 +21,7 @@ class ListedLabels:
     """The labels of a `.lst` by key, which replace those in the records. The file is read on first use."""
 
     def __init__(self, path: StrPath) -> None:
-        self._path = os.fspath(path)
+        self._path = file_path("path_imglist", path)
         self._labels: Lazy[dict[int, bytes]] = Lazy()
 
     def packed(self) -> dict[int, bytes]:

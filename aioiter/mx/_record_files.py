@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from aioiter import FormatError, ReadOptions
-from aioiter._core.arguments import StrPath, choice, file_path
+from aioiter._core.arguments import StrPath, choice, file_path, local_path
 from aioiter._core.cancel import NEVER_CANCELLED
 from aioiter._core.errors import MissingKey, errors_in, with_location
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES, recognise
@@ -28,7 +28,7 @@ class _Output:
     """Unbuffered, since MXNet's users rely on the file without closing it, and a forked child must flush nothing."""
 
     def __init__(self, path: str, mode: str) -> None:
-        self.file = open(path, mode, buffering=0)  # noqa: SIM115
+        self.file = open(local_path("uri", path), mode, buffering=0)  # noqa: SIM115
         self.close = weakref.finalize(self, self.file.close)
 
     def write(self, data: bytes) -> None:

@@ -16,6 +16,7 @@ from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.local import page_cache, system
 from aioiter._storage.local.store import LocalStore
 from aioiter._storage.ranges import address, merge_ranges, single_read
+from aioiter._storage.remote.store import RemoteStore
 from aioiter._storage.retry import RetryingStore
 
 CONTENTS = {"a": np.random.default_rng(0).bytes(2_500_000), "b": np.random.default_rng(1).bytes(2_600_000)}
@@ -38,7 +39,14 @@ def cached(store, root, folder, limit=None):
     return CachedStore(store, CacheFolder(str(folder.with_name("cache")), limit), root), root
 
 
+def in_a_bucket(folder, request):
+    folder.with_name("bucket").symlink_to(folder)
+    request.getfixturevalue("bucket")
+    return RemoteStore("s3", ReadOptions()), "s3://data"
+
+
 STORES = {
+    "s3": in_a_bucket,
     "local": lambda folder, request: local(folder),
     "hints": lambda folder, request: local(folder, method="hints"),
     "threads": lambda folder, request: local(folder, method="threads"),
@@ -59,7 +67,7 @@ def folder(tmp_path):
     return tmp_path / "files"
 
 
-@pytest.fixture(params=STORES)
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.cloud] * (name == "s3")) for name in STORES])
 def opened(request, folder):
     store, root = STORES[request.param](folder, request)
     with contextlib.closing(store):

@@ -1,0 +1,66 @@
+"""What a server's answer means. No message quotes its body, since that may repeat a signature."""
+
+from __future__ import annotations
+
+import errno
+import re
+from http.client import responses
+
+from aioiter._core.errors import StorageError
+from aioiter._core.extras import needs_extra
+from aioiter._core.protocols import FileInfo
+from aioiter._storage.remote.client import Exchange
+
+with needs_extra("cloud", "reading a URL"):
+    import pycurl
+
+THROTTLED = 429, 503
+REDIRECTED = 301, 302, 303, 307, 308
+
+_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})")
+_LASTING = {pycurl.E_SSL_CACERT, pycurl.E_SSL_CACERT_BADFILE, pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL}
+
+
+def error_code(answer: Exchange, element: str = "Code") -> str:
+    """The word by which S3 and Azure name an error."""
+    match = re.search(rb"<%s>([\w.-]{1,60})</" % element.encode(), answer.body)
+    return match[1].decode() if match else ""
+
+
+def is_success(answer: Exchange) -> bool:
+    """That includes a refused range, as of an empty file, and a whole file that is larger than the range asked for."""
+    is_too_large = answer.status == 200 and answer.failure == pycurl.E_FILESIZE_EXCEEDED
+    return is_too_large or (answer.status in (200, 206, 416) and not answer.failure)
+
+
+def error_of(answer: Exchange, name: str, *, has_worked: bool) -> OSError:
+    """The error for an answer that is no success. Its errno tells the retries whether it may pass."""
+    if answer.status < 300:
+        is_unknown_host = answer.failure == pycurl.E_COULDNT_RESOLVE_HOST and not has_worked
+        if answer.failure in _LASTING or is_unknown_host:
+            return StorageError(errno.EPROTO, answer.explanation, name)
+        is_late = answer.failure == pycurl.E_OPERATION_TIMEDOUT
+        return OSError(errno.ETIMEDOUT if is_late else errno.ECONNRESET, answer.explanation or "no answer", name)
+    code = error_code(answer)
+    reason = f"the server answered {answer.status} {code or responses.get(answer.status, '')}".strip()
+    if answer.status in (404, 410):
+        return FileNotFoundError(errno.ENOENT, reason, name)
+    if answer.status in (401, 403) or "Token" in code:
+        return PermissionError(errno.EACCES, f"{reason}; check the name, the credentials and their rights", name)
+    if answer.status in (408, 429) or answer.status >= 500 or code == "RequestTimeout":
+        return OSError(errno.EAGAIN, reason, name)
+    return StorageError(errno.EPROTO, reason, name)
+
+
+def version_of(answer: Exchange, name: str, size: int | None = None) -> FileInfo:
+    """The version of the file that a successful answer is from. `size` is for a body that was not kept."""
+    if answer.status == 206:
+        match = _RANGE.fullmatch(answer.header("content-range"))
+        if not match or answer.span is None or int(match[1]) != answer.span[0]:
+            raise StorageError(errno.EPROTO, "the server answered with another range than was asked for", name)
+        size = int(match[3])
+        if sum(map(len, answer.pieces)) != min(answer.span[1], size - answer.span[0]):
+            raise OSError(errno.EIO, "the server sent fewer bytes than were asked for", name)
+    elif size is None:
+        size = sum(map(len, answer.pieces)) if answer.status == 200 else 0
+    return FileInfo(name, size, (answer.header("etag") or answer.header("last-modified"),))

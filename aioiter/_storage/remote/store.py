@@ -1,0 +1,192 @@
+"""The `Store` for URLs."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import tempfile
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import partial
+from typing import IO, NamedTuple
+from xml.etree.ElementTree import ParseError
+
+from aioiter._core import progress
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import StorageError
+from aioiter._core.protocols import FileInfo, FolderEntry, Reads
+from aioiter._core.read_plan import ReadPlan
+from aioiter._core.urls import reveal, scheme_of
+from aioiter._storage.local import system
+from aioiter._storage.options import ReadOptions, with_overrides
+from aioiter._storage.remote.answers import version_of
+from aioiter._storage.remote.client import Exchange
+from aioiter._storage.remote.fetching import Fetcher, Wanted
+from aioiter._storage.remote.services import bucket_and_key
+from aioiter._storage.retry import changed, require_same_version
+from aioiter._threads.forks import Lazy, ProcessLocal
+
+_PLAN = ReadPlan("requests", concurrency=128, jobs=10, job_bytes=4 << 20, request_bytes=1 << 20, gap_bytes=128 << 10)
+_HEAD_BYTES, _KEPT_HEADS = 32 << 10, 256
+
+
+class _Download(NamedTuple):
+    """The local copy of a file whose server ignores ranges."""
+
+    file: FileInfo
+    copy: IO[bytes]
+
+
+class RemoteStore:
+    """The files of one scheme. Every answer is compared with the version that was asked for, before it is used."""
+
+    def __init__(self, scheme: str, options: ReadOptions) -> None:
+        self._scheme, self._plan = scheme, with_overrides(_PLAN, options)
+        self._fetcher = ProcessLocal(partial(Fetcher, scheme, options.storage_options or {}, self._plan.concurrency))
+        self._heads: OrderedDict[FileInfo, bytes] = OrderedDict()  # A file's start is wanted right after its size.
+        self._downloads: dict[str, Lazy[_Download]] = {}
+        self._is_closed = False
+
+    @property
+    def requests(self) -> int:
+        return self._fetcher().requests
+
+    def stat(self, name: str, cancel: CancelToken) -> FileInfo:
+        self._check(name)
+        if not self._scheme.startswith("http") and (name.endswith("/") or not bucket_and_key(name)[1]):
+            raise IsADirectoryError(errno.EISDIR, "this is a folder, and not a file", name)
+        if name not in self._downloads:
+            answer = self._fetch_one(Wanted(name, (0, _HEAD_BYTES)), cancel)
+            if not answer.failure:
+                file = version_of(answer, name)
+                self._heads[file] = answer.body if file.size else b""
+                if len(self._heads) > _KEPT_HEADS:
+                    self._heads.popitem(last=False)
+                return file
+        return self._download(name, cancel).file
+
+    def list(self, folder: str, cancel: CancelToken) -> Sequence[FolderEntry]:
+        folder, page, found = folder.removesuffix("/") + "/", "", []
+        while True:
+            answer = self._fetch_one(Wanted(folder, page=page), cancel)
+            try:
+                entries, following = self._fetcher().addresses.service.entries(answer)
+            except (ParseError, ValueError, LookupError, TypeError, AttributeError):
+                raise StorageError(
+                    errno.EPROTO, "the server's answer is no listing; check the endpoint", folder
+                ) from None
+            # A key that ends in a slash is the mark that some tools leave for the folder itself.
+            entries = [entry for entry in entries if entry.kind == "folder" or not entry.name.endswith("/")]
+            found += [FolderEntry(key.removesuffix("/").rpartition("/")[2], kind) for key, kind in entries]
+            if following in ("", page):
+                return [entry for entry in found if entry.name]
+            page = following
+
+    def plan(self, name: str, cancel: CancelToken) -> ReadPlan:
+        return self._plan
+
+    def read(self, reads: Reads, cancel: CancelToken) -> None:
+        self._check(reads.first_file.name)
+        cancel.raise_if_cancelled()
+        buffer, files = reads.buffer.data, [reads.files[number] for number in reads.file_numbers.tolist()]
+        starts, wanted = reads.starts.tolist(), []
+        for row, (file, offset, size) in enumerate(
+            zip(files, reads.offsets.tolist(), reads.sizes.tolist(), strict=True)
+        ):
+            if not reads.fresh and offset + size <= len(head := self._heads.get(file, b"")):
+                buffer[starts[row] : starts[row] + size] = head[offset : offset + size]
+            elif file.name in self._downloads:
+                require_same_version(file, (download := self._download(file.name, cancel)).file)
+                system.read_into(download.copy.fileno(), buffer[starts[row] : starts[row] + size], offset)
+            else:
+                wanted.append(Wanted(file.name, (offset, size), row, was_there=True))
+                continue
+            reads.done[row] = True
+        try:
+            with contextlib.closing(self._fetcher().fetch(wanted, cancel)) as answers:
+                for item, answer in answers:
+                    if answer.status == 200:
+                        self._downloads.setdefault(item.name, Lazy())
+                        break
+                    require_same_version(files[item.number], version_of(answer, item.name))
+                    at = starts[item.number]
+                    for piece in answer.pieces:
+                        buffer[at : (at := at + len(piece))] = piece
+                    reads.done[item.number] = True
+        except FileNotFoundError as error:
+            raise changed(error.filename, "it was deleted") from None
+        if not reads.done.all():  # The server has turned out to ignore ranges.
+            self.read(reads.take(~reads.done), cancel)
+            reads.done[:] = True
+
+    def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
+        contents = [b""] * len(names)
+        wanted = [Wanted(self._check(name), number=number) for number, name in enumerate(names)]
+        with contextlib.closing(self._fetcher().fetch(wanted, cancel)) as answers:
+            for item, answer in answers:
+                contents[item.number] = answer.body
+        return contents
+
+    def location(self, name: str) -> str:
+        return reveal(name).plain if self._scheme.startswith("http") else name
+
+    def release(self, file: FileInfo) -> None:
+        self._heads.pop(file, None)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._fetcher().close()
+        self._heads.clear()
+        self._downloads.clear()
+
+    def _check(self, name: str) -> str:
+        if self._is_closed:
+            raise ValueError("the reader is closed")
+        if scheme_of(name) != self._scheme:
+            raise PermissionError(errno.EACCES, "a list that is read from a URL may not name a local file", name)
+        return name
+
+    def _fetch_one(self, item: Wanted, cancel: CancelToken) -> Exchange:
+        ((_, answer),) = self._fetcher().fetch([item], cancel)
+        return answer
+
+    def _download(self, name: str, cancel: CancelToken) -> _Download:
+        return self._downloads.setdefault(name, Lazy()).get(lambda: self._download_now(name, cancel))
+
+    def _download_now(self, name: str, cancel: CancelToken) -> _Download:
+        copy = tempfile.TemporaryFile(prefix="aioiter-")  # noqa: SIM115
+        closing = weakref.finalize(self, copy.close)
+        bars: dict[Exchange, progress.Progress | None] = {}
+        failures = []
+
+        def write(answer: Exchange, piece: bytes) -> int | None:
+            if answer not in bars:
+                status = next(line for line in reversed(answer.lines) if line.startswith(b"HTTP/")).split()[1]
+                length, what = answer.header("content-length"), f"downloading {name}, as its server ignores ranges"
+                bars[answer] = (
+                    progress.begin(what, int(length) if length.isdecimal() else None) if status == b"200" else None
+                )
+            if (bar := bars[answer]) is not None:
+                bar.update(len(piece))
+                try:
+                    copy.write(piece)
+                    copy.flush()
+                except OSError as error:
+                    failures.append(error)
+                    return 0  # This stops the transfer.
+            return None
+
+        try:
+            return _Download(version_of(self._fetch_one(Wanted(name, sink=write), cancel), name, copy.tell()), copy)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                closing()
+            for error in failures:
+                reason = f"{error.strerror}, while downloading {name} here; set TMPDIR to a folder with room"
+                raise StorageError(error.errno, reason, tempfile.gettempdir()) from error
+            raise
+        finally:
+            for bar in bars.values():
+                if bar is not None:
+                    bar.close()
