@@ -141,7 +141,9 @@ class _EpochRun:
         self._batches: Prefetcher[BatchResult] = Prefetcher(settings.batches_ahead, self._budget)
         if plan.order is not None and plan.order.windows is not None:
             queue = self._own(self._handle.queue(plan.source.plan.jobs, self._loop))
-            self._windows = WindowCache(plan.source, plan.order.windows, queue)
+            self._windows = WindowCache(
+                plan.source, plan.order.windows, queue, self._own(self._handle.queue(1, self._loop))
+            )
 
     def _group_bytes(self, number: int) -> int | None:
         if (group := self._groups.get(number)) is None:

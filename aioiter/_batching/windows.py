@@ -28,8 +28,9 @@ class HeldWindow(NamedTuple):
 class WindowCache:
     """Reads the window in use and the next one. A window is freed once no job refers to it."""
 
-    def __init__(self, source: Source, windows: Windows, queue: JobQueue) -> None:
-        self._source, self._windows, self._queue = source, windows, queue
+    def __init__(self, source: Source, windows: Windows, readers: JobQueue, planner: JobQueue) -> None:
+        """`planner` runs one job at a time. On `readers`, finishing a window would wait behind reading the next."""
+        self._source, self._windows, self._readers, self._planner = source, windows, readers, planner
         self._prefetcher: Prefetcher[HeldWindow] = Prefetcher(2)
 
     def get(self, needed: Indices) -> dict[int, Future[HeldWindow]]:
@@ -44,12 +45,12 @@ class WindowCache:
     def _start(self, window: int) -> Future[HeldWindow]:
         # A window is read in parts, so that the link stays busy while some are decoded.
         length = max(self._source.plan.job_bytes // self._source.sample_bytes, 1)
-        members = self._queue.submit(_members, self._windows, window)
+        members = self._planner.submit(_members, self._windows, window)
         parts = [
-            self._queue.submit(_read_part, self._source, members, slice(at, at + length), after=[members])
+            self._readers.submit(_read_part, self._source, members, slice(at, at + length), after=[members])
             for at in range(0, self._windows.length(window), length)
         ]
-        return self._queue.submit(_join, members, parts, after=parts)
+        return self._planner.submit(_join, members, parts, after=parts)
 
 
 def _members(windows: Windows, window: int, cancel: CancelToken) -> Indices:

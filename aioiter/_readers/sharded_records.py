@@ -209,7 +209,8 @@ class ShardedRecords(Source):
                 if inside[row := int(inside.argmax())] >= 0:
                     lasts.append((shard.index, row, address(number, int(inside[row])), shard.file.size - inside[row]))
         sizes = np.array([min(left, HEAD_BYTES) for *_, left in lasts], np.int64)
-        buffer, starts = self.files.read(self._infos, np.array([each[2] for each in lasts], np.int64), sizes, cancel)
+        addresses, is_remote = np.array([each[2] for each in lasts], np.int64), self.plan.method == "requests"
+        buffer, starts = self.files.read(self._infos, addresses, sizes, cancel, fresh=is_remote, sparse=True)
         for (index, row, _, left), start, size in zip(lasts, starts.tolist(), sizes.tolist(), strict=True):
             if left < 8 or (self.format.record_bytes(buffer[start : start + size].tobytes()) or 0) > left:
                 index.sizes[row] = 0

@@ -119,7 +119,9 @@ def _open(
         index_file = finder.find(name, cancel)
     if index_file is not None:
         _read_index(files, shard, index_file, record_format, cancel)
-        files.stat(name, cancel)  # If a writer has swapped both files meanwhile, this raises.
+        # If a writer has swapped both files meanwhile, this raises. So does a server's next answer, which saves asking.
+        if not scheme_of(name):
+            files.stat(name, cancel)
     elif not starts_well and not record_format.scanner().feed(files.read_at(file, 0, CHUNK_BYTES, cancel)).sizes.any():
         raise FormatError(f"not a {record_format.name} file: {describe(shard.head)}", path=name, offset=0)
     return shard

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import selectors
+import socket
 import time
 import weakref
 from collections.abc import Callable
@@ -36,7 +38,7 @@ class Exchange:
     address: Address
     span: tuple[int, int] | None  # The offset and size of a range.
     sink: Callable[[Exchange, bytes], int | None] | None = None  # It takes the body, which is then not kept.
-    started: float = field(default_factory=time.monotonic)
+    started: float = 0
     lines: list[bytes] = field(default_factory=list)
     pieces: list[bytes] = field(default_factory=list)
     status: int = 0
@@ -56,7 +58,10 @@ class Exchange:
 
 
 class Client:
-    """Open connections, and the requests that are running on them. One thread at a time may use it."""
+    """Open connections, and the requests that are running on them.
+
+    One thread may use it, and any may interrupt that.
+    """
 
     def __init__(self) -> None:
         self.running: dict[Exchange, Any] = {}
@@ -67,7 +72,11 @@ class Client:
         self._multi = multi = pycurl.CurlMulti()
         multi.setopt(pycurl.M_SOCKETFUNCTION, _watcher(self._sockets))
         multi.setopt(pycurl.M_TIMERFUNCTION, _timer(self._due))
-        multi.setopt(pycurl.M_MAXCONNECTS, 64)
+        multi.setopt(pycurl.M_MAXCONNECTS, 256)
+        self._bell, self._ringer = pair = socket.socketpair()
+        self._ringer.setblocking(False)
+        self._sockets.register(self._bell, selectors.EVENT_READ)
+        self._closers = [weakref.finalize(self, each.close) for each in pair]
         _clients.add(self)
 
     def start(self, exchange: Exchange) -> None:
@@ -101,9 +110,17 @@ class Client:
         handle.setopt(pycurl.WRITEFUNCTION, len)  # The handle would keep the body alive.
         self._idle.append(handle)
 
+    def interrupt(self) -> None:
+        """End a `poll` that is waiting."""
+        with contextlib.suppress(OSError):
+            self._ringer.send(b"!")
+
     def poll(self, seconds: float) -> list[Exchange]:
         """Move what bytes there are, waiting at most this long for some. Returns the requests that have finished."""
         for key, events in self._sockets.select(max(min(seconds, self._due[0] - time.monotonic()), 0)):
+            if key.fileobj is self._bell:
+                self._bell.recv(4096)
+                continue
             readable, writable = events & selectors.EVENT_READ, events & selectors.EVENT_WRITE
             self._multi.socket_action(key.fd, pycurl.CSELECT_IN * bool(readable) | pycurl.CSELECT_OUT * bool(writable))
         if time.monotonic() >= self._due[0]:
@@ -121,6 +138,8 @@ class Client:
 
     def close(self) -> None:
         self._multi.close()
+        for close in self._closers:
+            close()
         for handle in self._idle:
             handle.close()
 

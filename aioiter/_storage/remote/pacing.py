@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import threading
-
 _HALVING_SECONDS = 0.2  # Requests that were sent together are refused together, and that is one signal.
 _SPARE_COPIES, _COPIES_A_REQUEST = 16.0, 0.05
 
 
 class Pacing:
-    """Shared by the threads of one store. The depth halves when the server throttles, and creeps back up."""
+    """The depth halves when the server throttles, and creeps back up."""
 
     def __init__(self, most: int) -> None:
-        self._most, self.depth, self.in_flight = most, float(most), 0
+        self._most, self.depth = most, float(most)
         self._halved_at = self._paused_until = float("-inf")
         self._usual_seconds: dict[int, float] = {}  # By the rough size of the request.
         self._copies = _SPARE_COPIES
-        self._lock = threading.Lock()
 
-    def take(self, now: float) -> bool:
-        """Ask for room for one more request. `give_back` must follow."""
-        with self._lock:
-            has_room = self.in_flight < int(self.depth) and now >= self._paused_until
-            self.in_flight += has_room
-        return has_room
-
-    def give_back(self) -> None:
-        with self._lock:
-            self.in_flight -= 1
+    def has_room(self, in_flight: int, now: float) -> bool:
+        return in_flight < int(self.depth) and now >= self._paused_until
 
     def succeeded(self, nbytes: int, seconds: float) -> None:
         usual = self._usual_seconds.get(size := _rough_size(nbytes), seconds)

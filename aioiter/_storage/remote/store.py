@@ -50,7 +50,7 @@ class RemoteStore:
 
     @property
     def requests(self) -> int:
-        return self._fetcher().requests
+        return self._fetcher().pump.requests
 
     def stat(self, name: str, cancel: CancelToken) -> FileInfo:
         self._check(name)
@@ -104,16 +104,15 @@ class RemoteStore:
                 continue
             reads.done[row] = True
         try:
-            with contextlib.closing(self._fetcher().fetch(wanted, cancel)) as answers:
-                for item, answer in answers:
-                    if answer.status == 200:
-                        self._downloads.setdefault(item.name, Lazy())
-                        break
-                    require_same_version(files[item.number], version_of(answer, item.name))
-                    at = starts[item.number]
-                    for piece in answer.pieces:
-                        buffer[at : (at := at + len(piece))] = piece
-                    reads.done[item.number] = True
+            for item, answer in self._fetcher().fetch(wanted, cancel):
+                if answer.status == 200:
+                    self._downloads.setdefault(item.name, Lazy())
+                    break
+                require_same_version(files[item.number], version_of(answer, item.name))
+                at = starts[item.number]
+                for piece in answer.pieces:
+                    buffer[at : (at := at + len(piece))] = piece
+                reads.done[item.number] = True
         except FileNotFoundError as error:
             raise changed(error.filename, "it was deleted") from None
         if not reads.done.all():  # The server has turned out to ignore ranges.
@@ -123,9 +122,8 @@ class RemoteStore:
     def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
         contents = [b""] * len(names)
         wanted = [Wanted(self._check(name), number=number) for number, name in enumerate(names)]
-        with contextlib.closing(self._fetcher().fetch(wanted, cancel)) as answers:
-            for item, answer in answers:
-                contents[item.number] = answer.body
+        for item, answer in self._fetcher().fetch(wanted, cancel):
+            contents[item.number] = answer.body
         return contents
 
     def location(self, name: str) -> str:
@@ -136,7 +134,7 @@ class RemoteStore:
 
     def close(self) -> None:
         self._is_closed = True
-        self._fetcher().close()
+        self._fetcher().pump.close()
         self._heads.clear()
         self._downloads.clear()
 

@@ -117,7 +117,9 @@ def test_throttling_lowers_the_depth(bucket, url):
     bucket.fail(503)
     with pytest.raises(StorageError, match="503 SlowDown"):
         epoch(reader)
-    assert aioiter._readers.reader.handle_of(reader).opened.files._stores["http"]._inner._fetcher().pacing.depth <= 16
+    assert (
+        aioiter._readers.reader.handle_of(reader).opened.files._stores["http"]._inner._fetcher().pump.pacing.depth <= 16
+    )
 
 
 @on_both_loops
