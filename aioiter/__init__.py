@@ -15,6 +15,7 @@ from aioiter._order.mix import MixShuffle
 from aioiter._order.weighted import WeightedShuffle
 from aioiter._readers.array import ArrayReader
 from aioiter._readers.concatenation import concat
+from aioiter._readers.field_records import TarReader, TFRecordReader
 from aioiter._readers.idx import IdxReader
 from aioiter._readers.image_folder import ImageFolderReader
 from aioiter._readers.image_list import ImageListReader
@@ -22,11 +23,14 @@ from aioiter._readers.reader import Reader
 from aioiter._readers.records import RecordReader
 from aioiter._readers.sequence import SequenceReader
 from aioiter._storage.options import ReadOptions
+from aioiter._streams.field_records import TarStream, TFRecordStream
 from aioiter._streams.idx import IdxStream
 from aioiter._streams.records import RecordStream
 from aioiter._writers.async_records import AsyncRecordWriter
 from aioiter._writers.idx import write_idx
 from aioiter._writers.records import RecordWriter
+from aioiter._writers.tar import TarWriter
+from aioiter._writers.tfrecord import TFRecordWriter
 
 __all__ = [
     "AioiterError",
@@ -58,6 +62,12 @@ __all__ = [
     "Statistics",
     "StorageError",
     "SyncIter",
+    "TFRecordReader",
+    "TFRecordStream",
+    "TFRecordWriter",
+    "TarReader",
+    "TarStream",
+    "TarWriter",
     "WeightedShuffle",
     "concat",
     "write_idx",

@@ -17,6 +17,7 @@ PUBLIC = {
     "aioiter": "AioiterError ArrayReader AsyncRecordWriter Batcher BlockShuffle BufferShuffle DataBatch DataDesc "
     "DataIter FormatError GroupShuffle IdxReader IdxStream ImageFolderReader ImageListReader LengthShuffle MixShuffle "
     "PadToLongest ReadOptions ReadPlan Reader RecordReader RecordStream RecordWriter Sample SequenceReader Statistics "
+    "TFRecordReader TFRecordStream TFRecordWriter TarReader TarStream TarWriter "
     "StorageError SyncIter WeightedShuffle concat write_idx",
     "aioiter.image": "DecodeImage",
     "aioiter.torch": "Loader",

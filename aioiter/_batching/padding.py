@@ -33,17 +33,20 @@ class PadToLongest:
         if "length" in columns.data:
             raise ValueError('PadToLongest adds the input "length", but the samples already have one')
         sequences = [column for column in columns.data.values() if _are_sequences(column)]
+        if not sequences and [type(column) for column in columns.data.values()] == [np.ndarray]:
+            columns.data = {name: np.asarray(column)[:, None] for name, column in columns.data.items()}
+            sequences = list(columns.data.values())
         if not sequences:
             raise ValueError(f"PadToLongest needs data that is a sequence, not {samples[0][0]!r:.60}")
         data, label = (
             {name: self._pad(name, each) for name, each in inputs.items()} for inputs in (columns.data, columns.label)
         )
-        return data | {"length": np.array(list(map(len, sequences[0])), np.int64)}, label
+        return data | {"length": np.array([len(np.atleast_1d(each)) for each in sequences[0]], np.int64)}, label
 
     def _pad(self, name: str, column: Column) -> Column:
         if not isinstance(column, list) or not _are_sequences(column):
             return column
-        rows = list(map(np.asarray, column))
+        rows: list[Any] = list(map(np.atleast_1d, column))
         filled = [row for row in rows if len(row)]  # An empty list has no type of its own.
         if len(shapes := {row.shape[1:] for row in filled}) > 1:
             raise ValueError(
@@ -63,7 +66,6 @@ class PadToLongest:
 def _are_sequences(column: Column) -> bool:
     if not isinstance(column, list):
         return column.ndim > 1
-    return all(
-        np.ndim(each) if not isinstance(each, list) else not any(isinstance(item, bytes) for item in each[:1])
-        for each in column
-    )
+    # A lone number counts as a sequence of one, as that is how TFRecord gives it.
+    is_text = any(isinstance(each[0] if isinstance(each, list) and each else each, bytes | str) for each in column)
+    return not is_text and any(isinstance(each, list) or np.ndim(each) for each in column)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aioiter._core.arrays import Indices
+from aioiter._core.buffers import return_free_memory
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.protocols import Source, Windows
@@ -64,6 +65,7 @@ def _read_part(source: Source, members: Future[Indices], part: slice, cancel: Ca
 
 def _join(members: Future[Indices], parts: list[Future[tuple[Columns, float]]], cancel: CancelToken) -> HeldWindow:
     columns, seconds = zip(*(part.result() for part in parts), strict=True)
+    return_free_memory()  # Each thread has a heap of its own, which would keep its share of earlier windows.
     rows = members.result().argsort()
     return HeldWindow(Columns.join(columns), members.result()[rows], rows, sum(seconds) / len(rows))
 

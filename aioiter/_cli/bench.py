@@ -11,7 +11,7 @@ import time
 from typing import Any, NamedTuple
 
 import aioiter
-from aioiter._cli import inputs
+from aioiter._cli import fields, inputs
 from aioiter._cli.common import SOUND, UsageError, add_input, positive, progress_bar
 from aioiter._core.urls import scheme_of
 from aioiter._storage.local.system import forget
@@ -96,9 +96,21 @@ def _print_table(rates: dict[_Way, _Rate], *, shows_requests: bool) -> None:
 def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rate:
     _forget(args.file)
     options = aioiter.ReadOptions(cache_dir=cache if way.is_cached else None)
-    reader = aioiter.IdxReader(args.file, options=options) if kind == inputs.IDX else inputs.payloads(args, options)
+    if kind in fields.FORMATS:
+        reader = fields.open_reader(args, kind, options=options)
+    else:
+        reader = aioiter.IdxReader(args.file, options=options) if kind == inputs.IDX else inputs.payloads(args, options)
     started, first, length = time.perf_counter(), 0.0, 0
-    with reader, aioiter.Batcher(reader, args.batch_size, shuffle=way.shuffle, last_batch="keep") as batcher:
+    with (
+        reader,
+        aioiter.Batcher(
+            reader,
+            args.batch_size,
+            shuffle=way.shuffle,
+            last_batch="keep",
+            collate=_as_list if kind == fields.TAR else None,
+        ) as batcher,
+    ):
         (giving_up := threading.Timer(_PATIENCE * args.seconds, batcher.close)).start()
         try:
             for _ in batcher:
@@ -114,6 +126,11 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
         seconds, totals = time.perf_counter() - started, batcher.statistics()
     requests = totals.requests * length / max(totals.samples, 1)
     return _Rate(totals.samples / seconds, totals.bytes / seconds, first, requests, totals.read_plan)
+
+
+def _as_list(samples: list[aioiter.Sample], rng: object) -> tuple[list[bytes], tuple[()]]:
+    """A shard's samples need not have the same fields."""
+    return [b"".join(sample.data.values()) for sample in samples], ()
 
 
 def _forget(path: str) -> None:

@@ -40,6 +40,8 @@ def add_input(parser: argparse.ArgumentParser, kinds: str, *, several: bool = Fa
     )
     parser.add_argument("--no-header", dest="header", action="store_false", help="the records have no MXNet header")
     parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
+    parser.add_argument("--data", metavar="NAME", help="the feature or field that is the data (default: a usual one)")
+    parser.add_argument("--label", metavar="NAME", help="the feature or field that is the label (default: a usual one)")
     parser.add_argument("--no-index", dest="index", action="store_const", const=False, help="ignore the .idx")
     parser.add_argument(
         "--root", type=hide_secrets, help="what a list's paths are relative to (default: the list's folder)"

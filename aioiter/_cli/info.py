@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 import aioiter
-from aioiter._cli import inputs
+from aioiter._cli import fields, inputs
 from aioiter._cli.common import SOUND, add_input, one_line
 
 _SAMPLED, _LISTED_CLASSES = 1000, 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a .rec, an IDX file or a .lst; or several, a folder or a pattern", several=True)
+    add_input(parser, "a file of records, an IDX file or a .lst; or several, a folder or a pattern", several=True)
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each file")
 
 
@@ -29,7 +29,11 @@ def run(args: argparse.Namespace) -> int:
     for number, path in enumerate(paths):
         args.file, kind = path, inputs.kind_of(path)
         facts: dict[str, Any] = {"path": path, "format": kind, "bytes": inputs.size_of(path)}
-        facts |= _about_idx(path) if kind == inputs.IDX else _about_records(args, kind)
+        facts |= (
+            _about_idx(path)
+            if kind == inputs.IDX
+            else (_about_fields if kind in fields.FORMATS else _about_records)(args, kind)
+        )
         counts = _class_counts(args, kind)
         total, classes = total + facts["count"], classes + counts
         _print(args, facts | _about_classes(args, counts), after_others=bool(number))
@@ -80,6 +84,20 @@ def _about_idx(path: str) -> dict[str, Any]:
         return facts
 
 
+def _about_fields(args: argparse.Namespace, kind: str) -> dict[str, Any]:
+    count, sampled = inputs.sampled_fields(args, kind, _SAMPLED)
+    kinds: dict[str, list[str]] = {}
+    for name, value in (pair for _, named in sampled for pair in named.items()):
+        kinds.setdefault(name, []).append(fields.describe(value))
+    described = {}
+    for name, found in sorted(kinds.items()):
+        shapes = sorted(set(found))
+        described[name] = shapes[0] if len(shapes) == 1 else f"{shapes[0].partition('[')[0]} of varying length"
+        described[name] += f" (in {len(found):,})" * (len(found) < len(sampled))
+    facts = {"count": count, "index": inputs.index_in_use(args, kind), "sampled": len(sampled)}
+    return facts | {"fields" if kind == fields.TAR else "features": described}
+
+
 def _about_records(args: argparse.Namespace, kind: str) -> dict[str, Any]:
     count, sampled = inputs.sampled_records(args, kind, _SAMPLED)
     records = [record for _, record in sampled]
@@ -112,7 +130,7 @@ def _text(value: Any) -> str:
     if isinstance(value, dict):
         if value.keys() == {"min", "mean", "max"} and value["min"] == value["max"]:
             return _text(value["min"])
-        return ", ".join(f"{name} {_text(each)}" for name, each in value.items())
+        return ", ".join(f"{one_line(name)} {_text(each)}" for name, each in value.items())
     if isinstance(value, int | float):
         return f"{value:,.0f}" if value == round(value) or abs(value) >= 100 else f"{value:.4g}"
     return "none" if value is None else one_line(value)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 import aioiter
+from aioiter._cli import fields
 from aioiter._core.arrays import Array
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import MaybeAbsent, with_location
+from aioiter._core.protocols import RecordFormat
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.image_header import ImageHeader, image_header
 from aioiter._formats.image_list import ImageList
@@ -24,8 +28,9 @@ from aioiter._readers.faces import FaceSet
 from aioiter._readers.image_list import read_image_list
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.reader import handle_of
+from aioiter._readers.shards import plain_head
 from aioiter._storage.files import Files, Opener
-from aioiter._storage.patterns import expand
+from aioiter._storage.patterns import INDEX_SUFFIXES, expand
 from aioiter._threads.executor import JobQueue, executor
 from aioiter.mx.recordio import unpack
 
@@ -93,15 +98,31 @@ def kind_of(path: str) -> str:
         return RECORDS
     if suffix == ".lst":
         return LIST
+    for kind in fields.TAR, fields.TFRECORD:
+        stored = fields.FORMATS[kind]
+        if re.search(rf"\{stored.suffix}s?\b", os.path.basename(path).lower()) and not path.endswith(INDEX_SUFFIXES):
+            return kind
+    for kind, stored in fields.FORMATS.items():
+        with contextlib.suppress(ModuleNotFoundError):  # Without its extra, TFRecord is known by its name alone.
+            if stored.record_bytes(with_files(partial(_plain_head, path, stored))) is not None:
+                return kind
     if head.startswith((b"\0\0", b"\x1f\x8b", b"\xfd7zXZ")) or head[2:4] == b"\0\0":
         return IDX
-    raise aioiter.FormatError(f"not a RecordIO file, an IDX file or a .lst: {describe(head)}", path=path)
+    raise aioiter.FormatError(f"not a RecordIO, TFRecord, tar or IDX file, or a .lst: {describe(head)}", path=path)
 
 
-def index_in_use(args: argparse.Namespace) -> str | None:
+def _plain_head(path: str, stored: RecordFormat, files: Files, cancel: CancelToken) -> bytes:
+    return plain_head(files, files.stat(path, cancel), stored, cancel)
+
+
+def format_of(kind: str) -> RecordFormat:
+    return fields.FORMATS.get(kind) or RecordIO()
+
+
+def index_in_use(args: argparse.Namespace, kind: str = RECORDS) -> str | None:
     if args.index is False:
         return None
-    found = with_files(lambda files, cancel: IndexFinder(files, RecordIO()).find(args.file, cancel))
+    found = with_files(lambda files, cancel: IndexFinder(files, format_of(kind)).find(args.file, cancel))
     return found and found.name
 
 
@@ -112,6 +133,10 @@ def payloads(args: argparse.Namespace, options: aioiter.ReadOptions | None = Non
 
 def labelled(args: argparse.Namespace, kind: str) -> aioiter.Reader:
     """The reader that a program would use. A file of IDX labels is its own data."""
+    if kind in fields.FORMATS:
+        with fields.open_reader(args, kind) as reader:
+            first = next(iter(reader), None)
+        return fields.open_reader(args, kind, label=first and fields.label_name(args, fields.fields_of(first.data)))
     if kind == IDX:
         return aioiter.IdxReader(args.file, args.file)
     if kind == LIST:
@@ -168,8 +193,20 @@ def spread_out(count: int, most: int) -> list[int]:
     return [number * count // min(count, most) for number in range(min(count, most))]
 
 
+def sampled_fields(args: argparse.Namespace, kind: str, most: int) -> tuple[int, list[tuple[Any, dict[str, Any]]]]:
+    with fields.open_reader(args, kind) as reader:
+        samples = reader.__getitems__(spread_out(len(reader), most))
+        return len(reader), [(sample.key, fields.fields_of(sample.data)) for sample in samples]
+
+
 def sampled_records(args: argparse.Namespace, kind: str, most: int) -> tuple[int, list[tuple[Any, Record]]]:
     """The number of samples, and some of them with their keys. Of a face set, only the images count."""
+    if kind in fields.FORMATS:
+        count, named = sampled_fields(args, kind, most)
+        return count, [
+            (key, Record(fields.as_file(each[fields.data_name(args, each)])[0], fields.label_of(args, each), None))
+            for key, each in named
+        ]
     if kind == LIST:
         listed = ListedImages(args.file, args.root)
         keys = listed.images.keys

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from aioiter import AioiterError
-from aioiter._cli import bench, index, info, merge, pack, show, split, unpack, verify
+from aioiter._cli import bench, convert, index, info, merge, pack, show, split, unpack, verify
 from aioiter._cli.common import BAD_DATA, BAD_USAGE, UsageError, late_progress_bar, one_line
 from aioiter._core import progress
 
-_COMMANDS = info, verify, index, pack, unpack, split, merge, show, bench
+_COMMANDS = info, verify, index, pack, unpack, convert, split, merge, show, bench
 _INTERRUPTED = 128 + signal.SIGINT
 
 

@@ -20,7 +20,7 @@ _MOST = 1024
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a .rec, an IDX file of images or a .lst")
+    add_input(parser, "a file of records, an IDX file of images or a .lst")
     parser.add_argument("-o", "--output", metavar="OUT.png", help="default: the file's name with .png, in this folder")
     parser.add_argument("--count", type=positive, default=24, help="images, from all over the file (default: 24)")
     parser.add_argument("--labels", metavar="FILE", help="an IDX file's labels (default: found by MNIST's naming)")
@@ -57,7 +57,11 @@ def run(args: argparse.Namespace) -> int:
 def _idx_samples(args: argparse.Namespace) -> list[aioiter.Sample]:
     folder, name = os.path.split(args.file)
     usual = os.path.join(folder, name.replace("images", "labels").replace("idx3", "idx1"))
-    labels = args.labels or (usual if "images" in name and os.path.exists(usual) else None)
+    labels = args.labels or (
+        usual
+        if "images" in name and inputs.with_files(lambda files, cancel: files.stat_if_there(usual, cancel))
+        else None
+    )
     with aioiter.IdxReader(args.file, labels) as reader:
         return reader.__getitems__(inputs.spread_out(len(reader), args.count))
 

@@ -1,9 +1,11 @@
-"""Write a .rec's records as files with a .lst, salvaging what is readable if it is damaged."""
+"""Write a file's records as loose files, salvaging what is readable if it is damaged. A .rec also gives a .lst."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -11,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import aioiter
-from aioiter._cli import inputs
-from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_force, add_input, one_line
+from aioiter._cli import fields, inputs
+from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_force, add_input, one_line, refuse_to_overwrite
 from aioiter._cli.salvage import sound_rows
 from aioiter._formats.image_list import list_line
 from aioiter._readers.reader import handle_of
@@ -20,21 +22,25 @@ from aioiter._writers.atomic import temporary_name
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a .rec")
+    add_input(parser, "a RecordIO, TFRecord or tar file")
     parser.add_argument("folder", metavar="DIR")
     add_force(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    refuse_to_overwrite(True, args.folder)
+    kind = inputs.kind_of(args.file)
     folder = os.path.realpath(args.folder)
     exists = os.path.exists(folder)
     if exists and os.listdir(folder) and not args.force:
         raise UsageError(f"{args.folder} is not empty; pass --force to overwrite files in it")
     staging = Path(temporary_name(os.path.join(folder, "unpack") if exists else folder))
-    with inputs.payloads(args) as reader:
+    with fields.open_reader(args, kind) if kind in fields.FORMATS else inputs.payloads(args) as reader:
         try:
             staging.mkdir(parents=True)
-            written, lost = _unpack(args, reader, staging)
+            written, lost = (
+                _unpack_fields(reader, staging) if kind in fields.FORMATS else _unpack(args, reader, staging)
+            )
             if exists:
                 if links := [
                     each.name for each in staging.iterdir() if each.is_dir() and Path(folder, each.name).is_symlink()
@@ -51,7 +57,29 @@ def run(args: argparse.Namespace) -> int:
     return BAD_DATA if lost else SOUND
 
 
-def _unpack(args: argparse.Namespace, reader: aioiter.RecordReader, staging: Path) -> tuple[int, int]:
+def _unpack_fields(reader: aioiter.Reader, staging: Path) -> tuple[int, int]:
+    """A file is named by its sample's position and the plain letters of its field. The keys are listed in a file."""
+    keys, lost = {}, 0
+    for position, sample in enumerate(fields.every_sample(reader, "unpacking")):
+        if isinstance(sample, aioiter.FormatError):
+            print(f"aioiter: skipping a bad record: {one_line(sample)}", file=sys.stderr)
+            lost += 1
+            continue
+        keys[f"{position:09}"], taken = sample.key, set()
+        for number, (field, value) in enumerate(fields.fields_of(sample.data).items()):
+            content, suffix = fields.as_file(value)
+            name = re.sub(r"[^a-z0-9._-]", "_", field.lower())[:100] + suffix
+            if (header := inputs.header_of(content)) and not name.endswith((header.suffix[1:], "jpeg")):
+                name += header.suffix
+            while name in taken:
+                name = f"{number}.{name}"
+            taken.add(name)
+            (staging / f"{position:09}.{name}").write_bytes(content)
+    (staging / "keys.json").write_text(json.dumps(keys, indent=0))
+    return len(keys), lost
+
+
+def _unpack(args: argparse.Namespace, reader: aioiter.Reader, staging: Path) -> tuple[int, int]:
     """Every name is made of numbers, so nothing in the file can lead outside the folder."""
     count = len(aioiter.Batcher(reader, 1, on_error="skip"))
     keys = handle_of(reader).call(lambda source, cancel: source.keys(cancel))  # `reader.keys` refuses a damaged file.

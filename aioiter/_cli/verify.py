@@ -11,7 +11,7 @@ import numpy as np
 
 import aioiter
 from aioiter import FormatError
-from aioiter._cli import inputs
+from aioiter._cli import fields, inputs
 from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_input, one_line
 from aioiter._cli.salvage import sound_rows, surveyed
 from aioiter._core.arrays import Indices
@@ -21,6 +21,7 @@ from aioiter._core.protocols import RecordIndex
 from aioiter._formats.labels import are_pixels, parse_objects
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.index import distances_to_next, parse_index
+from aioiter._readers.reader import handle_of
 from aioiter._readers.records import every_label
 from aioiter._readers.sharded_records import ShardedRecords
 from aioiter._readers.shards import Shard
@@ -29,7 +30,7 @@ from aioiter._storage.files import Files
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a .rec, an IDX file or a .lst")
+    add_input(parser, "a file of records, an IDX file or a .lst")
     parser.add_argument("--decode", action="store_true", help="also decode each image")
     parser.add_argument("--pixel-boxes", action="store_true", help="detection boxes are in pixels, not fractions")
 
@@ -41,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError("an IDX file holds no encoded images, so --decode does not apply")
         with aioiter.IdxReader(args.file) as reader:
             count, problems = len(reader), list[FormatError]()
+    elif kind in fields.FORMATS:
+        count, problems = _check_fields(args, kind)
     else:
         count, problems = _check_list(args) if kind == inputs.LIST else _check_records(args)
     for problem in problems:
@@ -48,6 +51,31 @@ def run(args: argparse.Namespace) -> int:
     verdict = f"{len(problems):,} {'problem' if len(problems) == 1 else 'problems'}" if problems else "sound"
     print(f"{one_line(args.file)}: {count:,} records, {verdict}")
     return BAD_DATA if problems else SOUND
+
+
+def _check_fields(args: argparse.Namespace, kind: str) -> tuple[int, list[FormatError]]:
+    problems, decoder = [], _decoder() if args.decode else None
+
+    def image(data: Any) -> inputs.Record:
+        named = fields.fields_of(data)
+        return inputs.Record(fields.as_file(named[fields.data_name(args, named)])[0], np.empty(0), None)
+
+    with fields.open_reader(args, kind, index=False) as scanned:
+        for sample in fields.every_sample(scanned, "checking"):
+            if isinstance(sample, FormatError):
+                problems.append(sample)
+            elif decoder and (fault := _decode_fault(decoder, image, sample.data)):
+                problems.append(FormatError(fault, path=args.file, key=sample.key))
+        count = handle_of(scanned).count(allow_damage=True)
+    if not problems and inputs.index_in_use(args, kind):
+        try:
+            with fields.open_reader(args, kind) as indexed:
+                problems += [
+                    each for each in fields.every_sample(indexed, "checking the index") if isinstance(each, FormatError)
+                ]
+        except FormatError as error:
+            problems.append(error)
+    return count, problems
 
 
 def _check_records(args: argparse.Namespace) -> tuple[int, list[FormatError]]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
+import sys
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -45,3 +47,9 @@ class BufferPool:
 def _take_back(owner: weakref.ref[BufferPool], memory: Array) -> None:
     if (pool := owner()) and len(pool._spares) < max(_SPARE_BYTES // len(memory), _FEWEST_SPARES):
         pool._spares.append(memory)
+
+
+def return_free_memory() -> None:
+    """Have the allocator give what is free back to the system. Only glibc needs to be asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))

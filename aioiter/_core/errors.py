@@ -34,7 +34,7 @@ class FormatError(AioiterError, ValueError):
     def __str__(self) -> str:
         numbers = {"line": self.line, "key": self.key, "offset": self.offset}
         place = [self.path] if self.path else []
-        place += [f"{name} {number}" for name, number in numbers.items() if number is not None]
+        place += [f"{name} {number}" for name, number in numbers.items() if number not in (None, "")]
         place += [repr(self._listed)] if self._listed else []
         return f"{', '.join(place)}: {self.reason}" if place else self.reason
 

@@ -109,6 +109,7 @@ class RecordIndex(NamedTuple):
     offsets: Indices
     sizes: Array
     keys: Indices | None = None  # Without them, keys are positions or come from the records.
+    is_exact: bool = False  # It lists every record, and each is read with just its size.
 
 
 class ScannedRecords(NamedTuple):
@@ -127,6 +128,10 @@ class Scanner(Protocol):
     @property
     def keep_from(self) -> int:
         """No record that is still to be reported starts before this offset."""
+
+    @property
+    def next_needed(self) -> int:
+        """It has no use for the bytes before this offset, so a caller may move `fed` up to it."""
 
     def feed(self, chunk: bytes) -> ScannedRecords:
         """The records that end within this piece. An empty piece marks the end of the file."""
@@ -150,6 +155,10 @@ class RecordFormat(Protocol):
     def suffix(self) -> str:
         """What the names of its files usually contain, such as ".rec"."""
 
+    @property
+    def may_be_compressed(self) -> bool:
+        """Whether its files are commonly compressed as a whole."""
+
     def check_start(self, head: bytes) -> bool:
         """Whether a record starts the file. Raises if these first bytes show that it is of another kind."""
 
@@ -165,6 +174,9 @@ class RecordFormat(Protocol):
 
     def for_labels(self) -> tuple[RecordFormat, int | None]:
         """A decoder that leaves out the data, and how much of a record it usually needs, if that is not all."""
+
+    def for_keys(self) -> tuple[RecordFormat, int] | None:
+        """The same for the keys alone, if it is the records that hold them."""
 
     def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         """Decode records, each from a range that starts at its first byte and may go on past its last."""

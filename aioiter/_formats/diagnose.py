@@ -21,7 +21,7 @@ _SIGNATURES = {
     rb"BZh\d1AY": "it is compressed with bzip2; unpack it first",
     rb"\x28\xb5\x2f\xfd": "it is compressed with Zstandard; unpack it first",
     rb"PK\x03\x04": "it is a zip archive; unpack it first",
-    rb"(?s).{257}ustar": "it is a tar archive; unpack it first",
+    rb"(?s).{257}ustar": "it is a tar archive; unpack it first, or read its samples with TarReader",
     rb"7z\xbc\xaf": "it is a 7-Zip archive; unpack it first",
     rb"Rar!\x1a": "it is a RAR archive; unpack it first",
     rb"\x80[\x02-\x05][\x95}\](c]": "it is a Python pickle, as the .bin files of face benchmarks are",

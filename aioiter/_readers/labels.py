@@ -22,8 +22,13 @@ from aioiter._threads.parallel import parallel_map
 _SAMPLES_AT_ONCE = 16384
 
 
-def read_labels(source: Source, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
-    """The labels of the samples that `source.read` gives, a job's worth at a time. A bad sample is an error."""
+def read_labels(
+    source: Source, positions: Indices | None, cancel: CancelToken, *, keys: bool = False
+) -> dict[str, Array]:
+    """The labels of the samples that `source.read` gives, a job's worth at a time. A bad sample is an error.
+
+    With `keys`, the one label is the sample's key.
+    """
     wanted = np.arange(source.count(cancel)) if positions is None else positions
     each_bytes = int(source.sizes(wanted[:: len(wanted) // 1000 + 1]).mean()) + 1 if len(wanted) else 1
     length = min(max(source.plan.job_bytes // each_bytes, 1), _SAMPLES_AT_ONCE)
@@ -33,7 +38,7 @@ def read_labels(source: Source, positions: Indices | None, cancel: CancelToken) 
         columns = source.read(part, cancel)
         for row in sorted(columns.errors):
             raise with_location(columns.errors[row], key=columns.key(row), **source.locate(int(part[row])))
-        return Columns({}, columns.label, part).stacked(allow_ragged=True)
+        return Columns({}, {"key": columns.keys} if keys else columns.label, part).stacked(allow_ragged=True)
 
     threads = source.plan.jobs if source.plan.has_latency else 1
     parts = parallel_map(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
+from aioiter._core import progress as long_work
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.protocols import RecordFormat, RecordIndex
@@ -96,9 +98,13 @@ class RecordTable:
 
         def finish(number: int) -> None:
             while not scans[number].is_finished and (allow_damage or not scans[number].damage):
+                before = scans[number].bytes_left
                 scans[number].advance(cancel, jobs=max(self._files.plan.jobs // threads, 1))
+                bar.update(before - scans[number].bytes_left)
 
-        self._files.each(finish, len(scans), cancel, threads=threads)
+        what = "scanning files that have no index; `aioiter index` or cache_dir saves doing that again"
+        with contextlib.closing(long_work.begin(what, sum(scan.bytes_left for scan in scans))) as bar:
+            self._files.each(finish, len(scans), cancel, threads=threads)
 
     def _advance(self, progress: _Progress, cancel: CancelToken) -> _Progress:
         number, count = progress.shard, len(progress.entries.keys)

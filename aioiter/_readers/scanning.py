@@ -9,10 +9,17 @@ import numpy as np
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.protocols import FileInfo, RecordFormat, RecordIndex, ScannedRecords
+from aioiter._core.read_plan import ReadPlan
 from aioiter._storage.files import Files
 from aioiter._threads.forks import ProcessLocal, process_lock
 
 _ZEROS = bytes(512)
+_HEADER_BYTES = 8192
+
+
+def _worth_skipping(plan: ReadPlan) -> int:
+    """The size of record from which one more read is cheaper than its bytes."""
+    return 1 << 20 if plan.has_latency else 128 << 10
 
 
 class _CurrentCaller(CancelToken):
@@ -38,6 +45,11 @@ class ShardScan:
         self.found: list[ScannedRecords] = []  # What `take_found` has not taken yet.
         self.damage: dict[int, str] = {}
         self.is_finished = False
+        self._count, self._skips = 0, False  # Where records are large, only their headers are read.
+
+    @property
+    def bytes_left(self) -> int:
+        return 0 if self.is_finished else self._file.size - self._scanner.fed
 
     def advance(self, cancel: CancelToken, *, jobs: int | None = None, keep_bytes: bool = False) -> None:
         """Scan one more chunk. `keep_bytes` says that its records are about to be read."""
@@ -45,7 +57,15 @@ class ShardScan:
             if self.is_finished or (not self._scanner.fed and self._recall()):
                 return
             offset, plan = self._scanner.fed, self._files.plan
-            chunk = self._next_chunk(offset, cancel, jobs)
+            wanted = min(self._scanner.next_needed, self._file.size)
+            self._skips |= not keep_bytes and wanted > offset and offset >= self._count * _worth_skipping(plan)
+            self._skips &= not keep_bytes and wanted >= self._count * _worth_skipping(plan) // 2
+            if self._skips:
+                self._chunks().clear()
+                offset = self._scanner.fed = wanted
+                chunk = self._files.read_at(self._file, offset, _HEADER_BYTES, cancel)
+            else:
+                chunk = self._next_chunk(offset, cancel, jobs)
             found = (scanner := copy.copy(self._scanner)).feed(chunk)
             if found.damage and _ZEROS in chunk:  # A mount that is restarting may answer with zeros.
                 chunk = self._files.read_at(self._file, offset, len(chunk), cancel, fresh=True)
@@ -54,6 +74,7 @@ class ShardScan:
                 self._files.recent.add(self._file, offset, chunk, 3 * plan.job_bytes + (16 << 20))
             self._scanner, self.is_finished = scanner, not chunk
             self.damage |= found.damage
+            self._count += len(found.starts)
             self.found.append(found)
             if self._files.options.cache_dir is not None:
                 self._all_found.append(found)

@@ -16,6 +16,7 @@ from aioiter._core.errors import FormatError, Warnings, with_location
 from aioiter._core.protocols import Decoded, Fingerprint, RecordFormat, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
+from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._readers.labels import KeptLabels, read_labels, through_cache
 from aioiter._readers.record_table import Entries, RecordTable
 from aioiter._readers.shards import Shard
@@ -23,7 +24,6 @@ from aioiter._storage.files import Files
 from aioiter._storage.ranges import OFFSET_BITS, address, file_and_offset
 from aioiter._threads.forks import Lazy
 
-_MAX_RECORD_BYTES = 2**31 - 4
 _GUESSED_SAMPLE_BYTES = 4096
 
 
@@ -105,7 +105,11 @@ class ShardedRecords(Source):
         )
 
     def keys(self, cancel: CancelToken) -> Array:
-        return self.table.entries.keys
+        if (decoder := self.format.for_keys()) is None:
+            return self.table.entries.keys
+        return self.cached_labels("keys", lambda: read_labels(self.decoded_as(*decoder), None, cancel, keys=True))[
+            "key"
+        ]
 
     def storage_order(self) -> Indices | None:
         addresses = self.table.entries.addresses
@@ -182,7 +186,7 @@ class ShardedRecords(Source):
             raise self._unreadable(at)
         if self.format.record_bytes(self.files.read_at(file, offset + listed_bytes, HEAD_BYTES, cancel)) is not None:
             raise FormatError("the record's length runs over the start of the next record; the file is damaged")
-        if needed > (room := min(file.size - offset, _MAX_RECORD_BYTES)):
+        if needed > (room := min(file.size - offset, MAX_RECORD_BYTES)):
             raise FormatError(CUT_OFF)
         return room
 

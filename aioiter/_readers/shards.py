@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from aioiter._core import progress
 from aioiter._core.arguments import file_path
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, MaybeAbsent, errors_in
@@ -20,6 +21,7 @@ from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._readers.indexes import IndexFinder
 from aioiter._storage.files import CHUNK_BYTES, Files
+from aioiter._storage.inflate import compression_of, inflated
 from aioiter._storage.patterns import expand
 from aioiter._storage.ranges import MAX_FILES
 
@@ -98,7 +100,33 @@ def _is_of_format(files: Files, record_format: RecordFormat, cancel: CancelToken
     base = os.path.basename(name).lower()
     if re.search(rf"{re.escape(record_format.suffix)}s?([-.]\d.*)?(\.(gz|xz|zlib|zz))?$", base):
         return True
-    return record_format.record_bytes(files.read_at(files.stat(name, cancel), 0, HEAD_BYTES, cancel)) is not None
+    return record_format.record_bytes(plain_head(files, files.stat(name, cancel), record_format, cancel)) is not None
+
+
+def plain_head(files: Files, file: FileInfo, record_format: RecordFormat, cancel: CancelToken) -> bytes:
+    """A file's first bytes, inflated if need be."""
+    head = files.read_at(file, 0, HEAD_BYTES, cancel)
+    if kind := compression_around(record_format, head):
+        with contextlib.suppress(FormatError):
+            return next(inflated(files.chunks(file, cancel), kind), b"")[:HEAD_BYTES]
+    return head
+
+
+def compression_around(record_format: RecordFormat, head: bytes) -> str | None:
+    is_plain = not record_format.may_be_compressed or record_format.record_bytes(head) is not None
+    return None if is_plain else compression_of(head)
+
+
+def _inflate(files: Files, file: FileInfo, kind: str, cancel: CancelToken) -> Shard:
+    def chunks() -> Iterator[bytes]:
+        with contextlib.closing(progress.begin(f"inflating {file.name} to the local disk", file.size)) as bar:
+            for chunk in files.chunks(file, cancel):
+                yield chunk
+                bar.update(len(chunk))
+
+    copy = files.spill(file.name, inflated(chunks(), kind))
+    files.release(file)
+    return Shard(copy, files.read_at(copy, 0, HEAD_BYTES, cancel))
 
 
 def _open(
@@ -113,6 +141,8 @@ def _open(
     name = file.name
     shard = Shard(file, files.read_at(file, 0, HEAD_BYTES, cancel))
     with errors_in(name):
+        if kind := compression_around(record_format, shard.head):
+            file = (shard := _inflate(files, file, kind, cancel)).file
         starts_well = record_format.check_start(shard.head)
     index_file = files.stat(index, cancel) if isinstance(index, str) else None
     if index is True:
@@ -135,7 +165,7 @@ def _read_index(files: Files, shard: Shard, file: FileInfo, record_format: Recor
         if record_format.record_bytes(shard.head) is not None:
             reason = f"the index lists no record, but {shard.file.name} is not empty; pass index=False to do without it"
             raise FormatError(reason, path=file.name, line=1)
-    else:
+    elif not index.is_exact:
         # The first record shows whether entries follow one another, as they do unless the index is of a subset.
         first, size = int(index.offsets.argmin()), record_format.record_bytes(shard.head) or 0
         shard.lists_most_records = not index.offsets[first] and index.sizes[first] <= size + _LEAST_FIRST_READ // 16

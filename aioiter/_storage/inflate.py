@@ -1,15 +1,24 @@
-"""Inflate gzip or xz, known by the first bytes, in bounded pieces. Anything else passes through."""
+"""Inflate compressed data, known by the first bytes, in bounded pieces. Anything else passes through."""
 
 from __future__ import annotations
 
+import bz2
 import lzma
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from aioiter._core.errors import FormatError
 
 _GZIP, _XZ = b"\x1f\x8b", b"\xfd7zXZ\0"
+# What each kind starts with, and its decompressor.
+_KINDS: dict[str, tuple[re.Pattern[bytes], Callable[[], Any]]] = {
+    "gzip": (re.compile(_GZIP), lambda: zlib.decompressobj(wbits=31)),
+    "xz": (re.compile(_XZ), lambda: lzma.LZMADecompressor(memlimit=_XZ_MEMORY)),
+    "bzip2": (re.compile(rb"BZh[1-9]"), bz2.BZ2Decompressor),
+    "zlib": (re.compile(rb"\x78[\x01\x5e\x9c\xda]"), zlib.decompressobj),
+}
 _PIECE_BYTES = 256 << 10
 _XZ_MEMORY = 512 << 20  # its header chooses the size of its dictionary
 
@@ -18,11 +27,23 @@ def is_compressed(head: bytes) -> bool:
     return head.startswith((_GZIP, _XZ))
 
 
-class Inflater:
-    """Takes a file's bytes as they arrive, and gives what they inflate to."""
+def compression_of(head: bytes) -> str | None:
+    """Plain data may start like this by chance, so a caller looks for its own format first."""
+    return next((kind for kind, (start, _) in _KINDS.items() if start.match(head)), None)
 
-    def __init__(self) -> None:
-        self._kind: str | None = None
+
+def inflated(chunks: Iterable[bytes], kind: str) -> Iterator[bytes]:
+    inflater = Inflater(kind)
+    for chunk in chunks:
+        yield from inflater.feed(chunk)
+    inflater.require_end()
+
+
+class Inflater:
+    """Takes a file's bytes as they arrive, and gives what they inflate to. Unless told, it knows gzip and xz."""
+
+    def __init__(self, kind: str | None = None) -> None:
+        self._kind = kind
         self._head = b""
         self._member: Any = None  # files can be joined, so there may be several
         self._fed = 0
@@ -44,7 +65,7 @@ class Inflater:
             self._kind = "gzip" if chunk.startswith(_GZIP) else "xz" if chunk.startswith(_XZ) else "plain"
         try:
             yield from filter(None, [chunk] if self._kind == "plain" else self._inflate(chunk))
-        except (zlib.error, lzma.LZMAError) as error:
+        except (zlib.error, lzma.LZMAError, OSError) as error:
             reason = f"the {self._kind} data is damaged within its first {self._fed:,} bytes ({error})"
             raise FormatError(f"{reason}; copy or download it again", offset=self._fed - len(chunk)) from None
 
@@ -53,11 +74,11 @@ class Inflater:
             if self._member is None:
                 if not (data := data.lstrip(b"\0")):  # both formats may be padded with zeros
                     return
-                gzip = self._kind == "gzip"
-                if not (_GZIP if gzip else _XZ).startswith(data[: len(_GZIP)]):
+                start, decompressor = _KINDS[self._kind or ""]
+                if len(data) >= len(_XZ) and not start.match(data):
                     reason = f"the {self._kind} data is followed by other bytes, so something was appended to the file"
                     raise FormatError(reason, offset=self._fed - len(data))
-                self._member = zlib.decompressobj(wbits=31) if gzip else lzma.LZMADecompressor(memlimit=_XZ_MEMORY)
+                self._member = decompressor()
             piece = self._member.decompress(data, _PIECE_BYTES)
             yield piece
             if self._member.eof:

@@ -11,6 +11,8 @@ from aioiter._core.columns import SampleOrError
 from aioiter._core.errors import FormatError, Warnings, errors_in
 from aioiter._core.protocols import Decoded, RecordFormat, ScannedRecords
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
+from aioiter._readers.shards import compression_around
+from aioiter._storage.inflate import Inflater
 from aioiter._streams.stream import Parser, pieces
 
 
@@ -39,12 +41,19 @@ class RecordParser:
         chunk = b""
         while not self._ended and len(chunk) < HEAD_BYTES and self._format.record_bytes(chunk) is None:
             chunk += yield from self._next_chunk()
+        inflater = Inflater(kind) if (kind := compression_around(self._format, chunk)) else None
         with errors_in(self._name):
-            self._format.check_start(chunk)
-        while chunk:
-            for piece in pieces(chunk):
-                yield self._feed(piece)
-            chunk = yield from self._next_chunk()
+            if inflater is None:
+                self._format.check_start(chunk[:HEAD_BYTES])
+            while chunk:
+                for plain in inflater.feed(chunk) if inflater else [chunk]:
+                    if inflater and not self._scanner.fed and len(plain) >= HEAD_BYTES:
+                        self._format.check_start(plain[:HEAD_BYTES])
+                    for piece in pieces(plain):
+                        yield self._feed(piece)
+                chunk = yield from self._next_chunk()
+            if inflater:
+                inflater.require_end()
         yield self._feed(b"")
 
     def _next_chunk(self) -> Generator[int, bytes, bytes]:

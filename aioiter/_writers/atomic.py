@@ -76,6 +76,8 @@ class AtomicFile:
 
     def finish(self) -> None:
         """Errors such as a full disk can surface as late as this."""
+        if self._file.closed and self._owned:
+            return
         self.flush()
         with naming(self.given_path):
             os.fsync(self._file.fileno())

@@ -32,10 +32,13 @@ class IndexedFile:
         self.data = AtomicFile(path)
         self.index = AtomicFile(index_path) if index_path else None
 
-    def commit(self) -> None:
+    def finish(self) -> None:
         for file in self.data, self.index:
             if file is not None:
                 file.finish()
+
+    def commit(self) -> None:
+        self.finish()
         # A reader would pair the new records with an old index beside them, even if the new one goes elsewhere.
         stale = _with_finder(self._format, lambda finder: finder.all_of(self._path, NEVER_CANCELLED))
         own = self.index.path if self.index else None

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from aioiter import ImageListReader, RecordReader
-from aioiter._cli.main import main
 from tests.support.files import (
     GOLDEN,
     MAGIC,
@@ -23,19 +22,6 @@ from tests.support.files import (
 )
 from tests.support.pictures import encoded, jpeg, opencv_rgb, picture
 from tests.support.running import eventually, linux_only, python
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, status=0):
-        assert main(list(map(str, words))) == status
-        out, err = capsys.readouterr()
-        assert len(err.splitlines()) <= bool(status) or words[0] == "unpack"
-        return out + err
-
-    return run
 
 
 @pytest.fixture

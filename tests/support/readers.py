@@ -61,7 +61,24 @@ def image_list(folder):
     return aioiter.ImageListReader(folder / "a.lst")
 
 
+def tfrecords(folder, index=True):
+    with aioiter.TFRecordWriter(folder / "%d.tfrecord", shard_bytes=600, index=index) as writer:
+        for data, label in zip(DATA, LABELS, strict=True):
+            writer.write({"x": data, "y": label})
+    return aioiter.TFRecordReader(folder, data="x", label="y")
+
+
+def tars(folder, index=True):
+    with aioiter.TarWriter(folder / "%d.tar", shard_bytes=22_000, index=index) as writer:
+        for data, label in zip(DATA, LABELS, strict=True):
+            writer.write({"x": data, "cls": label})
+    return aioiter.TarReader(folder, data="x", label="cls")
+
+
 READERS = {
+    "tfrecords": tfrecords,
+    "tars": tars,
+    "scanned tars": lambda folder: tars(folder, index=False),
     "arrays": lambda folder: aioiter.ArrayReader(DATA, LABELS),
     "sequence": lambda folder: aioiter.SequenceReader(Items()),
     "threaded sequence": lambda folder: aioiter.SequenceReader(Items(), concurrency=3),

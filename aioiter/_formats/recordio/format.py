@@ -31,7 +31,7 @@ class RecordIO:
     layouts: Mapping[str, str | None] = field(default_factory=dict)
     contents: bool = True
 
-    name, suffix = "RecordIO", ".rec"
+    name, suffix, may_be_compressed = "RecordIO", ".rec", False
 
     def check_start(self, head: bytes) -> bool:
         if frames.MAGIC_BYTES.startswith(head[:4]):
@@ -58,6 +58,9 @@ class RecordIO:
     def for_labels(self) -> tuple[RecordIO, int]:
         values = 512 if self.label_form is None else 8 + math.prod(self.label_form.shape)
         return replace(self, contents=False), frames.FRAME.size + frames.HEADER.size + 4 * values
+
+    def for_keys(self) -> None:
+        return None
 
     def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         records = frames.decode(buffer, starts, sizes, header=self.header, parts=self.parts, contents=self.contents)

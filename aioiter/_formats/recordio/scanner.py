@@ -84,6 +84,10 @@ class RecordScanner:
         """No record that is still to be reported starts before this offset."""
         return self._next if self._record is None else self._record
 
+    @property
+    def next_needed(self) -> int:
+        return self.fed  # Damage is found by the magic number, which could be anywhere.
+
     def feed(self, chunk: bytes) -> ScannedRecords:
         """The records that end within `chunk`. An empty chunk marks the end of the file."""
         self._starts, self._sizes, self._damage = [], [], {}

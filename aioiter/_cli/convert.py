@@ -1,0 +1,199 @@
+"""Copy samples between RecordIO, TFRecord, tar and IDX files."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import aioiter
+from aioiter import FormatError
+from aioiter._cli import fields, inputs
+from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, positive, refuse_to_overwrite
+from aioiter._core.arrays import Array
+from aioiter._core.errors import with_location
+from aioiter._core.urls import hide_secrets
+
+_KINDS = {"rec": inputs.RECORDS, "tfrecord": fields.TFRECORD, "tar": fields.TAR, "idx": inputs.IDX}
+_NUMPY_MAGIC = b"\x93NUMPY"
+
+
+class _Item(NamedTuple):
+    """A sample on its way. Only TFRecord and tar have a place for `others`."""
+
+    key: int | str
+    data: Any
+    label: Array
+    others: dict[str, Any]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_input(parser, "files of one format, folders or patterns", several=True)
+    parser.add_argument("output", metavar="OUT", help="its suffix gives the format")
+    parser.add_argument("--to", choices=list(_KINDS), help="the format, if the name does not show it")
+    parser.add_argument("--labels", metavar="FILE", type=hide_secrets, help="the IDX file of labels to read or write")
+    parser.add_argument("--shard-bytes", type=positive, help="for TFRecord and tar; name OUT like train-%%05d.tar")
+    add_force(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    match = re.search(r"\.(rec|tfrecord|tar)s?$|(idx)\d-\w+(\.gz|\.xz)?$", args.output.lower())
+    if not (args.to or match):
+        raise UsageError(f"the name {args.output} shows no format; pass --to")
+    target = _KINDS[args.to or (match[1] or match[2] if match else "")]
+    if args.shard_bytes and target not in fields.FORMATS:
+        raise UsageError("--shard-bytes is for TFRecord and tar")
+    paths = inputs.expanded(args.files)
+    outputs = [re.sub(r"%(0\d+)?d", lambda number: number[0] % 0, args.output) if args.shard_bytes else args.output]
+    outputs += [args.labels] if args.labels and target == inputs.IDX else []
+    if {*map(os.path.realpath, paths)} & {*map(os.path.realpath, outputs)}:
+        raise UsageError("an output may not be an input")
+    refuse_to_overwrite(args.force, *outputs)
+    items = (item for path in paths for item in _read(args, path, target, is_alone=len(paths) == 1))
+    count = _write_idx(args, items) if target == inputs.IDX else _write_records(args, target, items, len(paths) == 1)
+    print(f"{one_line(args.output)}: {count:,} samples")
+    return SOUND
+
+
+def _read(args: argparse.Namespace, path: str, target: str, *, is_alone: bool) -> Iterator[_Item]:
+    args.file, kind = path, inputs.kind_of(path)
+    if kind == inputs.IDX and args.labels and (target == inputs.IDX or not is_alone):
+        raise UsageError("--labels goes with one IDX file, which is either read or written")
+    with contextlib.ExitStack() as stack:
+        is_packed = kind == inputs.RECORDS and stack.enter_context(inputs.face_set(args)) is None
+        if kind in fields.FORMATS:
+            reader = fields.open_reader(args, kind)
+        elif kind == inputs.IDX:
+            reader = aioiter.IdxReader(path, args.labels)
+        else:
+            reader = inputs.payloads(args) if is_packed else inputs.labelled(args, kind)
+        for sample in fields.every_sample(stack.enter_context(reader), "converting"):
+            if isinstance(sample, FormatError):
+                raise sample
+            try:
+                if kind in fields.FORMATS:
+                    yield _from_fields(
+                        args, sample.key, fields.fields_of(sample.data), keeps_all=target in fields.FORMATS
+                    )
+                elif is_packed:
+                    yield _Item(sample.key, *inputs.split(sample.data, args.header)[:2], {})
+                else:
+                    yield _Item(sample.key, sample.data, np.ravel(sample.label), {})
+            except FormatError as error:
+                raise with_location(error, path=path, key=sample.key) from None
+
+
+def _from_fields(args: argparse.Namespace, key: Any, named: dict[str, Any], *, keeps_all: bool) -> _Item:
+    label, label_name = fields.label_of(args, named), fields.label_name(args, named)
+    try:
+        name = fields.data_name(args, named)
+    except UsageError:
+        if not keeps_all:
+            raise
+        name = ""
+    return _Item(key, named.get(name), label, {each: named[each] for each in named if each not in (name, label_name)})
+
+
+def _write_records(args: argparse.Namespace, target: str, items: Iterator[_Item], keeps_keys: bool) -> int:
+    writer: Any = aioiter.RecordWriter(args.output, header=args.header) if target == inputs.RECORDS else None
+    writer = writer or (aioiter.TarWriter if target == fields.TAR else aioiter.TFRecordWriter)(
+        args.output, shard_bytes=args.shard_bytes
+    )
+    count = 0
+    with writer:
+        for count, (key, data, label, others) in enumerate(items, 1):  # noqa: B007
+            content = data if isinstance(data, bytes | None) else _as_npy(data)
+            is_class = len(label) == 1 and float(label[0]).is_integer()
+            if target == inputs.RECORDS:
+                writer.write(
+                    content,
+                    None if not len(label) else label[0] if len(label) == 1 else label,
+                    key if keeps_keys and isinstance(key, int) else None,
+                )
+                continue
+            if target == fields.TFRECORD:
+                own = {"data": content, "label": int(label[0]) if is_class else label if len(label) else None}
+                named = [
+                    *own.items(),
+                    *others.items(),
+                    ("key", key if isinstance(key, str) and "key" not in others else None),
+                ]
+            else:
+                named = [
+                    (_field_for(content), content),
+                    ("cls", int(label[0])) if is_class else ("label", label if len(label) else None),
+                ]
+                files = [
+                    (re.sub(r"[^\w.-]", "_", name), fields.as_file(value))
+                    for name, value in [*named[1:] * (not is_class), *others.items()]
+                    if value is not None
+                ]
+                named = [*named[: 1 + is_class], *((name + suffix, stored) for name, (stored, suffix) in files)]
+            if len(sample := {name: value for name, value in named if value is not None}) < sum(
+                value is not None for _, value in named
+            ):
+                raise FormatError("two of the sample's parts would get the same name", path=args.file, key=key)
+            writer.write(sample, *[key] * (target == fields.TAR and keeps_keys))
+    return count
+
+
+def _field_for(content: bytes | None) -> str:
+    header = inputs.header_of(content or b"")
+    return header.suffix[1:] if header else "npy" if content and content.startswith(_NUMPY_MAGIC) else "data"
+
+
+def _as_npy(values: Any) -> bytes:
+    np.save(file := io.BytesIO(), values, allow_pickle=False)
+    return file.getvalue()
+
+
+def _write_idx(args: argparse.Namespace, items: Iterator[_Item]) -> int:
+    arrays, labels = list[Array](), list[Array]()
+    for item in items:
+        arrays.append(_as_array(args, item))
+        labels.append(item.label)
+        if (arrays[-1].shape, item.label.shape) != (arrays[0].shape, labels[0].shape):
+            raise FormatError(
+                f"an IDX file needs one shape, but this is {arrays[-1].shape} after {arrays[0].shape}, "
+                "or its label differs in length",
+                path=args.file,
+                key=item.key,
+            )
+    if labels and labels[0].size and not args.labels:
+        raise UsageError("these samples have labels; say with --labels where those go")
+    aioiter.write_idx(args.output, _narrowed(np.array(arrays)))
+    if args.labels:
+        stacked = np.array(labels)
+        aioiter.write_idx(
+            args.labels, _narrowed(stacked[:, 0] if stacked.shape[1:] == (1,) else stacked, is_label=True)
+        )
+    return len(arrays)
+
+
+def _as_array(args: argparse.Namespace, item: _Item) -> Array:
+    if not isinstance(item.data, bytes):
+        return np.asarray(item.data)
+    try:
+        if item.data.startswith(_NUMPY_MAGIC):
+            return np.lib.format.read_array(io.BytesIO(item.data), allow_pickle=False)  # type: ignore[no-any-return,no-untyped-call,unused-ignore]
+        from aioiter.image import DecodeImage
+
+        pixels: Array = DecodeImage(dtype="uint8", layout="NHWC")(aioiter.Sample(item.data)).data
+    except (ValueError, MemoryError) as error:
+        raise FormatError(f"an IDX file needs images or arrays: {error}", path=args.file, key=item.key) from None
+    return pixels
+
+
+def _narrowed(values: Array, *, is_label: bool = False) -> Array:
+    """IDX has no int64, and labels are usually bytes."""
+    for dtype in (np.uint8, np.int32) if is_label else (np.int32,) if values.dtype == np.int64 else ():
+        with np.errstate(invalid="ignore"):
+            if np.array_equal(narrow := values.astype(dtype), values):
+                return narrow
+    return values

@@ -1,0 +1,116 @@
+"""The commands' view of TFRecord files and tar shards, whose samples are dicts of features or fields."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import aioiter
+from aioiter import FormatError
+from aioiter._cli.common import UsageError, progress_bar
+from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import SampleOrError
+from aioiter._core.errors import with_location
+from aioiter._core.protocols import RecordFormat, Source
+from aioiter._formats.fields import missing
+from aioiter._formats.tar.format import Tar
+from aioiter._formats.tfrecord.example import stored_features, value_of
+from aioiter._formats.tfrecord.format import TFRecord
+from aioiter._readers.reader import handle_of
+
+TFRECORD, TAR = "TFRecord", "tar"
+FORMATS: dict[str, RecordFormat] = {TFRECORD: TFRecord(), TAR: Tar()}
+PAYLOAD = "payload"  # The one field of a record that is no Example.
+
+_USUAL_DATA = "image/encoded", "image", "jpg", "jpeg", "png", "webp", "npy", "data"
+_USUAL_LABELS = "image/class/label", "label", "cls", "label.json"
+_BYTES_AT_ONCE = 16 << 20
+
+
+def open_reader(args: argparse.Namespace, kind: str, **arguments: Any) -> aioiter.Reader:
+    return (aioiter.TarReader if kind == TAR else aioiter.TFRecordReader)(
+        args.file, **{"index": args.index, **arguments}
+    )
+
+
+def fields_of(data: Any) -> dict[str, Any]:
+    """Of the data that a reader gives by default."""
+    if isinstance(data, dict):
+        return data
+    with contextlib.suppress(FormatError):
+        if features := stored_features(memoryview(data)):
+            return {name: value_of(stored) for name, stored in features.items()}
+    return {PAYLOAD: data}
+
+
+def every_sample(reader: aioiter.Reader, description: str) -> Iterator[SampleOrError]:
+    """In order, with the damaged ones as errors."""
+    handle = handle_of(reader)
+    count = handle.count(allow_damage=True)
+    step = max(min(_BYTES_AT_ONCE // handle.wait_until_open().sample_bytes, 4096), 1)
+
+    def read(source: Source, cancel: CancelToken) -> list[SampleOrError]:
+        positions = np.arange(first, min(first + step, count))
+        return source.read(positions, cancel).samples_or_errors(lambda row: source.locate(first + row))
+
+    with progress_bar(description, count, " records") as bar:
+        for first in range(0, count, step):  # noqa: B007
+            yield from (items := handle.call(read))
+            bar.update(len(items))
+
+
+def data_name(args: argparse.Namespace, fields: dict[str, Any]) -> str:
+    texts = [name for name, value in fields.items() if isinstance(value, bytes) and name not in _USUAL_LABELS]
+    name = args.data or next((each for each in _USUAL_DATA if each in fields), texts[0] if len(texts) == 1 else None)
+    if name is None:
+        raise UsageError(f"say with --data which of these is the data: {', '.join(sorted(fields))}")
+    return _present(args, name, fields)
+
+
+def label_name(args: argparse.Namespace, fields: dict[str, Any]) -> str | None:
+    return (
+        _present(args, args.label, fields)
+        if args.label
+        else next((each for each in _USUAL_LABELS if each in fields), None)
+    )
+
+
+def _present(args: argparse.Namespace, name: str, fields: dict[str, Any]) -> str:
+    if name not in fields:
+        raise with_location(missing("field", name, fields), path=args.file)
+    return name
+
+
+def label_of(args: argparse.Namespace, fields: dict[str, Any]) -> np.ndarray[Any, Any]:
+    """A vector, which is empty if there is no label. A field holds its numbers as text."""
+    if (name := label_name(args, fields)) is None:
+        return np.empty(0)
+    with contextlib.suppress(ValueError, RecursionError):
+        value = fields[name]
+        if isinstance(value, bytes):
+            value = int(value) if value.strip().isdigit() else json.loads(value)
+        if (values := np.ravel(value)).dtype.kind in "iuf":
+            return values
+    raise FormatError(f"the label {name!r} is not made of numbers; choose another with --label", path=args.file)
+
+
+def as_file(value: Any) -> tuple[bytes, str]:
+    """A value's content as a file, and what to add to that file's name."""
+    if isinstance(value, bytes):
+        return value, ""
+    return json.dumps(value, default=_plain).encode(), ".json"
+
+
+def _plain(value: Any) -> Any:
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value.tolist()
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, bytes | list):
+        return type(value).__name__
+    return f"{value.dtype.name}{list(value.shape) or ''}"

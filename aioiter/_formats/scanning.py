@@ -1,0 +1,59 @@
+"""What the scanners of formats with a header before each piece of content share."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from aioiter._core.protocols import ScannedRecords
+
+MAX_RECORD_BYTES = 2**31 - 4
+
+
+class Findings:
+    """Collects the records that one piece completes."""
+
+    def __init__(self) -> None:
+        self.starts: list[int] = []
+        self.sizes: list[int] = []
+        self.damage: dict[int, str] = {}
+
+    def add(self, start: int, size: int, damage: str | None = None) -> None:
+        self.starts.append(start)
+        self.sizes.append(0 if damage else size)
+        if damage:
+            self.damage[start] = damage
+
+
+class HeaderScanner:
+    """A `Scanner` that holds only the bytes of a header that is not yet whole."""
+
+    def __init__(self, max_record_bytes: int | None) -> None:
+        self.fed = 0
+        self._limit = min(MAX_RECORD_BYTES if max_record_bytes is None else max_record_bytes, MAX_RECORD_BYTES)
+        self._next = 0  # The offset of the next header.
+        self._held = b""  # The bytes from there up to `fed`.
+
+    @property
+    def next_needed(self) -> int:
+        return max(self._next, self.fed)
+
+    def feed(self, chunk: bytes) -> ScannedRecords:
+        data, found = self._held + chunk, Findings()
+        first, self.fed = self.fed - len(self._held), self.fed + len(chunk)
+        self._scan(data, first, found)
+        self._held = data[self._next - first :]
+        if not chunk:
+            self._finish(found)
+        return ScannedRecords(np.array(found.starts, np.int64), np.array(found.sizes, np.int64), found.damage)
+
+    def _too_large(self, size: int) -> str | None:
+        if size <= self._limit:
+            return None
+        return f"the record has {size:,} bytes, which is more than max_record_bytes={self._limit:,}"
+
+    def _scan(self, data: bytes, first: int, found: Findings) -> None:
+        """`data` starts at the offset `first`."""
+        raise NotImplementedError
+
+    def _finish(self, found: Findings) -> None:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Tar archives whose members are grouped into samples, as in WebDataset."""

@@ -1,0 +1,143 @@
+"""WebDataset's tar shards as a `RecordFormat`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.columns import Column, Columns
+from aioiter._core.errors import FormatError
+from aioiter._core.protocols import Decoded, RecordIndex
+from aioiter._formats.diagnose import recognise
+from aioiter._formats.fields import Inputs, missing, unfitting_index
+from aioiter._formats.gathering import slices
+from aioiter._formats.tar import index, members
+from aioiter._formats.tar.many_samples import common_fields
+from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK, Incomplete, Member
+from aioiter._formats.tar.scanner import SampleScanner
+
+_CLASS = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,18})\s*")
+
+
+@dataclass(frozen=True)
+class Tar:
+    """With no `data`, a sample's data is a dict of every field. With `keys_only`, only its first header is read."""
+
+    data: Inputs | None = None
+    label: Inputs | None = None
+    keys_only: bool = False
+
+    name, suffix, may_be_compressed = "tar", ".tar", True
+
+    def check_start(self, head: bytes) -> bool:
+        if head in (b"", ZERO_BLOCK) or members.is_header(head[:BLOCK]):
+            return True
+        if head[257:262] != b"ustar" and (kind := recognise(head)):
+            raise FormatError(f"not a tar file: {kind}", offset=0)
+        return head[257:262] == b"ustar"
+
+    def index_names(self, name: str) -> list[str]:
+        return list(dict.fromkeys([f"{name}.idx", f"{os.path.splitext(name)[0]}.idx"]))
+
+    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
+        return index.parse_index(chunks, file_bytes)
+
+    def scanner(self, max_record_bytes: int | None = None) -> SampleScanner:
+        return SampleScanner(max_record_bytes)
+
+    def record_bytes(self, head: bytes) -> int | None:
+        return BLOCK if members.is_header(head[:BLOCK]) else None
+
+    def for_labels(self) -> tuple[Tar, None]:
+        return replace(self, data=()), None
+
+    def for_keys(self) -> tuple[Tar, int]:
+        return Tar((), None, keys_only=True), 3 * BLOCK
+
+    def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
+        if not self.keys_only and (common := common_fields(buffer, starts, sizes)) is not None:
+            with contextlib.suppress(FormatError):  # The rows that it is about are found below.
+                return Decoded(self._from_common(buffer.data, *common), {})
+        names = [""] * len(starts)
+        data: dict[str, Column] = {
+            each: [b""] * len(starts) for each, _ in (("data", ""),) * (self.data is None) + (self.data or ())
+        }
+        columns, incomplete = Columns(data, {each: [b""] * len(starts) for each, _ in self.label or ()}, names), {}
+        for row, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
+            stored = buffer.data[start : start + size]
+            try:
+                found = sample_members(stored, first_only=self.keys_only)
+                names[row] = found[0].key or ""
+                self._fill(
+                    columns, row, {each.field.lower(): stored[each.start : each.start + each.size] for each in found}
+                )
+            except Incomplete as more:
+                incomplete[row] = more.needed
+            except FormatError as error:
+                columns.errors[row] = error.with_traceback(None)
+        return Decoded(columns, incomplete)
+
+    def _fill(self, columns: Columns, row: int, fields: dict[str, memoryview]) -> None:
+        if self.data is None:
+            columns.data["data"][row] = {field: bytes(content) for field, content in fields.items()}
+        for each, wanted in self.data or ():
+            columns.data[each][row] = bytes(fields[_choose(wanted, fields)])
+        for each, wanted in self.label or ():
+            content = bytes(fields[field := _choose(wanted, fields)])
+            columns.label[each][row] = np.int64(_class_of(content)) if field == "cls" else content
+
+    def _from_common(self, view: memoryview, keys: list[str], places: dict[str, tuple[Indices, Indices]]) -> Columns:
+        data: dict[str, Column] = {
+            each: slices(view, *places[_choose(wanted, places)]) for each, wanted in self.data or ()
+        }
+        if self.data is None:
+            rows = zip(*(slices(view, *place) for place in places.values()), strict=True)
+            data["data"] = [dict(zip(places, row, strict=True)) for row in rows]
+        label: dict[str, Any] = {}
+        for each, wanted in self.label or ():
+            label[each] = texts = slices(view, *places[field := _choose(wanted, places)])
+            if field == "cls":
+                is_plain = b"".join(texts).isdigit() and min(lengths := set(map(len, texts))) > 0 and max(lengths) < 19
+                label[each] = np.array(list(map(int if is_plain else _class_of, texts)), np.int64)
+        return Columns(data, label, keys)
+
+
+def sample_members(stored: bytes | memoryview, *, first_only: bool = False) -> list[Member]:
+    """The members of the one sample in these bytes."""
+    found: dict[str, Member] = {}
+    at, key = 0, None
+    while at < len(stored):
+        if not stored[at] and not bytes(stored[at:]).strip(b"\0") and found:
+            break
+        member = members.read_member(stored, at)
+        if member.key is not None:
+            if member.key != (key := key or member.key):
+                raise unfitting_index(f"it takes {key!r:.100} and {member.key!r:.100} for one sample")
+            if found.setdefault(member.field.lower(), member) is not member:
+                raise FormatError(members.field_twice(key, member.field))
+            if first_only:
+                return [member]
+        at = member.end
+    if at > len(stored) or not found:
+        raise Incomplete(at + BLOCK * (not found))
+    return list(found.values())
+
+
+def _choose(wanted: str, present: Collection[str]) -> str:
+    for field in wanted.lower().split(";"):
+        if field in present:
+            return field
+    raise missing("field", wanted, present)
+
+
+def _class_of(text: bytes) -> int:
+    if not (match := _CLASS.fullmatch(text)):
+        raise FormatError(f"the field 'cls' must be a whole number, not {text[:40]!r}")
+    return int(match[1])

@@ -1,0 +1,75 @@
+"""Find the samples of an archive. A sample runs from its first member's headers to its last member's end."""
+
+from __future__ import annotations
+
+from aioiter._core.errors import FormatError
+from aioiter._formats.diagnose import CUT_OFF
+from aioiter._formats.scanning import Findings, HeaderScanner
+from aioiter._formats.tar import members
+from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK
+
+_AFTER_THE_END = "there is data after the archive's end mark: archives were joined with cat, or a stretch was zeroed"
+
+
+class SampleScanner(HeaderScanner):
+    """Damage costs the sample that is under way, since more of its members may have been there."""
+
+    def __init__(self, max_record_bytes: int | None) -> None:
+        super().__init__(max_record_bytes)
+        self._start: int | None = None  # Of the sample or the damage that is under way.
+        self._end, self._key = 0, ""
+        self._fields: dict[str, int] = {}  # Where each was. Copies share these dicts, so refeeding must change nothing.
+        self._keys: dict[int, int] = {}  # Where each sample started, by the hash of its key.
+        self._fault: str | None = None
+        self._has_ended = False
+
+    @property
+    def keep_from(self) -> int:
+        return min(self._next, self.fed) if self._start is None or self._fault else self._start
+
+    def _scan(self, data: bytes, first: int, found: Findings) -> None:
+        while (at := self._next - first) + BLOCK <= len(data):
+            if data.startswith(ZERO_BLOCK, at):
+                if not self._fault or self._key:
+                    self._close(found)
+                self._next, self._has_ended = self._next + BLOCK, True
+                continue
+            if self._has_ended and self._start is None:
+                self._start, self._key, self._fault = self._next, "", _AFTER_THE_END
+            self._has_ended = False
+            try:
+                member = members.read_member(data, at)
+            except members.Incomplete:
+                return
+            except FormatError as error:
+                self._start = self._next if self._start is None else self._start
+                self._fault, self._next = self._fault or error.reason, self._next + BLOCK
+                continue
+            if member.key is not None:
+                self._add(member.key, member.field, first + member.end, found)
+            if self._start is not None and not self._fault:
+                self._fault = self._too_large(first + member.end - self._start) if member.key else None
+            self._next = first + member.end
+
+    def _add(self, key: str, field: str, end: int, found: Findings) -> None:
+        if self._start is None or key != self._key:
+            self._close(found)
+            self._start, self._key, self._fields = self._next, key, {}
+            if self._keys.setdefault(hash(key), self._next) != self._next:
+                self._fault = members.not_adjacent(key)
+        if self._fields.setdefault(field.lower(), self._next) != self._next:
+            self._fault = self._fault or members.field_twice(key, field)
+        self._end = end
+
+    def _close(self, found: Findings) -> None:
+        if self._start is not None:
+            found.add(self._start, self._end - self._start, self._fault)
+        self._start, self._key, self._fault = None, "", None
+
+    def _finish(self, found: Findings) -> None:
+        # With no end mark, members of the last sample may be missing, however whole it looks.
+        if (self.fed and not self._has_ended) or self._held.strip(b"\0"):
+            self._start = min(self._next, self.fed) if self._start is None else self._start
+            self._fault = self._fault or CUT_OFF
+        self._close(found)
+        self._held, self._next, self._has_ended = b"", self.fed, True

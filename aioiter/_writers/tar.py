@@ -1,0 +1,104 @@
+"""Write WebDataset's tar shards."""
+
+from __future__ import annotations
+
+import numbers
+import tarfile
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from aioiter._core.arguments import StrPath
+from aioiter._formats.scanning import MAX_RECORD_BYTES
+from aioiter._formats.tar.format import Tar
+from aioiter._formats.tar.index import index_line, index_title
+from aioiter._formats.tar.members import BLOCK, Member, key_and_field
+from aioiter._writers.indexed_file import IndexedFile
+from aioiter._writers.shards import ShardedOutput
+from aioiter._writers.writer import Writer
+
+
+class _Sample(NamedTuple):
+    content: bytes
+    key: str
+    members: list[Member]
+
+
+class _Output(ShardedOutput):
+    _end_bytes = 2 * BLOCK
+
+    def __init__(self, path: StrPath, shard_bytes: int | None, index: bool) -> None:
+        super().__init__(path, shard_bytes, index, Tar())
+        self._keys: set[str] = set()
+        self._lines: list[bytes] = []  # The index starts with their number.
+
+    def accept(self, fields: Mapping[str, Any], key: str | int | None) -> _Sample:
+        if not isinstance(fields, Mapping) or not all(isinstance(field, str) for field in fields):
+            raise TypeError(f"a sample must be a dict of fields by name, not {fields!r:.60}")
+        name = key if isinstance(key, str) else f"{self.count if key is None else key:09d}"
+        if name in self._keys:
+            raise ValueError(f"{self.path}: the key {name!r} was already written")
+        if not fields or len({field.lower() for field in fields}) < len(fields):
+            raise ValueError(f"{self.path}, key {name!r}: a sample needs a field, and none twice in any letter case")
+        content, members = bytearray(), []
+        for field, value in fields.items():
+            header, stored = tarfile.TarInfo(_member_name(name, field)), _as_bytes(field, value)
+            header.size = len(stored)
+            content += header.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+            members.append(Member(name, field, len(content), len(stored)))
+            content += stored + bytes(-len(stored) % BLOCK)
+        if len(content) > MAX_RECORD_BYTES - self._end_bytes:
+            raise ValueError(f"{self.path}, key {name!r}: a sample may have at most {MAX_RECORD_BYTES:,} bytes")
+        self._keys.add(name)
+        return _Sample(bytes(content), name, members)
+
+    def _list(self, file: IndexedFile, record: _Sample) -> None:
+        self._lines.append(index_line([each._replace(start=file.data.size + each.start) for each in record.members]))
+
+    def _end(self, file: IndexedFile) -> None:
+        lines, self._lines = self._lines, []
+        file.data.write(bytes(self._end_bytes))
+        if file.index is not None:
+            file.index.write(index_title(len(lines)) + b"".join(lines))
+
+
+def _member_name(key: str, field: str) -> str:
+    name = f"{key}.{field}"
+    if (
+        key_and_field(name) != (key, field)
+        or not name.isprintable()
+        or {"", ".."} & set(key.split("/"))
+        or field.split() != [field]
+    ):
+        raise ValueError(
+            f"the key {key!r} and the field {field!r} would not read back: a key is a relative path with no dot in its "
+            "last part, and a field has no slash or space"
+        )
+    return name
+
+
+def _as_bytes(field: str, value: Any) -> bytes:
+    if isinstance(value, numbers.Integral):
+        return b"%d" % int(value)
+    if not isinstance(value, str | bytes | bytearray | memoryview):
+        raise TypeError(f"the field {field!r} must be bytes, text or a whole number, not {type(value).__name__}")
+    return value.encode() if isinstance(value, str) else bytes(value)
+
+
+class TarWriter(Writer):
+    """Writes WebDataset's tar shards, which get their names when it is closed.
+
+    Until then, and after an exception in its `with` block, existing files stay as they were.
+
+    Args:
+        path: Where the samples go. With `shard_bytes` it has a place for a number, as in "train-%05d.tar".
+        shard_bytes: Begin another file before one would grow past this size.
+        index: Whether to write an index, which DALI reads too, beside each file.
+    """
+
+    def __init__(self, path: StrPath, *, shard_bytes: int | None = None, index: bool = True) -> None:
+        self._samples = _Output(path, shard_bytes, index)
+        super().__init__(self._samples.path, self._samples)
+
+    def write(self, fields: Mapping[str, Any], key: str | int | None = None) -> str:
+        """Add a sample such as `{"jpg": content, "cls": 3}`, and return its key, which by default is its position."""
+        return self._write(lambda: self._samples.accept(fields, key)).key

@@ -1,0 +1,57 @@
+"""Write TFRecord files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from aioiter._core.arguments import StrPath
+from aioiter._formats.scanning import MAX_RECORD_BYTES
+from aioiter._formats.tfrecord.example import encode_example
+from aioiter._formats.tfrecord.format import TFRecord, index_line
+from aioiter._formats.tfrecord.frames import FRAME_BYTES, frame
+from aioiter._writers.indexed_file import IndexedFile
+from aioiter._writers.shards import ShardedOutput
+from aioiter._writers.writer import Writer
+
+
+class _Record(NamedTuple):
+    content: bytes
+    key: int
+
+
+class _Output(ShardedOutput):
+    def accept(self, record: Any) -> _Record:
+        if not isinstance(record, Mapping | bytes | bytearray | memoryview):
+            raise TypeError(f"a record must be a dict of features or bytes, not {type(record).__name__}")
+        payload = encode_example(record) if isinstance(record, Mapping) else bytes(record)
+        if len(payload) + FRAME_BYTES > MAX_RECORD_BYTES:
+            raise ValueError(f"{self.path}: a record may have at most {MAX_RECORD_BYTES:,} bytes")
+        return _Record(frame(payload), self.count)
+
+    def _list(self, file: IndexedFile, record: _Record) -> None:
+        if file.index is not None:
+            file.index.write(index_line(file.data.size, len(record.content)))
+
+
+class TFRecordWriter(Writer):
+    """Writes TFRecord files, which get their names when it is closed. This needs the extra `tfrecord`.
+
+    Until then, and after an exception in its `with` block, existing files stay as they were.
+
+    Args:
+        path: Where the records go. With `shard_bytes` it has a place for a number, as in "train-%05d.tfrecord".
+        shard_bytes: Begin another file before one would grow past this size.
+        index: Whether to write an index, which DALI reads too, beside each file.
+    """
+
+    def __init__(self, path: StrPath, *, shard_bytes: int | None = None, index: bool = True) -> None:
+        self._records = _Output(path, shard_bytes, index, TFRecord())
+        super().__init__(self._records.path, self._records)
+
+    def write(self, record: Mapping[str, Any] | bytes) -> int:
+        """Add a `tf.train.Example` with these features, or any payload, and return its position.
+
+        A feature is bytes, text, a number or a flat list of one of them. Fractions are rounded to float32.
+        """
+        return self._write(lambda: self._records.accept(record)).key
