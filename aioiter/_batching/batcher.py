@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from aioiter._batching import state
 from aioiter._batching.arguments import choose_order, choose_source
 from aioiter._batching.finishing import BatchMaker, describe
+from aioiter._batching.in_processes import ProcessBatchMaker
 from aioiter._batching.making import Collate, Recipe
 from aioiter._batching.one_pass_producer import OnePassProducer
 from aioiter._batching.one_pass_source import is_pulled_on_the_loop
@@ -36,11 +37,15 @@ from aioiter._threads.forks import ProcessLocal
 T = TypeVar("T")
 
 
+def _maker_for(settings: Settings) -> BatchMaker:
+    return ProcessBatchMaker(settings) if settings.processes else BatchMaker(settings)
+
+
 class _InThisProcess:
     """What a forked child must not share with its parent."""
 
     def __init__(self, source: Any, handle: SourceHandle | None, settings: Settings, began_in: list[int]) -> None:
-        self.maker = BatchMaker(settings)
+        self.maker = _maker_for(settings)
         self.producer: Producer = (
             OnePassProducer(source, settings, self.maker, began_in)
             if handle is None
@@ -67,6 +72,7 @@ class Batcher:
         on_error: "raise", or "skip" to leave out bad records.
         max_skipped: More bad records than this in one epoch are an error.
         workers: How many batches are transformed at once. By default there is one for each usable core.
+        processes: Whether the workers are processes, for transforms that hold the GIL. These must then be importable.
         prefetch_bytes: The memory limit for what is read and made ahead. One batch always is.
     """
 
@@ -85,6 +91,7 @@ class Batcher:
         on_error: str = "raise",
         max_skipped: int = 1000,
         workers: int | None = None,
+        processes: bool = False,
         prefetch_bytes: int = 256 << 20,
     ) -> None:
         if collate is not None and not callable(collate):
@@ -99,6 +106,7 @@ class Batcher:
             max_skipped=integer("max_skipped", max_skipped),
             workers=usable_cores() if workers is None else integer("workers", workers, 1),
             prefetch_bytes=integer("prefetch_bytes", prefetch_bytes),
+            processes=choice("processes", processes, (True, False)) and (transform, collate) != (None, None),
         )
         order.check(self._settings.schedule)
         self._source = source = choose_source(source, order)
@@ -293,6 +301,7 @@ class Batcher:
         """Stop reading ahead, at once. The source stays open."""
         self._closed = True
         self._local().producer.close()
+        self._local().maker.close()
 
     async def aclose(self) -> None:
         """As `close`."""

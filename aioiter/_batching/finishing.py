@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from time import perf_counter
+from time import perf_counter, process_time, thread_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from aioiter._core.batch import DataBatch, DataDesc
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns
 from aioiter._core.errors import FormatError, warn, with_location
+from aioiter._threads.cores import seconds_behind_the_gil
 from aioiter._threads.executor import JobQueue
 
 
@@ -29,6 +30,8 @@ class Origin(NamedTuple):
 
 class BatchMaker:
     """Serves the workers of one batcher, and remembers what its batches look like."""
+
+    uses_threads = True
 
     def __init__(self, settings: Settings) -> None:
         self.recipe = settings.recipe
@@ -46,10 +49,15 @@ class BatchMaker:
         if not step.slice.slots:
             return BatchResult(step.slice.after)
         recipe, started = self.recipe, perf_counter()
-        if helpers is not None and recipe.transform is not None and helpers.limit > 1:
+        thread_cpu, process_cpu = (thread_time(), process_time()) if recipe.runs_user_code else (0, 0)
+        if helpers is not None and recipe.transform is not None and helpers.limit > 1 and self.uses_threads:
             recipe = replace(recipe, transform=InPieces(recipe.transform, helpers, helpers.limit))
         made, rows, failures = self.run(columns, step, recipe, cancel)
-        seconds = perf_counter() - started if recipe.runs_user_code else 0
+        seconds = waited = 0.0
+        if recipe.runs_user_code:
+            seconds = perf_counter() - started
+            if self.uses_threads:
+                waited = seconds_behind_the_gil(seconds, thread_time() - thread_cpu, process_time() - process_cpu)
         size, pad, carried, index = len(columns), step.slice.pad, step.slice.carried, step.positions.copy()
         skipped: tuple[FormatError, ...] = ()
         if rows is not None:
@@ -71,10 +79,18 @@ class BatchMaker:
         )
         batch = DataBatch(data, label, pad, index, None, provide_data, provide_label, carried, _keys(made.keys))
         self.latest_bytes = nbytes = made.nbytes
-        return BatchResult(step.slice.after, batch, skipped, size - pad, nbytes, transform_seconds=seconds)
+        return BatchResult(
+            step.slice.after, batch, skipped, size - pad, nbytes, transform_seconds=seconds, gil_seconds=waited
+        )
 
     def run(self, columns: Columns, step: Step, recipe: Recipe, cancel: CancelToken) -> MadeBatch:
         return make_batch(columns, step, recipe, cancel)
+
+    def begin_epoch(self) -> None:
+        """The user may have changed the transform since the last one. This never blocks."""
+
+    def close(self) -> None:
+        """This never blocks."""
 
     def _known_or_found_schema(self, origin: Origin, cancel: CancelToken) -> Columns | None:
         return origin.find_schema(cancel) if self.schema is None else self.schema

@@ -19,7 +19,7 @@ from aioiter._order.schedule import Cursor
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._streams.stream import Stream
 from aioiter._threads.bridge import LoopCalls, checkpoint
-from aioiter._threads.executor import JobQueue, OneThread, executor
+from aioiter._threads.executor import JobQueue, OneThread
 from aioiter._threads.forks import generation
 from aioiter._threads.future import Future
 from aioiter._threads.iterators import refuse_after_fork
@@ -41,7 +41,7 @@ class OnePassProducer:
         self._is_pulled = is_pulled_on_the_loop(source)
         self._loop = LoopCalls()
         self._driver = OneThread()
-        self._transformers = JobQueue(executor().transforming, settings.workers)
+        self._transformers = settings.transformers()
         self._passes: list[Pass] = []  # The one under way, if any.
         self._steps: OnePass | None = None
         self._carried: list[NumberedSample] = []
@@ -91,6 +91,7 @@ class OnePassProducer:
         self._batches.clear()
 
     def _begin(self, cursor: Cursor) -> None:
+        self._maker.begin_epoch()
         earlier = self._steps
         has_run = earlier is not None and (self._has_delivered or not self._must_restart)
         if earlier is None and (cursor.steps or cursor.slot or self._began_in):

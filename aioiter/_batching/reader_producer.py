@@ -15,7 +15,7 @@ from aioiter._core.protocols import EpochOrder
 from aioiter._order.schedule import Cursor
 from aioiter._readers.handle import SourceHandle
 from aioiter._threads.bridge import LoopCalls
-from aioiter._threads.executor import JobQueue, executor
+from aioiter._threads.executor import JobQueue
 from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
 
@@ -73,6 +73,7 @@ class _EpochRun:
     def __init__(
         self, handle: SourceHandle, settings: Settings, maker: BatchMaker, loop: LoopCalls, cursor: Cursor
     ) -> None:
+        maker.begin_epoch()
         self.epoch = cursor.epoch
         self.plan: EpochPlan | None = None
         self._handle, self._settings, self._maker, self._loop = handle, settings, maker, loop
@@ -135,7 +136,7 @@ class _EpochRun:
         settings, self.plan = self._settings, plan
         self._planner = self._own(self._handle.queue(1, self._loop))
         self._readers = self._own(self._handle.queue(plan.jobs, self._loop))
-        self._transformers = self._own(JobQueue(executor().transforming, settings.workers, None, self._loop))
+        self._transformers = self._own(settings.transformers(self._loop))
         self._budget = settings.prefetch_bytes // (2 if self._transforms else 1)
         self._reads: Prefetcher[list[Any]] = Prefetcher(plan.jobs + 2, self._budget)
         self._batches: Prefetcher[BatchResult] = Prefetcher(settings.batches_ahead, self._budget)

@@ -25,6 +25,8 @@ class Statistics:
         transform_seconds: The workers' time in transforms and `collate`.
         read_plan: How the reader uses its storage, once it is open.
         requests: The HTTP requests that the reader has sent, for any purpose.
+        gil_seconds: An estimate of the part of `transform_seconds` that threads spent waiting for the GIL. If it is
+            more than a quarter, try `processes=True`.
     """
 
     batches: int = 0
@@ -36,6 +38,7 @@ class Statistics:
     transform_seconds: float = 0.0
     read_plan: ReadPlan | None = None
     requests: int = 0
+    gil_seconds: float = 0.0
 
 
 class Progress(NamedTuple):
@@ -52,6 +55,7 @@ class Progress(NamedTuple):
     skipped: int = 0
     read_seconds: float = 0.0
     transform_seconds: float = 0.0
+    gil_seconds: float = 0.0
 
     def after(self, result: BatchResult, max_skipped: int) -> Progress:
         before = self.skipped_in_epoch if self.cursor.steps else 0
@@ -68,4 +72,5 @@ class Progress(NamedTuple):
             self.skipped + len(result.skipped),
             self.read_seconds + result.read_seconds,
             self.transform_seconds + result.transform_seconds,
+            self.gil_seconds + result.gil_seconds,
         )

@@ -29,6 +29,7 @@ class BatchResult(NamedTuple):
     nbytes: int = 0
     read_seconds: float = 0
     transform_seconds: float = 0
+    gil_seconds: float = 0
 
 
 class Producer(Protocol):

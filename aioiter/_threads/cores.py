@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from pathlib import Path, PurePosixPath
@@ -39,3 +40,14 @@ def usable_cores() -> int:
     ranks = next((int(text) for name in _LOCAL_RANKS if (text := os.environ.get(name, "")).isdecimal()), 1) or 1
     is_pinned = own * ranks <= machine  # The launcher has given each rank cores of its own.
     return max(math.ceil(min(own if is_pinned else own / ranks, _QUOTA / ranks)), 1)
+
+
+def seconds_behind_the_gil(seconds: float, thread_cpu: float, process_cpu: float) -> float:
+    """An estimate of how long a thread waited for the GIL: it stood still while its process used just one core."""
+    is_one_core = 0.8 * seconds < process_cpu < 1.35 * seconds
+    return max(seconds - thread_cpu, 0) if is_one_core and _has_several_cores() else 0
+
+
+@functools.cache
+def _has_several_cores() -> bool:
+    return usable_cores() > 1

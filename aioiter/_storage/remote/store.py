@@ -27,7 +27,7 @@ from aioiter._storage.remote.services import bucket_and_key
 from aioiter._storage.retry import changed, require_same_version
 from aioiter._threads.forks import Lazy, ProcessLocal
 
-_PLAN = ReadPlan("requests", concurrency=128, jobs=12, job_bytes=2 << 20, request_bytes=1 << 20, gap_bytes=128 << 10)
+_PLAN = ReadPlan("requests", concurrency=128, jobs=10, job_bytes=3 << 20, request_bytes=1 << 20, gap_bytes=128 << 10)
 _HEAD_BYTES, _KEPT_HEADS = 32 << 10, 256
 
 
