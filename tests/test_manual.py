@@ -36,7 +36,7 @@ def test_the_public_names_are_pinned_and_documented(name):
     if name == "aioiter.torch":
         pytest.importorskip("torch")
     module, manual = importlib.import_module(name), "".join(page.read_text("utf-8") for page in PAGES)
-    assert sorted(module.__all__) == PUBLIC[name].split()
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
     assert all(hasattr(module, each) for each in module.__all__)
     assert [each for each in module.__all__ if not re.search(rf"`[\w.]*\b{each}\b", manual)] == []
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -81,7 +82,8 @@ class ShardedRecords(Source):
 
     @property
     def plan(self) -> ReadPlan:
-        return self.files.plan
+        plan, least = self.files.plan, self.format.least_job_bytes
+        return plan if plan.has_latency or plan.job_bytes >= least else replace(plan, job_bytes=least)
 
     @property
     def requests(self) -> int:

@@ -17,7 +17,7 @@ _KINDS: dict[str, tuple[re.Pattern[bytes], Callable[[], Any]]] = {
     "gzip": (re.compile(_GZIP), lambda: zlib.decompressobj(wbits=31)),
     "xz": (re.compile(_XZ), lambda: lzma.LZMADecompressor(memlimit=_XZ_MEMORY)),
     "bzip2": (re.compile(rb"BZh[1-9]"), bz2.BZ2Decompressor),
-    "zlib": (re.compile(rb"\x78[\x01\x5e\x9c\xda]"), zlib.decompressobj),
+    "zlib": (re.compile(rb"x[\x01\x5e\x9c\xda]"), zlib.decompressobj),
 }
 _PIECE_BYTES = 256 << 10
 _XZ_MEMORY = 512 << 20  # its header chooses the size of its dictionary
@@ -75,7 +75,7 @@ class Inflater:
                 if not (data := data.lstrip(b"\0")):  # both formats may be padded with zeros
                     return
                 start, decompressor = _KINDS[self._kind or ""]
-                if len(data) >= len(_XZ) and not start.match(data):
+                if not (start.match(data) if len(data) >= len(_XZ) else data[:1] == start.pattern[:1]):
                     reason = f"the {self._kind} data is followed by other bytes, so something was appended to the file"
                     raise FormatError(reason, offset=self._fed - len(data))
                 self._member = decompressor()

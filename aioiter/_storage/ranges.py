@@ -43,7 +43,8 @@ def merge_ranges(addresses: Indices, sizes: Indices, gap_bytes: int, request_byt
     order = addresses.argsort()
     begins = addresses[order]
     ends = begins + sizes[order]
-    gaps = begins[1:] - np.maximum.accumulate(ends)[:-1]
+    reach = np.maximum.accumulate(ends)
+    gaps = begins[1:] - reach[:-1]
     # Reading through gaps pays where there are many, and most are small. Otherwise it would only take from the link.
     is_dense = gap_bytes <= _PAGE_BYTES or (
         len(gaps) >= _MANY_RANGES and 2 * (gaps > gap_bytes).sum() < (gaps > _PAGE_BYTES).sum()
@@ -53,7 +54,7 @@ def merge_ranges(addresses: Indices, sizes: Indices, gap_bytes: int, request_byt
     stretches = (begins - np.maximum.accumulate(begins * opens)) // request_bytes
     opens[1:] |= stretches[1:] != stretches[:-1]
     firsts = opens.nonzero()[0]
-    merged_sizes = np.maximum.reduceat(ends, firsts) - begins[firsts]
+    merged_sizes = reach[np.concatenate([firsts[1:], [0]]) - 1] - begins[firsts]
     starts = np.empty_like(begins)
     starts[order] = begins + (merged_sizes.cumsum() - merged_sizes - begins[firsts])[opens.cumsum() - 1]
     return MergedRanges(begins[firsts], merged_sizes, starts)

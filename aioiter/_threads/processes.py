@@ -1,4 +1,4 @@
-"""Call a function in worker processes, which are spawned on demand and never outlive their parent."""
+"""Call a function in worker processes, which are spawned at the first call and never outlive their parent."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class _Worker(SpawnContext):
         self.lock = threading.Lock()
         self._processes: list[Any] = []
         self.pool = ProcessPoolExecutor(1, self, _prepare_worker)
+        self.pool.submit(int)  # This starts it, so that all load their modules side by side.
 
     def Process(self, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
         self._processes.append(multiprocessing.get_context("spawn").Process(*arguments, **keywords))
@@ -80,10 +81,11 @@ class WorkerProcesses:
         with self._lock:
             if not self.close.alive:
                 raise Cancelled
-            loads = [0.5 if worker is None else worker.calls for worker in self._workers]
-            at = loads.index(min(loads))
-            worker = self._workers[at] = self._workers[at] or _Worker()
+            self._workers[:] = workers = [worker or _Worker() for worker in self._workers]
+            worker = min(workers, key=lambda each: each.calls)
             worker.calls += 1
+        if not self.close.alive:  # It was closed while they started.
+            _kill_all(self._workers, os.getpid())
         return worker
 
     def _run(
@@ -92,8 +94,6 @@ class WorkerProcesses:
         with worker.lock:
             future = worker.pool.submit(_serve, None if worker.function is function else function, box, letter)
             worker.function = function
-        if not self.close.alive:  # It was closed while this process started.
-            worker.kill()
         # Even a cancelled call is waited for: the worker knows the mailbox by a number that would be used again.
         answer = future.result()
         cancel.raise_if_cancelled()

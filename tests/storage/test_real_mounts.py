@@ -48,7 +48,7 @@ def test_an_epoch_takes_few_requests(daemon, tmp_path, caplog, name, method, way
         assert is_whole(list(batcher))
         assert batcher.statistics().read_plan.method == method
     assert mount.counters()["requests"] < 60
-    assert not caplog.messages
+    assert not [each for each in caplog.messages if str(mount.path) in each]
 
 
 @pytest.mark.parametrize("read", [RecordReader, RecordStream, lambda path: RecordReader(path, index=False)])

@@ -12,7 +12,7 @@ from aioiter._storage.local import system
 from aioiter._storage.options import ReadOptions, with_overrides
 
 _PLANS = {
-    "local": ReadPlan("local", job_bytes=8 << 20),
+    "local": ReadPlan("local"),
     "hints": ReadPlan("hints", concurrency=128, jobs=16, gap_bytes=32 << 10),
     "threads": ReadPlan("threads", concurrency=128, jobs=16, gap_bytes=32 << 10),
     "streams": ReadPlan("streams", 6, 6, 24 << 20, 24 << 20, 32 << 10, slow_seeks=True),

@@ -65,7 +65,7 @@ class _Context:
             if count < 0 and ctypes.get_errno() != errno.EINTR:
                 raise OSError(ctypes.get_errno(), "io_getevents failed")
             collect, at_least, count = _syscall, 1, max(count, 0)
-            got[self._events[:count, _DATA]] = self._events[:count, _RESULT]
+            got.put(self._events[:count, _DATA], self._events[:count, _RESULT])  # Indexing would drop the GIL.
             left -= count
         return bool(submitted > 0)
 

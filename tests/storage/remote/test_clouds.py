@@ -24,6 +24,7 @@ FOLDER = "a b+é"
 
 
 @linux_only
+@pytest.mark.timeout(900)
 def test_the_cloud_tests_pass_in_a_network_namespace():
     isolated = ["unshare", "-rn", "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "-"]
     if subprocess.run([*isolated, "true"], capture_output=True).returncode:

@@ -72,7 +72,7 @@ def test_the_cache_serves_later_runs(bucket, url, tmp_path):
     first = epoch(RecordReader(url, options=(options := ReadOptions(cache_dir=tmp_path / "cache"))))
     before = bucket.counters()["bytes"]
     assert epoch(RecordReader(url, options=options)) == first
-    assert bucket.counters()["bytes"] - before < 200_000
+    assert bucket.counters()["bytes"] - before < before / 10
 
 
 @pytest.mark.parametrize("change", ["replaced", "deleted"])
