@@ -32,6 +32,18 @@ class _Item(NamedTuple):
     label: Array
     others: dict[str, Any]
 
+    @property
+    def content(self) -> bytes | None:
+        """The data as bytes. An array keeps its shape and type as a .npy file."""
+        if isinstance(self.data, bytes | None):
+            return self.data
+        np.save(file := io.BytesIO(), self.data, allow_pickle=False)
+        return file.getvalue()
+
+    @property
+    def has_class(self) -> bool:
+        return len(self.label) == 1 and float(self.label[0]).is_integer()
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_input(parser, "files of one format, folders or patterns", several=True)
@@ -101,56 +113,60 @@ def _from_fields(args: argparse.Namespace, key: Any, named: dict[str, Any], *, k
 
 
 def _write_records(args: argparse.Namespace, target: str, items: Iterator[_Item], keeps_keys: bool) -> int:
-    writer: Any = aioiter.RecordWriter(args.output, header=args.header) if target == inputs.RECORDS else None
-    writer = writer or (aioiter.TarWriter if target == fields.TAR else aioiter.TFRecordWriter)(
-        args.output, shard_bytes=args.shard_bytes
-    )
+    """The keys of several files might clash, so then the writer numbers the samples."""
+    writer: Any
+    if target == inputs.RECORDS:
+        writer = aioiter.RecordWriter(args.output, header=args.header)
+    else:
+        kind = aioiter.TarWriter if target == fields.TAR else aioiter.TFRecordWriter
+        writer = kind(args.output, shard_bytes=args.shard_bytes)
     count = 0
     with writer:
-        for count, (key, data, label, others) in enumerate(items, 1):  # noqa: B007
-            content = data if isinstance(data, bytes | None) else _as_npy(data)
-            is_class = len(label) == 1 and float(label[0]).is_integer()
+        for item in items:
+            key = item.key if keeps_keys else None
             if target == inputs.RECORDS:
-                writer.write(
-                    content,
-                    None if not len(label) else label[0] if len(label) == 1 else label,
-                    key if keeps_keys and isinstance(key, int) else None,
-                )
-                continue
-            if target == fields.TFRECORD:
-                own = {"data": content, "label": int(label[0]) if is_class else label if len(label) else None}
-                named = [
-                    *own.items(),
-                    *others.items(),
-                    ("key", key if isinstance(key, str) and "key" not in others else None),
-                ]
+                label = item.label[0] if len(item.label) == 1 else item.label if len(item.label) else None
+                writer.write(item.content, label, key if isinstance(key, int) else None)
+            elif target == fields.TFRECORD:
+                writer.write(_by_name(args, item, _as_features(item)))
             else:
-                named = [
-                    (_field_for(content), content),
-                    ("cls", int(label[0])) if is_class else ("label", label if len(label) else None),
-                ]
-                files = [
-                    (re.sub(r"[^\w.-]", "_", name), fields.as_file(value))
-                    for name, value in [*named[1:] * (not is_class), *others.items()]
-                    if value is not None
-                ]
-                named = [*named[: 1 + is_class], *((name + suffix, stored) for name, (stored, suffix) in files)]
-            if len(sample := {name: value for name, value in named if value is not None}) < sum(
-                value is not None for _, value in named
-            ):
-                raise FormatError("two of the sample's parts would get the same name", path=args.file, key=key)
-            writer.write(sample, *[key] * (target == fields.TAR and keeps_keys))
+                writer.write(_by_name(args, item, _as_fields(item)), key)
+            count += 1
     return count
 
 
-def _field_for(content: bytes | None) -> str:
-    header = inputs.header_of(content or b"")
-    return header.suffix[1:] if header else "npy" if content and content.startswith(_NUMPY_MAGIC) else "data"
+def _as_features(item: _Item) -> Iterator[tuple[str, Any]]:
+    if item.content is not None:
+        yield "data", item.content
+    if len(item.label):
+        yield "label", int(item.label[0]) if item.has_class else item.label
+    if isinstance(item.key, str) and "key" not in item.others:
+        yield "key", item.key
+    yield from item.others.items()
 
 
-def _as_npy(values: Any) -> bytes:
-    np.save(file := io.BytesIO(), values, allow_pickle=False)
-    return file.getvalue()
+def _as_fields(item: _Item) -> Iterator[tuple[str, Any]]:
+    if (content := item.content) is not None:
+        yield _field_for(content), content
+    if item.has_class:
+        yield "cls", int(item.label[0])
+    elif len(item.label):
+        yield "label.json", fields.as_file(item.label)[0]
+    for name, value in item.others.items():
+        stored, suffix = fields.as_file(value)
+        yield re.sub(r"[^\w.-]", "_", name) + suffix, stored
+
+
+def _by_name(args: argparse.Namespace, item: _Item, parts: Iterator[tuple[str, Any]]) -> dict[str, Any]:
+    pairs = list(parts)
+    if len(named := dict(pairs)) < len(pairs):
+        raise FormatError("two of the sample's parts would get the same name", path=args.file, key=item.key)
+    return named
+
+
+def _field_for(content: bytes) -> str:
+    header = inputs.header_of(content)
+    return header.suffix[1:] if header else "npy" if content.startswith(_NUMPY_MAGIC) else "data"
 
 
 def _write_idx(args: argparse.Namespace, items: Iterator[_Item]) -> int:
@@ -181,11 +197,11 @@ def _as_array(args: argparse.Namespace, item: _Item) -> Array:
         return np.asarray(item.data)
     try:
         if item.data.startswith(_NUMPY_MAGIC):
-            return np.lib.format.read_array(io.BytesIO(item.data), allow_pickle=False)  # type: ignore[no-any-return,no-untyped-call,unused-ignore]
+            return np.asarray(np.load(io.BytesIO(item.data), allow_pickle=False))
         from aioiter.image import DecodeImage
 
         pixels: Array = DecodeImage(dtype="uint8", layout="NHWC")(aioiter.Sample(item.data)).data
-    except (ValueError, MemoryError) as error:
+    except (ValueError, EOFError, MemoryError) as error:
         raise FormatError(f"an IDX file needs images or arrays: {error}", path=args.file, key=item.key) from None
     return pixels
 

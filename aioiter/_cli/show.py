@@ -14,6 +14,7 @@ from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, positive, refuse_to_overwrite
 from aioiter._core.arrays import Array
 from aioiter._core.errors import errors_in
+from aioiter._core.urls import hide_secrets
 from aioiter._writers.atomic import replacing
 
 _MOST = 1024
@@ -23,7 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_input(parser, "a file of records, an IDX file of images or a .lst")
     parser.add_argument("-o", "--output", metavar="OUT.png", help="default: the file's name with .png, in this folder")
     parser.add_argument("--count", type=positive, default=24, help="images, from all over the file (default: 24)")
-    parser.add_argument("--labels", metavar="FILE", help="an IDX file's labels (default: found by MNIST's naming)")
+    parser.add_argument(
+        "--labels", metavar="FILE", type=hide_secrets, help="an IDX file's labels (default: found by MNIST's naming)"
+    )
     add_force(parser)
 
 

@@ -21,6 +21,7 @@ from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.parallel import parallel_map
 
+_LOCAL_JOB_BYTES = 7 << 20
 _PARTS_AT_ONCE = 16
 _PROBED_SAMPLES = 16
 
@@ -154,8 +155,9 @@ class _Concatenation(Source):
 
     @property
     def plan(self) -> ReadPlan:
-        """That of the part whose storage is hardest to read."""
-        return max((part.plan for part in self._parts), key=lambda plan: (plan.slow_seeks, plan.has_latency, plan.jobs))
+        """That of the part whose storage is hardest to read. Each part gets a share of a job, so jobs are larger."""
+        plan = max((part.plan for part in self._parts), key=lambda each: (each.slow_seeks, each.has_latency, each.jobs))
+        return plan if plan.has_latency else replace(plan, job_bytes=max(plan.job_bytes, _LOCAL_JOB_BYTES))
 
     @property
     def requests(self) -> int:

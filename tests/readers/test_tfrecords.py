@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aioiter import Batcher, FormatError, PadToLongest, ReadOptions, TFRecordReader, TFRecordStream, TFRecordWriter
+from aioiter._core import progress
 from aioiter._formats.tfrecord.example import encode_example
 from tests.golden.shards import EXAMPLES, HERE, KINDS
 from tests.support.running import indices, on_both_loops, script
@@ -198,3 +199,10 @@ def test_reading_in_order_needs_no_scan(bucket):
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['google_crc32c'] = None; import aioiter; len(aioiter.TFRecordReader(sys.argv[1]))"
     assert "pip install 'aioiter[tfrecord]'" in script(code, HERE / "ours.tfrecord", check=False).stderr
+
+
+def test_a_long_scan_is_logged_once(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(progress, "begin", progress._LogOnce)
+    assert len(TFRecordReader([HERE / "ours.tfrecord"])) == 12
+    assert ["`aioiter index`" in message for message in caplog.messages if "scanning" in message] == [True]

@@ -66,11 +66,9 @@ class Tar:
         if not self.keys_only and (common := common_fields(buffer, starts, sizes)) is not None:
             with contextlib.suppress(FormatError):  # The rows that it is about are found below.
                 return Decoded(self._from_common(buffer.data, *common), {})
-        names = [""] * len(starts)
-        data: dict[str, Column] = {
-            each: [b""] * len(starts) for each, _ in (("data", ""),) * (self.data is None) + (self.data or ())
-        }
-        columns, incomplete = Columns(data, {each: [b""] * len(starts) for each, _ in self.label or ()}, names), {}
+        names, incomplete = [""] * len(starts), {}
+        inputs = (("data", ""),) if self.data is None else self.data
+        columns = Columns(_placeholders(inputs, len(starts)), _placeholders(self.label or (), len(starts)), names)
         for row, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
             stored = buffer.data[start : start + size]
             try:
@@ -129,6 +127,10 @@ def sample_members(stored: bytes | memoryview, *, first_only: bool = False) -> l
     if at > len(stored) or not found:
         raise Incomplete(at + BLOCK * (not found))
     return list(found.values())
+
+
+def _placeholders(inputs: Inputs, count: int) -> dict[str, Column]:
+    return {each: [b""] * count for each, _ in inputs}
 
 
 def _choose(wanted: str, present: Collection[str]) -> str:

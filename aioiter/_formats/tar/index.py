@@ -30,12 +30,10 @@ def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
         for number, line in enumerate(text.split(b"\n"), first):
             words = line.rsplit(None, 4)
             if (
-                len(words) > 3
-                and title
-                and words[-2].isdigit()
-                and words[-3].isdigit()
+                title
+                and len(words) > 3
                 and words[-1].endswith(b"." + words[-4])
-                and len(line) < 4000
+                and _are_numbers(words[-3] + words[-2])
             ):
                 offset, size, key = words[-3], words[-2], words[-1][: -len(words[-4]) - 1]
             elif not words:
@@ -67,6 +65,10 @@ def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
     if (sizes := np.diff(bounds)).max(initial=0) > MAX_RECORD_BYTES:
         raise unfitting_index(f"it leaves a sample more than {MAX_RECORD_BYTES:,} bytes")
     return RecordIndex(bounds[:-1], sizes.astype(np.uint32), is_exact=True)
+
+
+def _are_numbers(digits: bytes) -> bool:
+    return digits.isdigit() and len(digits) <= 30
 
 
 def index_title(count: int) -> bytes:

@@ -36,14 +36,8 @@ def masked(crc: Any) -> Any:
 
 
 def frame(payload: bytes) -> bytes:
-    length = len(payload).to_bytes(8, "little")
-    return b"".join(
-        [
-            length,
-            *(masked(crc32c()(length)).to_bytes(4, "little"), payload),
-            masked(crc32c()(payload)).to_bytes(4, "little"),
-        ]
-    )
+    parts = len(payload).to_bytes(8, "little"), payload
+    return b"".join(each for part in parts for each in (part, masked(crc32c()(part)).to_bytes(4, "little")))
 
 
 def record_bytes(head: bytes) -> int | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import re
 from http.client import responses
 
 from aioiter._core.errors import StorageError
 from aioiter._core.extras import needs_extra
 from aioiter._core.protocols import FileInfo
+from aioiter._core.urls import reveal, scheme_of
 from aioiter._storage.remote.client import Exchange
 
 with needs_extra("cloud", "reading a URL"):
@@ -63,4 +65,8 @@ def version_of(answer: Exchange, name: str, size: int | None = None) -> FileInfo
             raise OSError(errno.EIO, "the server sent fewer bytes than were asked for", name)
     elif size is None:
         size = sum(map(len, answer.pieces)) if answer.status == 200 else 0
-    return FileInfo(name, size, (answer.header("etag") or answer.header("last-modified"),))
+    if etag := answer.header("etag"):
+        return FileInfo(name, size, (etag,))
+    # Links that differ only in their query may be different files, which a date does not tell apart in a cache.
+    query = reveal(name).query if scheme_of(name).startswith("http") else ""
+    return FileInfo(name, size, (answer.header("last-modified"), hashlib.sha256(query.encode()).hexdigest()))

@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 import traceback
 
 import anyio
@@ -288,3 +289,32 @@ def test_writers_refuse_a_url(write):
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['pycurl'] = None; import aioiter; len(aioiter.RecordReader('http://127.0.0.1:1/a'))"
     assert "pip install 'aioiter[cloud]'" in script(code, check=False).stderr
+
+
+def test_links_that_differ_only_in_their_query_share_nothing_in_the_cache(tmp_path):
+    for first in 10, 50:
+        numbered(tmp_path / str(first), 4, first=first, size=20, index=False)
+
+    def answer(request):
+        status, headers, body = servers.file_answer(request, tmp_path / request.path.removeprefix("/get?"))
+        return status, {name: value for name, value in headers.items() if name != "ETag"}, body
+
+    with servers.scripted(answer) as (address, _):
+        for first in 10, 50:
+            reader = RecordReader(
+                f"{address}/get?{first}", index=False, options=ReadOptions(cache_dir=tmp_path / "cache")
+            )
+            assert reader.labels.tolist() == list(range(first, first + 4))
+
+
+@linux_only
+def test_a_command_draws_a_bar_for_a_whole_download(tls, tmp_path):
+    code = "import sys; from aioiter._cli import common, main; common.PATIENCE_SECONDS = 0; main.main(sys.argv[1:])"
+    ours, terminal = os.openpty()
+    termios = pytest.importorskip("termios")
+    termios.tcsetwinsize(terminal, (24, 200))
+    command = [sys.executable, "-c", code, "verify", f"{tls[0]}/whole/a.rec"]
+    subprocess.run(command, stderr=terminal, env=os.environ | {"SSL_CERT_FILE": str(tmp_path / "ca.pem")}, check=True)
+    os.close(terminal)
+    with open(ours, "rb", buffering=0) as screen:
+        assert b"downloading" in screen.read(4096)
