@@ -93,7 +93,9 @@ def run(args: argparse.Namespace) -> int:
 
 def read_classes(path: str) -> list[str]:
     """A name on each line, in the order of the labels."""
-    names = Path(path).read_text("utf-8-sig", "surrogateescape").rstrip("\n").split("\n")
+    names = Path(path).read_text("utf-8-sig", "surrogateescape").split("\n")
+    while len(names) > 1 and not names[-1].strip():
+        names.pop()
     seen: set[str] = set()
     for line, name in enumerate(names, 1):
         if not name.strip() or name in seen:
