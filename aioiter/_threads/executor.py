@@ -12,6 +12,7 @@ import contextlib
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -153,7 +154,7 @@ _exiting = False
 def _prepare_for_exit() -> None:
     """From now on jobs run on the thread that submits them, as other threads may be stopped at any moment."""
     global _exiting
-    transforms = executor().transforming.scheduler
+    busy = executor().transforming.scheduler.running, executor().reading.scheduler.running
     _exiting = True
     begin_generation()
     # A daemon thread that is still inside a C++ library when the interpreter stops can abort the process.
@@ -161,7 +162,7 @@ def _prepare_for_exit() -> None:
     for queue in list(_queues.copy()):
         if (alive := queue()) is not None:
             alive.close()
-    while transforms.running and time.monotonic() < deadline:
+    while any(busy) and time.monotonic() < deadline:
         time.sleep(0.002)
 
 
@@ -179,8 +180,8 @@ class JobQueue:
         self._backlog = Backlog(limit, object() if name is None else name)
         self._unfinished: set[Future[Any]] = set()
         self._closed = False
-        self._last_queued: Future[None] = Future()
-        self._last_queued.set_result(None)
+        self._held: deque[tuple[Job, Sequence[Future[Any]]]] = deque()  # Jobs that wait for other futures.
+        self._releasing = threading.Lock()  # It is never waited for.
         _queues.add(weakref.ref(self, _queues.discard))
 
     @property
@@ -194,11 +195,13 @@ class JobQueue:
         future.add_done_callback(lambda: self._unfinished.discard(future))
         if self._closed:
             future.cancel()
-        queued: Future[None] | None = None
-        if after and self.limit == 1:  # With one worker the order is strict, whichever wait ends first.
-            after, queued = [*after, self._last_queued], Future()
-            self._last_queued = queued
-        self._enqueue(Job(function, arguments, future, self._backlog), after, queued)
+        job = Job(function, arguments, future, self._backlog)
+        if after:
+            self._held.append((job, after))
+            for needed in future, *after:
+                needed.add_done_callback(self._release)
+        else:
+            self._append(job)
         return future
 
     def close(self) -> None:
@@ -206,16 +209,24 @@ class JobQueue:
         self._closed = True
         for future in self._unfinished.copy():
             future.cancel()
+        self._release()
         self._backlog.jobs.clear()
 
-    def _enqueue(self, job: Job, after: Sequence[Future[Any]], queued: Future[None] | None) -> None:
-        for needed in after:
-            if not needed.done():
-                needed.add_done_callback(lambda: self._enqueue(job, after, queued))
-                return
-        self._append(job)
-        if queued is not None:
-            queued.set_result(None)
+    def _release(self) -> None:
+        """Held jobs join the queue in order, or a later one that hangs could take the thread of an earlier one."""
+        while self._first_held_is_ready() and self._releasing.acquire(blocking=False):
+            try:
+                while self._first_held_is_ready():
+                    self._append(self._held.popleft()[0])
+            finally:
+                self._releasing.release()
+
+    def _first_held_is_ready(self) -> bool:
+        try:
+            job, after = self._held[0]
+        except IndexError:
+            return False
+        return job.future.done() or all(needed.done() for needed in after)
 
     def _append(self, job: Job) -> None:
         if job.future.done():

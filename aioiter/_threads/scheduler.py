@@ -25,11 +25,13 @@ class Job:
     backlog: Backlog
 
     def run(self) -> None:
+        # A daemon thread may be stopped for good once its job is over, and must not keep the user's objects then.
+        arguments, self.arguments = self.arguments, ()
         try:
-            self.future.set_result(self.function(*self.arguments, self.future.token))
+            self.future.set_result(self.function(*arguments, self.future.token))
         except BaseException as error:
             self.future.set_exception(error)
-            del self  # The traceback keeps this frame, which must not keep the error in turn.
+            del self, arguments  # The traceback keeps this frame, which must not keep the error in turn.
 
 
 class Backlog:

@@ -114,3 +114,14 @@ def test_ranks_share_the_cores_and_the_quota(monkeypatch, own, quota, ranks, usa
     monkeypatch.setattr(cores, "_QUOTA", quota)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
     assert cores.usable_cores() == usable
+
+
+def test_jobs_that_wait_start_in_order_whichever_wait_ends_first():
+    queue, started = JobQueue(Pool(1), 1), []
+    needed = [Future() for _ in range(3000)]
+    jobs = [queue.submit(lambda at, cancel: started.append(at), at, after=[each]) for at, each in enumerate(needed)]
+    jobs[0].cancel()
+    for each in reversed(needed[1:]):
+        each.set_result(None)
+    jobs[-1].result()
+    assert started == list(range(1, 3000))
