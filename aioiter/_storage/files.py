@@ -28,7 +28,7 @@ from aioiter._storage.retry import require_same_version
 from aioiter._storage.spill import SpillFile, is_spilled
 from aioiter._storage.stores import open_store
 from aioiter._threads.executor import JobQueue, executor
-from aioiter._threads.forks import Lazy, ProcessLocal, process_lock
+from aioiter._threads.forks import Lazy, ProcessLocal
 from aioiter._threads.future import Future
 from aioiter._threads.parallel import parallel_map
 from aioiter._threads.prefetcher import Prefetcher
@@ -96,7 +96,6 @@ class Files:
         self._stores = {"": open_store("", folder, options, self._cache, root)}  # By scheme.
         self._listed: dict[str, Lazy[set[str]]] = {}
         self._spill, self._buffers = SpillFile(), BufferPool()
-        self._lock = process_lock()
         self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
 
     @property

@@ -32,7 +32,6 @@ class ShardedOutput:
                 f"with shard_bytes, the name needs one place for a number, as in train-%05d{record_format.suffix}"
             )
         self.count = 0
-        self.names: list[str] = []
         self._files: list[IndexedFile] = []
 
     def append(self, record: Any) -> None:
@@ -47,8 +46,7 @@ class ShardedOutput:
     def commit(self) -> None:
         if not self._files:
             self._begin_shard()
-        self._end(self._files[-1])
-        self._files[-1].finish()
+        self._finish_shard()
         for file in self._files:
             file.commit()
         if self._limit and os.path.exists(following := self._name(len(self._files))):
@@ -60,10 +58,12 @@ class ShardedOutput:
 
     def _begin_shard(self) -> None:
         if self._files:
-            self._end(self._files[-1])
-            self._files[-1].finish()
-        self.names.append(self._name(len(self._files)))
-        self._files.append(IndexedFile(self.names[-1], self._index, self._format))
+            self._finish_shard()
+        self._files.append(IndexedFile(self._name(len(self._files)), self._index, self._format))
+
+    def _finish_shard(self) -> None:
+        self._end(self._files[-1])
+        self._files[-1].finish()
 
     def _name(self, number: int) -> str:
         folder, name = os.path.split(self.path)

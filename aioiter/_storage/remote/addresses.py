@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
-from aioiter._storage.remote.answers import REDIRECTED, error_code
+from aioiter._storage.remote.answers import REDIRECTED, is_refusal
 from aioiter._storage.remote.client import Address, Exchange
-from aioiter._storage.remote.services import Request, Service, setting
+from aioiter._storage.remote.services import URL_CHARACTERS, Request, Service, setting
 
 _SERVICES = {"http": "services.Web", "https": "services.Web", "s3": "s3.S3", "gs": "gcs.Gcs", "az": "azure.Azure"}
 _SERVICES["hf"] = "hub.Hub"
@@ -67,7 +67,7 @@ class Addresses:
                     self._keep(name, address)
                 return address
             self._kept.pop(name, None)
-            is_refused = answer.status in (401, 403) or "Token" in error_code(answer)
+            is_refused = is_refusal(answer)
             if is_refused and has_worked and time.monotonic() - self._renewed_at > _RENEWAL_SECONDS:
                 # Another program may have put new credentials where the old ones were.
                 self._service, self._renewed_at = None, time.monotonic()
@@ -90,7 +90,7 @@ class Addresses:
         return Address(request.url, headers, self._proxy(request.url), trusted)
 
     def _redirected(self, old: Address, location: str) -> Address:
-        url = urljoin(old.url, quote(location, "%/:=&?~+!$,;'@()*[]#", "latin-1"))
+        url = urljoin(old.url, quote(location, URL_CHARACTERS + "#", "latin-1"))
         is_same_origin = urlsplit(url)[:2] == urlsplit(old.url)[:2]
         return Address(url, old.headers if is_same_origin else (), self._proxy(url), old.verify)
 

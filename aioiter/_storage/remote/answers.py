@@ -35,6 +35,11 @@ def is_success(answer: Exchange) -> bool:
     return is_too_large or (answer.status in (200, 206, 416) and not answer.failure)
 
 
+def is_refusal(answer: Exchange) -> bool:
+    """Whether the credentials were not accepted. S3 answers an expired token with 400."""
+    return answer.status in (401, 403) or "Token" in error_code(answer)
+
+
 def error_of(answer: Exchange, name: str, *, has_worked: bool) -> OSError:
     """The error for an answer that is no success. Its errno tells the retries whether it may pass."""
     if answer.status < 300:
@@ -47,7 +52,7 @@ def error_of(answer: Exchange, name: str, *, has_worked: bool) -> OSError:
     reason = f"the server answered {answer.status} {code or responses.get(answer.status, '')}".strip()
     if answer.status in (404, 410):
         return FileNotFoundError(errno.ENOENT, reason, name)
-    if answer.status in (401, 403) or "Token" in code:
+    if is_refusal(answer):
         return PermissionError(errno.EACCES, f"{reason}; check the name, the credentials and their rights", name)
     if answer.status in (408, 429) or answer.status >= 500 or code == "RequestTimeout":
         return OSError(errno.EAGAIN, reason, name)

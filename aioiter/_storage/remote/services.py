@@ -15,7 +15,7 @@ from aioiter._core.urls import reveal
 if TYPE_CHECKING:
     from aioiter._storage.remote.client import Exchange
 
-_URL_CHARACTERS = "%/:=&?~+!$,;'@()*[]"
+URL_CHARACTERS = "%/:=&?~+!$,;'@()*[]"
 
 
 class Request(NamedTuple):
@@ -60,7 +60,7 @@ class Web(Service):
 
     def download(self, name: str) -> Request:
         link = reveal(name)
-        url = quote(link.plain + (f"?{link.query}" if link.query else ""), _URL_CHARACTERS)
+        url = quote(link.plain + (f"?{link.query}" if link.query else ""), URL_CHARACTERS)
         login = base64.b64encode(unquote(link.login if ":" in link.login else f"{link.login}:").encode()).decode()
         return Request(url, {"Authorization": f"Basic {login}"} if link.login else {})
 
