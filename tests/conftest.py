@@ -46,9 +46,9 @@ def remote(tmp_path, mount):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Cloud libraries look for metadata services, so their tests run only where there is nothing but loopback."""
+    """Cloud libraries and Ray look for outside addresses, so their tests run only with nothing but loopback."""
     if [name for _, name in socket.if_nameindex()] != ["lo"] and "AIOITER_ONLY_LOOPBACK" not in os.environ:
-        items[:] = [item for item in items if not item.get_closest_marker("cloud")]
+        items[:] = [item for item in items if not item.get_closest_marker("isolated")]
 
 
 @pytest.fixture

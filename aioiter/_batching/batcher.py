@@ -218,6 +218,18 @@ class Batcher:
             self._progress = before
             raise
 
+    def _finish_on_workers(self, step: Callable[[DataBatch], DataBatch]) -> None:
+        """For wrappers. Each batch that is made from now on goes through `step` first."""
+        self._local().maker.last_step = step
+
+    def _take_over(self, other: Batcher) -> None:
+        """For wrappers. Go on from the position of a batcher that differs in its ranks, and close that one."""
+        if other._progress.cursor.slot:
+            self.load_state_dict(other.state_dict())
+        else:
+            self.set_epoch(other.epoch)
+        other.close()
+
     def _claim(self) -> _InThisProcess:
         if (local := self._local()).is_waited_for:
             raise RuntimeError(

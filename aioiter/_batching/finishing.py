@@ -39,6 +39,7 @@ class BatchMaker:
         self.latest_bytes: int | None = None
         self.latest_input_bytes = 0
         self.first_failure: FormatError | None = None  # Of the first batch that had no sound row.
+        self.last_step: Callable[[DataBatch], DataBatch] | None = None  # A wrapper's work on each finished batch.
         self._logged: set[int] = set()
         self._descriptors: dict[tuple[Any, ...], DataDesc] = {}
 
@@ -78,6 +79,7 @@ class BatchMaker:
             self._lay_out(each, made.layouts) for each in (made.data, made.label)
         )
         batch = DataBatch(data, label, pad, index, None, provide_data, provide_label, carried, _keys(made.keys))
+        batch = batch if self.last_step is None else self.last_step(batch)
         self.latest_bytes = nbytes = made.nbytes
         return BatchResult(
             step.slice.after, batch, skipped, size - pad, nbytes, transform_seconds=seconds, gil_seconds=waited

@@ -52,8 +52,9 @@ def plan_more(plan: EpochPlan, cursor: Cursor, cancel: CancelToken) -> tuple[Epo
 
 
 def read_group(
-    source: Source, group: Group, held: dict[int, Future[HeldWindow]], cancel: CancelToken
+    source: Source, group: Group, held: dict[int, Future[HeldWindow]], cancel: CancelToken, *, casts: bool = False
 ) -> list[StepRead]:
+    """`casts` does a pending cast now, in one call for all steps, since each call has to win the GIL back."""
     started, steps = perf_counter(), group.steps
     positions = np.concatenate([step.positions for step in steps])
     try:
@@ -68,6 +69,7 @@ def read_group(
             return [StepRead(error, 0)] * len(steps)
         # The failure may belong to one step, and those before it must come first.
         return [read for step in steps for read in read_group(source, group._replace(steps=[step]), held, cancel)]
+    columns = columns.cast_data() if casts else columns
     seconds, size = (perf_counter() - started + waited) / len(steps), len(steps[0].positions)
     return [StepRead(columns.take(slice(at * size, (at + 1) * size)), seconds) for at in range(len(steps))]
 
@@ -98,7 +100,7 @@ def read_and_finish(
 ) -> list[BatchResult | Exception]:
     """With no transform, making a batch is too little work to be worth another thread hop."""
     results: list[BatchResult | Exception] = []
-    for step, read in zip(group.steps, read_group(source, group, held, cancel), strict=True):
+    for step, read in zip(group.steps, read_group(source, group, held, cancel, casts=True), strict=True):
         try:
             results.append(finish_step(maker, source, step, read, None, cancel))
         except Exception as error:

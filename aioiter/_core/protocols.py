@@ -15,6 +15,7 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices, equal_runs
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
+from aioiter._core.excerpts import Copied, Excerpt
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 
 if TYPE_CHECKING:
@@ -221,6 +222,10 @@ class Source(Protocol):
 
     def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
         """The labels at these positions or at all, by input, reading as little content as it can."""
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        """These samples, for another machine. This does no I/O, and is cheapest for positions in storage order."""
+        return Copied(self, positions)
 
     def part_numbers(self) -> tuple[int, Array] | None:
         """If it is made of parts, how many there are, and which one each sample is from."""

@@ -24,7 +24,7 @@ class ReadPlan:
     method: str
     concurrency: int = 1
     jobs: int = 2  # One thread copies without the GIL while the other holds it.
-    job_bytes: int = 3 << 20
+    job_bytes: int = 4 << 20
     request_bytes: int = 1 << 20
     gap_bytes: int = 4096
     slow_seeks: bool = False

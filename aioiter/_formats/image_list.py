@@ -28,6 +28,10 @@ class ImageList:
     labels: list[bytes] = field(default_factory=list)  # packed float32
     paths: list[str] = field(default_factory=list)
 
+    def take(self, rows: list[int]) -> ImageList:
+        keys, lines = (array("q", map(column.__getitem__, rows)) for column in (self.keys, self.lines))
+        return ImageList(keys, lines, [self.labels[row] for row in rows], [self.paths[row] for row in rows])
+
 
 def parse_image_list(chunks: Iterable[bytes]) -> ImageList:
     """Commas or semicolons may stand for the tabs, as in a spreadsheet's export: the first one in a line decides."""

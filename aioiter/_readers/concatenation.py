@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._core.arrays import NO_POSITIONS, Array, Indices
+from aioiter._core.arrays import NO_POSITIONS, Array, Indices, equal_runs
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns
+from aioiter._core.excerpts import Excerpt
 from aioiter._core.protocols import Fingerprint, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._order.groups import class_labels
@@ -113,12 +114,14 @@ class _Concatenation(Source):
         return joined if len(shares) == 1 else joined.take(np.concatenate([rows for _, rows, _ in shares]).argsort())
 
     def _adjusted(self, labels: dict[str, Any], number: int) -> dict[str, Any]:
-        adjusted = dict(labels)
-        for name, dtype in self._label_types.items():
-            if isinstance(column := labels.get(name), np.ndarray) and not column.dtype.hasobject:
-                adjusted[name] = column.astype(dtype)
-                adjusted[name] += dtype.type(self._offsets[number])
-        return adjusted
+        return _cast_and_offset(labels, self._label_types, self._offsets[number])
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        numbers, runs = self._edges.searchsorted(positions, "right") - 1, []
+        for run in equal_runs(numbers):
+            number = numbers[run.start]
+            runs.append((self._parts[number].excerpt(positions[run] - self._edges[number]), self._offsets[number]))
+        return partial(_chain, runs, self._label_types)
 
     def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
         if positions is None or not len(positions):
@@ -180,6 +183,22 @@ class _Concatenation(Source):
     def locate(self, position: int) -> dict[str, Any]:
         ((number, _, own),) = self._by_part(np.array([position]))
         return self._parts[number].locate(int(own[0]))
+
+
+def _cast_and_offset(labels: dict[str, Any], types: dict[str, np.dtype[Any]], offset: int) -> dict[str, Any]:
+    adjusted = dict(labels)
+    for name, dtype in types.items():
+        if isinstance(column := labels.get(name), np.ndarray) and not column.dtype.hasobject:
+            adjusted[name] = column.astype(dtype)
+            adjusted[name] += dtype.type(offset)
+    return adjusted
+
+
+def _chain(runs: list[tuple[Excerpt, int]], label_types: dict[str, np.dtype[Any]]) -> Iterator[Columns]:
+    for excerpt, offset in runs:
+        for piece in excerpt():
+            columns = piece.stacked(allow_ragged=True)
+            yield replace(columns, label=_cast_and_offset(columns.label, label_types, offset))
 
 
 def _example(source: Source, cancel: CancelToken) -> Columns | None:

@@ -14,6 +14,7 @@ from aioiter._core.arguments import StrPath, file_path
 from aioiter._core.arrays import Array, Indices, in_native_byte_order
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns
+from aioiter._core.excerpts import Excerpt, reopened
 from aioiter._core.protocols import Fingerprint, Source
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 from aioiter._formats.idx_items import IdxItems
@@ -112,6 +113,13 @@ class _IdxSource(Source):
             return {}
         stored: dict[str, Column] = {"label": in_native_byte_order(self._parts[1].items(wanted, cancel))}
         return labels_in(Columns({}, stored, wanted), self._items.label_dtype, path=self._parts[-1].path)
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        if any(part.is_compressed for part in self._parts):  # Each excerpt would have to inflate all of it.
+            return super().excerpt(positions)
+        paths = [part.path for part in self._parts]
+        opener = self._files.opener(paths, memory_bytes=0)
+        return reopened(partial(opener.open_with, partial(_IdxSource, paths, self._items)), positions)
 
     def locate(self, position: int) -> dict[str, Any]:
         return {"path": self._parts[0].path, "offset": self._parts[0].header.offset(position)}

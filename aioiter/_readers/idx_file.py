@@ -37,7 +37,8 @@ class IdxFile:
         self._lock, self._buffers = process_lock(), BufferPool()
         with errors_in(path):
             head = files.read_at(self._file, 0, HEAD_BYTES, cancel)
-            if is_compressed(head):
+            self.is_compressed = is_compressed(head)
+            if self.is_compressed:
                 size = self._inflate(cancel)
             else:
                 self.header, size = parse_header(head), self._file.size
@@ -81,7 +82,7 @@ class IdxFile:
         with self._lock():
             if self._in_memory is not None:
                 rest = memory.reshape(-1).view(np.uint8)
-                for chunk in self._files.chunks(self._file, cancel, self.header.nbytes, zeros_are_data=True):
+                for chunk in self._files.runs(self._file, cancel, self.header.nbytes, zeros_are_data=True):
                     rest[: len(chunk)] = np.frombuffer(chunk, np.uint8)[: len(rest)]
                     rest = rest[len(chunk) :]
                 self._in_memory = None

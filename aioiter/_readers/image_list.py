@@ -17,10 +17,12 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.casts import cast_labels
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Warnings, errors_in, with_location
+from aioiter._core.excerpts import Excerpt, reopened
 from aioiter._core.protocols import Fingerprint, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.image_list import ImageList, parse_image_list
 from aioiter._formats.label_options import LabelOptions
+from aioiter._formats.labels import LabelForm
 from aioiter._readers.labels import labels_in, pick
 from aioiter._readers.reader import Reader
 from aioiter._storage.files import Files, Opener
@@ -58,6 +60,13 @@ def _open(path: str, root: str, labels: LabelOptions, opener: Opener, cancel: Ca
     return ListedFiles(path, read_image_list(path, opener, cancel), root, labels, opener.open(root), cancel)
 
 
+def _reopen(
+    opener: Opener, path: str, images: ImageList, root: str, labels: LabelOptions, form: LabelForm, cancel: CancelToken
+) -> Source:
+    """The labels keep the form that the whole list gave them."""
+    return ListedFiles(path, images, root, labels, opener.open(root), cancel, form)
+
+
 def read_image_list(path: str, opener: Opener, cancel: CancelToken) -> ImageList:
     def read(files: Files, cancel: CancelToken) -> ImageList:
         with contextlib.closing(files), errors_in(path):
@@ -70,13 +79,20 @@ class ListedFiles(Source):
     """Loose files under a root, each read whole. `path` names their list in errors."""
 
     def __init__(
-        self, path: str, images: ImageList, root: str, labels: LabelOptions, files: Files, cancel: CancelToken
+        self,
+        path: str,
+        images: ImageList,
+        root: str,
+        labels: LabelOptions,
+        files: Files,
+        cancel: CancelToken,
+        form: LabelForm | None = None,
     ) -> None:
         self._path, self._images, self._root, self._files, self._labels = path, images, root, files, labels
         self._keys = np.array(images.keys, np.int64)
         first = images.labels[0] if images.labels else b""
         with errors_in(path):
-            self._form = labels.form(first, len(first) > 4, lambda: images.labels)
+            self._form: LabelForm = form or labels.form(first, len(first) > 4, lambda: images.labels)
         self._all_labels: Lazy[dict[str, Array]] = Lazy()
         self._warnings = Warnings()
         self._path_characters = sum(map(len, images.paths))
@@ -134,6 +150,10 @@ class ListedFiles(Source):
             self._all_labels.get(lambda: labels_in(self._labelled(np.arange(self.known_count)), path=self._path)),
             positions,
         )
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        arguments = self._path, self._images.take(positions.tolist()), self._root, self._labels, self._form
+        return reopened(partial(_reopen, self._files.opener([]), *arguments), np.arange(len(positions)))
 
     def keys(self, cancel: CancelToken) -> Array:
         return self._keys

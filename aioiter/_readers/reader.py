@@ -14,7 +14,8 @@ from aioiter._core.arguments import integer
 from aioiter._core.arrays import Array, Indices, read_only
 from aioiter._core.batch import Sample
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import MissingKey, with_location
+from aioiter._core.errors import MissingKey
+from aioiter._core.excerpts import read_sound
 from aioiter._core.protocols import Source
 from aioiter._order.split import checked_sizes
 from aioiter._readers.handle import SourceHandle
@@ -220,12 +221,7 @@ def _read_samples(positions: Indices, source: Source, cancel: CancelToken) -> li
     count = source.count(cancel) if low < 0 else source.count(cancel, high + 1, allow_damage=True)
     if low < -count or high >= count:
         raise IndexError(f"position {high if high >= count else low} is out of range for {count} samples")
-    positions = positions % count if low < 0 else positions
-    columns = source.read(positions, cancel)
-    if columns.errors:
-        row = min(columns.errors)
-        raise with_location(columns.errors[row], key=columns.key(row), **source.locate(int(positions[row])))
-    return columns.samples()
+    return read_sound(source, positions % count if low < 0 else positions, cancel).samples()
 
 
 def _as_positions(indices: Iterable[int]) -> Indices:

@@ -9,6 +9,7 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices, digest, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
+from aioiter._core.excerpts import Excerpt
 from aioiter._core.protocols import Fingerprint, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._threads.forks import Lazy
@@ -45,6 +46,9 @@ class Selection(Source):
 
     def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
         return self._parent.labels(self._all_in_parent() if positions is None else self.in_parent(positions), cancel)
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        return self._parent.excerpt(self.in_parent(positions))
 
     def part_numbers(self) -> tuple[int, Array] | None:
         found = self._parent.part_numbers()

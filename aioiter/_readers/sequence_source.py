@@ -17,6 +17,7 @@ from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import Cancelled, CancelToken
 from aioiter._core.columns import Columns, SampleOrError
 from aioiter._core.errors import FormatError
+from aioiter._core.excerpts import Excerpt, reopened
 from aioiter._core.protocols import Fingerprint, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._core.samples import as_sample
@@ -67,6 +68,12 @@ class SequenceSource(Source):
 
     def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
         return self._labels.get(self._count, positions, partial(read_labels, self, cancel=cancel))
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        """Only the user's object can make its items, so all of it travels, unless it is a mere container of them."""
+        if isinstance(self._items, list | tuple | np.ndarray):
+            return super().excerpt(positions)
+        return reopened(partial(SequenceSource, self._items, self._concurrency), positions)
 
     def close(self) -> None:
         self._queue().close()

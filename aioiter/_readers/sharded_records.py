@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices, digest, is_ascending
+from aioiter._core.arrays import Array, Indices, digest, equal_runs, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Warnings, with_location
-from aioiter._core.protocols import Decoded, Fingerprint, RecordFormat, Source
+from aioiter._core.excerpts import Excerpt, reopened
+from aioiter._core.protocols import Decoded, Fingerprint, RecordFormat, RecordIndex, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._readers.labels import KeptLabels, read_labels, through_cache
 from aioiter._readers.record_table import Entries, RecordTable
-from aioiter._readers.shards import Shard
+from aioiter._readers.shards import Shard, reopen
 from aioiter._storage.files import Files
-from aioiter._storage.ranges import OFFSET_BITS, address, file_and_offset
+from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, address, file_and_offset
 from aioiter._threads.forks import Lazy
 
 _GUESSED_SAMPLE_BYTES = 4096
@@ -98,6 +99,17 @@ class ShardedRecords(Source):
             return reading() if some is not None else self.cached_labels("", reading)
 
         return self._labels.get(self.count(cancel, allow_damage=True), positions, read)
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        """It holds these records' entries, as the indexes of the files that they are in."""
+        addresses, sizes, keys = self.table.entries.take(positions)
+        numbers, offsets = addresses >> OFFSET_BITS, addresses & MAX_OFFSET
+        shards = [
+            replace(self.shards[numbers[run.start]], index=RecordIndex(offsets[run], sizes[run], keys[run]))
+            for run in equal_runs(numbers)
+        ]
+        opener = self.files.opener(shard.file.name for shard in shards)
+        return reopened(partial(opener.open_with, partial(_reopen, shards, self.format)), np.arange(len(positions)))
 
     def cached_labels(self, name: str, read: Callable[[], dict[str, Array]]) -> dict[str, Array]:
         if self.files.options.cache_dir is None:
@@ -220,3 +232,8 @@ class ShardedRecords(Source):
         for (index, row, _, left), start, size in zip(lasts, starts.tolist(), sizes.tolist(), strict=True):
             if left < 8 or (self.format.record_bytes(buffer[start : start + size].tobytes()) or 0) > left:
                 index.sizes[row] = 0
+
+
+def _reopen(shards: list[Shard], record_format: RecordFormat, files: Files, cancel: CancelToken) -> Source:
+    opened = files.each(lambda at: reopen(files, shards[at], cancel), len(shards), cancel)
+    return ShardedRecords(files, opened, record_format, cancel)

@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from aioiter._storage.files import CHUNK_BYTES, Files
 from aioiter._storage.inflate import compression_of, inflated
 from aioiter._storage.patterns import expand
 from aioiter._storage.ranges import MAX_FILES
+from aioiter._storage.spill import is_spilled
 
 _LEAST_FIRST_READ = 64 << 10
 
@@ -127,6 +128,14 @@ def _inflate(files: Files, file: FileInfo, kind: str, cancel: CancelToken) -> Sh
     copy = files.spill(file.name, inflated(chunks(), kind))
     files.release(file)
     return Shard(copy, files.read_at(copy, 0, HEAD_BYTES, cancel))
+
+
+def reopen(files: Files, shard: Shard, cancel: CancelToken) -> Shard:
+    """A shard that another process has opened, and whose index it has sent."""
+    file = files.stat(shard.file.name, cancel)
+    if is_spilled(shard.file) and (kind := compression_of(files.read_at(file, 0, HEAD_BYTES, cancel))):
+        file = _inflate(files, file, kind, cancel).file
+    return replace(shard, file=file)
 
 
 def _open(

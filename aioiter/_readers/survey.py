@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
 from aioiter._core.protocols import FileInfo, ScannedRecords
+from aioiter._formats.gathering import gather
 from aioiter._formats.recordio import frames as recordio
 from aioiter._formats.recordio.scanner import RecordScanner
 from aioiter._storage.files import Files
@@ -43,7 +44,7 @@ def survey(
     damage: dict[int, str] = {}
     headless: dict[int, str] = {}
     long_labels = 0
-    for found, heads in _pieces(files.chunks(file, cancel), parts, progress):
+    for found, heads in _pieces(files.runs(file, cancel), parts, progress):
         count, length = len(offsets) // 8, heads["length"].astype(np.int64)
         is_whole = length <= recordio.LENGTH_MASK
         usual = (found.sizes > 0) & is_whole & (24 + 4 * heads["flag"].astype(np.int64) <= length)
@@ -68,19 +69,25 @@ def survey(
 
 
 def _pieces(
-    chunks: Iterator[bytes], parts: str, progress: Callable[[int], object]
+    chunks: Iterator[memoryview], parts: str, progress: Callable[[int], object]
 ) -> Iterator[tuple[ScannedRecords, Array]]:
     """The records that end in each chunk, and the first bytes of each."""
     scanner, earlier = RecordScanner(parts), b""  # `earlier` is how the record under way starts
-    for chunk in itertools.chain(chunks, [b""]):
+    for chunk in itertools.chain(chunks, [memoryview(b"")]):
         first, earlier = scanner.fed, (earlier + chunk[: _HEAD.itemsize])[: _HEAD.itemsize]
         found = scanner.feed(chunk)
-        at = np.maximum(found.starts - first, 0)[:, None] + np.arange(0, _HEAD.itemsize, 4)
-        words = np.frombuffer(chunk, "<u4", len(chunk) // 4) if len(chunk) >= 4 else np.zeros(1, "<u4")
-        heads = words.take(at // 4, mode="clip").view(_HEAD).ravel()
+        starts = np.maximum(found.starts - first, 0)
+        heads = gather(np.frombuffer(chunk, np.uint8), starts, _HEAD.itemsize).view(_HEAD).ravel()
+        for row in range(int(starts.searchsorted(len(chunk) - _HEAD.itemsize, "right")), len(heads)):
+            heads[row] = _head(chunk[starts[row] :])
         if len(heads) and found.starts[0] < first:
-            heads[:1] = np.frombuffer(earlier.ljust(_HEAD.itemsize, b"\0"), _HEAD)
+            heads[0] = _head(earlier)
         if scanner.keep_from >= first:
             earlier = bytes(chunk[scanner.keep_from - first :][: _HEAD.itemsize])
         progress(len(chunk))
         yield found, heads
+
+
+def _head(start: bytes | memoryview) -> Any:
+    """From the first bytes of a record, which may be too few for a header."""
+    return np.frombuffer(bytes(start).ljust(_HEAD.itemsize, b"\0"), _HEAD)[0]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from aioiter._core.arrays import Array, Indices, digest, in_native_byte_order
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import PositionError
+from aioiter._core.excerpts import Excerpt
 from aioiter._core.protocols import Fingerprint, Source
 from aioiter._order.groups import class_labels
 from aioiter._order.split import deal
@@ -92,13 +94,10 @@ class Relabelled(Selection):
         self._labels = labels
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        columns = self._parent.read(positions, cancel)
-        label = {
-            name: values.tolist() if values.dtype.hasobject else in_native_byte_order(values)
-            for name, values in pick(self._labels, positions).items()
-        }
-        layouts = {name: layout for name, layout in columns.layouts.items() if name in columns.data}
-        return replace(columns, label=label, layouts=layouts)
+        return _with_labels(self._parent.read(positions, cancel), pick(self._labels, positions))
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        return partial(_relabel, self._parent.excerpt(positions), pick(self._labels, positions))
 
     def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
         return pick(self._labels, positions)
@@ -109,3 +108,18 @@ class Relabelled(Selection):
 
     def storage_order(self) -> Indices | None:
         return self._parent.storage_order()
+
+
+def _with_labels(columns: Columns, labels: dict[str, Array]) -> Columns:
+    label = {
+        name: values.tolist() if values.dtype.hasobject else in_native_byte_order(values)
+        for name, values in labels.items()
+    }
+    layouts = {name: layout for name, layout in columns.layouts.items() if name in columns.data}
+    return replace(columns, label=label, layouts=layouts)
+
+
+def _relabel(excerpt: Excerpt, labels: dict[str, Array]) -> Iterator[Columns]:
+    done = 0
+    for columns in excerpt():
+        yield _with_labels(columns, pick(labels, np.arange(done, done := done + len(columns))))

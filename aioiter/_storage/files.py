@@ -8,7 +8,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -42,10 +42,9 @@ _OPENING_ATTEMPTS = 5
 class Opener:
     """Opens one reader's files. Once that has worked it remembers their versions, and so does a pickled copy."""
 
-    def __init__(self, options: ReadOptions) -> None:
-        self.options = options
-        self._folder: str | None = None
-        self._versions: dict[str, FileInfo] = {}
+    def __init__(self, options: ReadOptions, folder: str | None = None, versions: Iterable[FileInfo] = ()) -> None:
+        self.options, self._folder = options, folder
+        self._versions = {file.name: file for file in versions}
         self._expansions: dict[str, list[str]] = {}
 
     def open(self, root: str = "") -> Files:
@@ -122,6 +121,10 @@ class Files:
                 return None
             raise
 
+    def opener(self, names: Iterable[str], **options: Any) -> Opener:
+        """For opening these of the files again, in the same versions, with some options changed."""
+        return Opener(replace(self.options, **options), self.folder, [self.versions[name] for name in names])
+
     def location(self, name: str) -> str:
         return self._store(name).location(name)
 
@@ -161,7 +164,7 @@ class Files:
                 files, addresses[wanted], sizes[wanted], cancel, fresh=fresh, sparse=sparse
             )
             return buffer, starts
-        if len(sizes) == 1:
+        if len(sizes) == 1 and not sparse:
             number, offset = file_and_offset(int(addresses[0]))
             return self._read_range(files[number], offset, int(sizes[0]), fresh, cancel), np.zeros(1, np.int64)
         gap_bytes = 0 if sparse and self.plan.method != "requests" else self.plan.gap_bytes
@@ -187,6 +190,21 @@ class Files:
         zeros_are_data: bool = False,
         jobs: int | None = None,
     ) -> Iterator[bytes]:
+        """As `runs`, in copies that are small enough not to hold the GIL for long."""
+        for run in self.runs(file, cancel, start, zeros_are_data=zeros_are_data, jobs=jobs):
+            for at in range(0, len(run), CHUNK_BYTES):
+                cancel.raise_if_cancelled()
+                yield run[at : at + CHUNK_BYTES].tobytes()
+
+    def runs(
+        self,
+        file: FileInfo,
+        cancel: CancelToken,
+        start: int = 0,
+        *,
+        zeros_are_data: bool = False,
+        jobs: int | None = None,
+    ) -> Iterator[memoryview]:
         """A file from `start` to its end, read ahead by up to `jobs` jobs.
 
         Nothing is lost if the iterator is dropped.
@@ -198,7 +216,7 @@ class Files:
 
         def size(number: int) -> int | None:
             while len(edges) < number + 2:  # The first reads are small, since the caller may want no more.
-                edges.append(edges[-1] + min(CHUNK_BYTES << min(2 * len(edges) - 2, 10), self._run_bytes))
+                edges.append(edges[-1] + min(CHUNK_BYTES << min(2 * len(edges) - 2, 10), self.plan.job_bytes))
             return edges[number + 1] - edges[number] if edges[number] < file.size else None
 
         def begin(number: int) -> Future[Array]:
@@ -215,13 +233,11 @@ class Files:
                     content = self._read_range(file, edges[number], nbytes, False, cancel)
                 else:
                     content = future.result(cancel)
-                for at in range(0, len(content), CHUNK_BYTES):
-                    cancel.raise_if_cancelled()
+                for at in () if zeros_are_data else range(0, len(content), CHUNK_BYTES):
                     piece = content[at : at + CHUNK_BYTES]
-                    if zeros_are_data or piece[:64].any() or piece.any():
-                        yield piece.tobytes()
-                    else:  # A mount that is restarting may answer with zeros.
-                        yield self.read_at(file, edges[number] + at, len(piece), cancel, fresh=True)
+                    if not (piece[:64].any() or piece.any()):  # A mount that is restarting may answer with zeros.
+                        piece[:] = self._read_range(file, edges[number] + at, len(piece), True, cancel)
+                yield content.data
         finally:
             queue.close()
 
@@ -244,10 +260,6 @@ class Files:
         self.recent.clear()
         for store in list(self._stores.values()):
             store.close()
-
-    @property
-    def _run_bytes(self) -> int:
-        return self.plan.job_bytes if self.plan.has_latency else CHUNK_BYTES
 
     def _store(self, name: str) -> Store:
         if (scheme := scheme_of(name)) not in self._stores:

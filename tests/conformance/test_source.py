@@ -28,3 +28,8 @@ def test_all_of_a_sources_answers_agree(tmp_path, kind, view):
     assert source.storage_order() is None or sorted(source.storage_order()) == everything.tolist()
     copy = pickle.loads(pickle.dumps(reader))
     assert (number_of(copy[-1].data), handle_of(copy).opened.fingerprint()) == (numbers[-1], source.fingerprint())
+
+    excerpt = source.excerpt(some)
+    for each in excerpt, *[pickle.loads(pickle.dumps(excerpt))] * 2:
+        rows = [(number_of(data), label, key) for piece in each() for data, label, key in piece.samples()]
+        assert rows == [(numbers[at], *samples[at][1:]) for at in some]

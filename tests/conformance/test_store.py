@@ -67,7 +67,7 @@ def folder(tmp_path):
     return tmp_path / "files"
 
 
-@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.cloud] * (name == "s3")) for name in STORES])
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.isolated] * (name == "s3")) for name in STORES])
 def opened(request, folder):
     store, root = STORES[request.param](folder, request)
     with contextlib.closing(store):

@@ -3,8 +3,11 @@
 import asyncio
 import functools
 import gc
+import importlib.util
 import inspect
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import textwrap
@@ -19,6 +22,42 @@ from aioiter._threads.executor import executor
 
 ROOT = Path(__file__).parent.parent.parent
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, fork or Linux's signals")
+
+
+def need(module, extra):
+    """Skip the test, or its whole file, unless this module is installed."""
+    if importlib.util.find_spec(module) is None:
+        pytest.skip(f"it needs {module}: pip install -e '.[{extra}]'", allow_module_level=True)
+
+
+def with_only_loopback(*arguments, **options):
+    """Run Python in a network namespace, for libraries that look for outside addresses by themselves."""
+    isolated = ["unshare", "-rn", "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "-"]
+    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("it needs unshare, ip and the right to make a network namespace")
+    return subprocess.run([*isolated, sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def run_isolated_tests(*paths):
+    """Run the tests of these files that are marked `isolated`, which are otherwise left out."""
+    arguments = "-m", "pytest", "-q", "-n0", "-m", "isolated", "-p", "no:cacheprovider", *paths
+    done = with_only_loopback(*arguments, cwd=ROOT, env=os.environ | {"AIOITER_ONLY_LOOPBACK": "1"})
+    assert not done.returncode, done.stdout
+    if "SKIPPED" in done.stdout:
+        pytest.skip("the others passed, but " + done.stdout[done.stdout.index("SKIPPED") :])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def torchrun(*arguments, **options):
+    """Two ranks on loopback."""
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [sys.executable, *launcher, f"--master-port={free_port()}", *map(str, arguments)]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, **options)
 
 
 def on_both_loops(test):

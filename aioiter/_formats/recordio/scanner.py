@@ -88,7 +88,7 @@ class RecordScanner:
     def next_needed(self) -> int:
         return self.fed  # Damage is found by the magic number, which could be anywhere.
 
-    def feed(self, chunk: bytes) -> ScannedRecords:
+    def feed(self, chunk: bytes | memoryview) -> ScannedRecords:
         """The records that end within `chunk`. An empty chunk marks the end of the file."""
         self._starts, self._sizes, self._damage = [], [], {}
         if len(chunk) > _COPIED_BYTES:  # only the seam is copied

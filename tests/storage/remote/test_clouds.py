@@ -3,8 +3,6 @@
 import contextlib
 import json
 import os
-import subprocess
-import sys
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
@@ -15,27 +13,18 @@ import pytest
 from aioiter import Batcher, ImageFolderReader, ReadOptions, RecordReader
 from tests.support import servers
 from tests.support.files import numbered
-from tests.support.running import ROOT, linux_only, python, real_labels, script
+from tests.support.running import linux_only, python, real_labels, run_isolated_tests, script
 from tests.support.servers import KEY, SECRET
 
 pytestmark = pytest.mark.usefixtures("clean_environment")
-cloud = pytest.mark.cloud
+cloud = pytest.mark.isolated
 FOLDER = "a b+é"
 
 
 @linux_only
 @pytest.mark.timeout(900)
 def test_the_cloud_tests_pass_in_a_network_namespace():
-    isolated = ["unshare", "-rn", "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "-"]
-    if subprocess.run([*isolated, "true"], capture_output=True).returncode:
-        pytest.skip("it needs unshare, ip and the right to make a network namespace")
-    command = [*isolated, sys.executable, "-m", "pytest", "-q", "-n0", "-m", "cloud", "-p", "no:cacheprovider"]
-    done = subprocess.run(
-        command, cwd=ROOT, env=os.environ | {"AIOITER_ONLY_LOOPBACK": "1"}, capture_output=True, text=True
-    )
-    assert not done.returncode, done.stdout
-    if "SKIPPED" in done.stdout:
-        pytest.skip("the others passed, but " + done.stdout[done.stdout.index("SKIPPED") :])
+    run_isolated_tests(__file__, "tests/conformance/test_store.py")
 
 
 @pytest.fixture(scope="module")

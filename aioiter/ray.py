@@ -1,0 +1,110 @@
+"""Any reader or view as a Ray Data `Dataset`. This needs the `ray` extra."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from aioiter._batching.transforms import as_batch_transform
+from aioiter._core.arrays import Indices
+from aioiter._core.cancel import NEVER_CANCELLED
+from aioiter._core.columns import Column, Columns
+from aioiter._core.errors import with_location
+from aioiter._core.excerpts import Excerpt
+from aioiter._core.extras import needs_extra
+from aioiter._core.protocols import BatchTransform
+from aioiter._order.randomness import SampleSeeds
+from aioiter._readers.reader import Reader, handle_of
+
+with needs_extra("ray", "aioiter.ray"):
+    import pyarrow
+    import ray.data
+    from ray.data.block import Block, BlockAccessor, BlockMetadata
+
+__all__ = ["read"]
+
+_TRANSFORMED_AT_ONCE = 256
+
+
+def read(reader: Reader, *, transform: Any = None) -> ray.data.Dataset:
+    """A data set with a row for each sample, a column for each input, and the column "key".
+
+    The reader opens here. Each of Ray's tasks then reads a run of samples that lie together in storage, so rows come
+    in the order in which they are stored. Every node must reach the files by the same name.
+
+    Args:
+        reader: Any reader or view. A bad record in it is an error.
+        transform: As for `Batcher`. Each sample's `rng` is the one that it gets there in epoch 0, with seed 0.
+    """
+    if not isinstance(reader, Reader):
+        raise TypeError(f"read needs a reader, such as RecordReader(path), not {reader!r:.60}")
+    dataset: ray.data.Dataset = ray.data.read_datasource(_ReaderDatasource(reader, as_batch_transform(transform)))
+    return dataset
+
+
+class _ReaderDatasource(ray.data.Datasource):
+    """Stays on the driver, and cuts the reader into tasks as often as Ray asks."""
+
+    def __init__(self, reader: Reader, transform: BatchTransform | None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._handle, self._transform = handle_of(reader), transform
+        self._handle.require_plain_reads()
+        self._count = self._handle.count(allow_damage=False)
+
+    def get_name(self) -> str:
+        return "Aioiter"
+
+    def estimate_inmemory_data_size(self) -> int:
+        return self._count * int(self._handle.wait_until_open().sample_bytes)
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[ray.data.ReadTask]:
+        source, tasks = self._handle.wait_until_open(), []
+        stored = np.arange(self._count) if (order := source.storage_order()) is None else order
+        for positions in np.array_split(stored, min(parallelism, self._count)) if self._count else ():
+            size = None if self._transform else int(source.sizes(positions).sum())
+            metadata = BlockMetadata(num_rows=len(positions), size_bytes=size, exec_stats=None, input_files=None)
+            task = _Task(source.excerpt(positions), self._transform, positions if self._transform else None)
+            tasks.append(ray.data.ReadTask(task.read, metadata, per_task_row_limit=per_task_row_limit))
+        return tasks
+
+
+class _Task:
+    """What a worker is sent. It has the samples' positions only to seed a transform."""
+
+    def __init__(self, excerpt: Excerpt, transform: BatchTransform | None, positions: Indices | None) -> None:
+        self._excerpt, self._transform, self._positions = excerpt, transform, positions
+
+    def read(self) -> Iterator[Block]:
+        done = 0
+        for columns in self._excerpt():
+            step = _TRANSFORMED_AT_ONCE if self._transform else len(columns)
+            for at in range(0, len(columns), step):
+                part = columns.take(slice(at, at + step)).cast_data()
+                yield _block(self._transformed(part, done + at).stacked(allow_ragged=True))
+            done += len(columns)
+
+    def _transformed(self, columns: Columns, first: int) -> Columns:
+        if self._transform is None or self._positions is None:
+            return columns
+        positions = self._positions[first : first + len(columns)]
+        seeds = SampleSeeds.of(0, np.zeros_like(positions), positions)
+        result = self._transform.transform_batch(columns, seeds, NEVER_CANCELLED)
+        for row in sorted(result.errors):
+            raise with_location(result.errors[row], key=columns.key(row))
+        return result
+
+
+def _block(columns: Columns) -> Block:
+    named = {**columns.data, **columns.label, "key": columns.keys}
+    if len(named) <= len(columns.data) + len(columns.label):
+        raise ValueError(f'the inputs {[*columns.data, *columns.label]} need names that differ, and are not "key"')
+    return BlockAccessor.batch_to_block({name: _arrow(column) for name, column in named.items()})
+
+
+def _arrow(column: Column) -> Any:
+    """Ray would pass bytes through NumPy, which is slow, and drops their trailing zeros."""
+    return pyarrow.array(column) if isinstance(column, list) and isinstance(column[0], bytes | str) else column

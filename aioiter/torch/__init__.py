@@ -1,0 +1,10 @@
+"""Batches of tensors for PyTorch. A reader needs none of this to be a map-style Dataset."""
+
+from aioiter._core.extras import needs_extra
+
+with needs_extra("torch", "aioiter.torch"):
+    import torch  # noqa: F401
+
+from aioiter.torch._loader import Loader
+
+__all__ = ["Loader"]

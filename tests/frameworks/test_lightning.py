@@ -1,0 +1,98 @@
+"""`Loader` under the real Lightning and Accelerate."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aioiter
+from tests.support.running import free_port, indices, linux_only, need, python, torchrun
+
+need("lightning", "frameworks")
+
+import torch
+
+from aioiter.torch import Loader
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:::torch", "ignore:::torchmetrics")
+
+
+def loader(**options):
+    return Loader(aioiter.ArrayReader(np.ones((20, 2), np.float32), np.arange(20)), 4, shuffle=True, **options)
+
+
+def fit(folder, checkpoint=None, steps_a_checkpoint=None, **options):
+    """The batches that a trainer gives its model, and the trainer."""
+    import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+
+        def training_step(self, batch):
+            seen.append(batch)
+            return self.layer(batch["data"]).mean()
+
+        def validation_step(self, batch):
+            self.log("mean", batch["label"].float().mean())
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+        def train_dataloader(self):
+            return loader()
+
+        def val_dataloader(self):
+            return loader()
+
+    saving = ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=steps_a_checkpoint)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    seen, trainer = [], lightning.Trainer(accelerator="cpu", max_epochs=3, callbacks=[saving], **quiet, **options)
+    trainer.fit(Model(), ckpt_path=checkpoint and folder / checkpoint)
+    return seen, trainer
+
+
+def three_epochs():
+    reference = loader()
+    return [batch for _ in range(3) for batch in indices(reference)]
+
+
+def test_lightning_sees_inside_a_batch(tmp_path):
+    from lightning.pytorch.utilities import move_data_to_device
+
+    seen, trainer = fit(tmp_path, precision="bf16-true")
+    assert (seen[0]["data"].dtype, seen[0]["label"].dtype) == (torch.bfloat16, torch.int64)
+    assert seen[0].provide_label[0].dtype == np.int64 and trainer.callback_metrics["mean"] == 9.5
+    assert move_data_to_device(seen[0], torch.device("meta"))["data"].is_meta
+
+
+@pytest.mark.parametrize("reloads", [0, 1])
+@pytest.mark.parametrize(("steps_a_checkpoint", "step"), [(None, 5), (1, 5), (1, 7)])
+def test_each_epoch_has_its_own_order_and_a_resume_is_exact(tmp_path, reloads, steps_a_checkpoint, step):
+    options = {"steps_a_checkpoint": steps_a_checkpoint, "reload_dataloaders_every_n_epochs": reloads}
+    assert indices(fit(tmp_path, **options)[0]) == three_epochs()
+    assert indices(fit(tmp_path, f"step={step}.ckpt", **options)[0]) == three_epochs()[step:]
+
+
+def test_an_epoch_that_is_cut_short_is_not_continued(tmp_path):
+    assert indices(fit(tmp_path, limit_train_batches=1)[0]) == three_epochs()[::5]
+    assert indices(fit(tmp_path, "step=1.ckpt", limit_train_batches=1)[0]) == three_epochs()[5::5]
+
+
+@linux_only
+@pytest.mark.parametrize("framework", ["lightning", "accelerate"])
+def test_two_ranks_see_each_sample_once(tmp_path, framework):
+    job = Path(__file__).with_name("two_ranks.py")
+    if framework == "lightning":  # It starts the second process by itself.
+        loopback = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
+        python(job, framework, cwd=tmp_path, env=os.environ | loopback)
+    else:
+        with torchrun(job, framework, cwd=tmp_path) as running:
+            running.communicate(timeout=120)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    for name in "train", "validation":
+        assert sorted(first[name] + second[name]) == list(range(101)) and len(second[name]) == 48
