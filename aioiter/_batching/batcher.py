@@ -218,6 +218,14 @@ class Batcher:
             self._progress = before
             raise
 
+    def _peek(self) -> DataBatch | None:
+        """For wrappers. The next batch, which does not count as delivered."""
+        before = self._progress
+        try:
+            return next(self, None)
+        finally:
+            self._progress = before
+
     def _finish_on_workers(self, step: Callable[[DataBatch], DataBatch]) -> None:
         """For wrappers. Each batch that is made from now on goes through `step` first."""
         self._local().maker.last_step = step

@@ -42,7 +42,7 @@ class ImageHeader(NamedTuple):
     suffix: str
     height: int
     width: int
-    # The rest is for JPEG.
+    # The rest is for JPEG, and `turned` for TIFF too.
     length: int = 0  # the bytes that all this was read from
     components: int = 0
     turned: bool = False  # EXIF says that it is not stored upright
@@ -121,7 +121,7 @@ def _tiff_tags(data: bytes) -> dict[int, int]:
 
 def _tiff(data: bytes) -> ImageHeader:
     tags = _tiff_tags(data)
-    return ImageHeader(".tif", tags[_TIFF_HEIGHT], tags[_TIFF_WIDTH])
+    return ImageHeader(".tif", tags[_TIFF_HEIGHT], tags[_TIFF_WIDTH], turned=tags.get(_TIFF_ORIENTATION, 1) != 1)
 
 
 def _fixed(suffix: str, form: str, data: bytes, offset: int) -> ImageHeader:

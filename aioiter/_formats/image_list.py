@@ -55,6 +55,18 @@ def parse_image_list(chunks: Iterable[bytes]) -> ImageList:
     return images
 
 
+def parse_spaced_labels(chunks: Iterable[bytes], width: int) -> dict[int, bytes]:
+    """Each key's first `width` labels, where any white space separates them and no path need follow."""
+    labels = {}
+    for first_line, text in whole_lines(chunks):
+        for number, line in enumerate(text.decode(errors="replace").split("\n"), first_line):
+            if fields := line.split()[: 1 + width]:
+                if len(fields) <= width or not _KEY.fullmatch(fields[0]) or not all(map(_NUMBER.fullmatch, fields)):
+                    raise FormatError(f"a line must start with a key and {width} labels", line=number)
+                labels[int(fields[0].partition(".")[0])] = pack_exactly([float(each) for each in fields[1:]])
+    return labels
+
+
 def _fields(line: str) -> list[str]:
     separator = match[0] if (match := _SEPARATOR.search(line)) else "\t"
     quoted = line.startswith('"') or (f'{separator}"' in line and line.rstrip(f"{separator} ").endswith('"'))

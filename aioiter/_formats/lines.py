@@ -13,9 +13,12 @@ _PIECE_BYTES = 128 << 10
 MAX_LINE_BYTES = 4 << 20
 
 
-def whole_lines(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Yield (number of the first line, lines), with no BOM and every line ended by LF alone."""
-    line, rest = 1, b""
+def whole_lines(chunks: Iterable[bytes], longest: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Yield (number of the first line, lines), with no BOM and every line ended by LF alone.
+
+    A format whose lines may be very long raises the limit with `longest`.
+    """
+    line, rest, limit = 1, b"", max(longest, MAX_LINE_BYTES)
     for chunk in chunks:
         for at in range(0, len(chunk), _PIECE_BYTES):
             text = rest + chunk[at : at + _PIECE_BYTES]
@@ -25,8 +28,8 @@ def whole_lines(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
                 piece = _tidy(text[:end])
                 yield line, piece
                 line += piece.count(b"\n")
-            if len(rest) > MAX_LINE_BYTES:
-                raise FormatError(f"the line is longer than {MAX_LINE_BYTES:,} bytes: {describe(rest)}", line=line)
+            if len(rest) > limit:
+                raise FormatError(f"the line is longer than {limit:,} bytes: {describe(rest)}", line=line)
     if rest:
         yield line, _tidy(rest + b"\n")
 

@@ -1,8 +1,9 @@
-"""Which part of an image becomes the output: resize, pad, crop, and resize again."""
+"""Which part of an image becomes the output: resize, warp, pad, crop, and resize again."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +11,10 @@ import cv2
 import numpy as np
 
 from aioiter._core.arrays import Array
+from aioiter.image import _boxes
+from aioiter.image._boxes import Box
 
-CROPS = ("center", "random", "random_resized", "stretch")
+CROPS = ("center", "random", "random_resized", "around_boxes", "stretch")
 _METHODS = {
     "nearest": cv2.INTER_NEAREST,
     "linear": cv2.INTER_LINEAR,
@@ -21,20 +24,33 @@ _METHODS = {
 }
 INTERPOLATIONS = (*_METHODS, "auto", "random")
 _ATTEMPTS = 10
+_ATTEMPTS_AROUND_BOXES = 50
+_MIN_VISIBLE = 0.3
 _FILTER_REACH = 5  # the rows on either side that any interpolation looks at
 
 
-class Box(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
+class Warp(NamedTuple):
+    """An affine map from the (x, y) of an image's pixels to those of a new image of this (height, width)."""
+
+    matrix: Array
+    size: tuple[int, int]
+
+    def apply(self, image: Array, interpolation: str, fill: float) -> Array:
+        method = _METHODS[_resolved(interpolation, image, self.size)]
+        warped = cv2.warpAffine(image, self.matrix, self.size[::-1], flags=method, borderValue=(fill,) * 4)
+        return warped.reshape(*self.size, *image.shape[2:])
+
+
+def rotation(height: int, width: int, degrees: float, zoom: float = 1) -> Warp:
+    """Anticlockwise about the centre, into an image of the same size."""
+    return Warp(cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, zoom), (height, width))
 
 
 class Placement(NamedTuple):
     """One image's way to the output."""
 
     resized: tuple[int, int]
+    warp: Warp | None
     padding: int
     canvas: tuple[int, int]  # the padded image, enlarged if it would not cover the crop
     crop: Box
@@ -43,7 +59,7 @@ class Placement(NamedTuple):
 
     def rows_needed(self, height: int) -> int:
         """How many of the source's rows the output depends on."""
-        if self.canvas != self.resized:
+        if self.canvas != self.resized or self.warp:
             return height
         bottom = self.crop.top + self.crop.height
         return bottom if self.resized[0] == height else (bottom + 1) * height // self.resized[0] + _FILTER_REACH
@@ -58,52 +74,57 @@ class Placement(NamedTuple):
         smaller = -(-height // factor), -(-width // factor)
         if resizes or factor == 1:
             return *smaller, self
-        if self.padding:  # which is counted in the source's pixels
+        if self.padding or self.warp:  # Both are counted in the source's pixels.
             return height, width, self
         crop = Box(*(value // factor for value in self.crop))
         return *smaller, self._replace(resized=smaller, canvas=smaller, crop=crop)
 
     def render(self, image: Array, fill: int, into: Array) -> None:
         image = resize(image, self.resized, self.interpolation)
+        if self.warp:
+            image = self.warp.apply(image, self.interpolation, fill)
         if self.padding:
-            image = np.pad(image, [(self.padding,) * 2] * 2 + [(0, 0)], constant_values=fill)
+            image = bordered(image, (self.padding,) * 4, (fill,) * 4)
         if image.shape[:2] != self.canvas:
             # First for the height and then for the width, which gives the same pixels as MXNet.
             interpolation = _resolved(self.interpolation, image, self.size)
             for size in _covering(image.shape[0], image.shape[1], self.size):
                 image = resize(image, size, interpolation)
-        top, left, height, width = self.crop
-        image = image[top : top + height, left : left + width]
-        if (height, width) == self.size:
+        image = _boxes.cut_out(image, self.crop)
+        if image.shape[:2] == self.size:
             into[:] = image
         else:
             resize(image, self.size, self.interpolation, into)
 
     def move_boxes(self, objects: Array, mirror: bool) -> Array:
-        """Rows of `[class, xmin, ymin, xmax, ymax, ...]` in fractions, clipped to the crop. Lost ones are removed."""
-        # The crop, in the pixels of the resized image before it was padded and enlarged.
-        zoom = [(side + 2 * self.padding) / canvas for side, canvas in zip(self.resized, self.canvas, strict=True)]
-        window = np.multiply(self.crop, zoom * 2) - (self.padding, self.padding, 0, 0)
-        moved = crop_boxes(objects, self.resized, window)
-        moved = mirror_boxes(moved) if mirror else moved
-        kept = moved[(moved[:, 3] > moved[:, 1]) & (moved[:, 4] > moved[:, 2])]
+        """The objects, clipped to the crop. Those that are lost become filler, at the end."""
+        padded = _on_padded_image(objects, self.resized, self.warp, self.padding)
+        moved = _boxes.crop_boxes(padded, self.canvas, self.crop)
+        moved = _boxes.mirror_boxes(moved) if mirror else moved
+        kept = moved[_boxes.has_area(moved)]
         moved[: len(kept)], moved[len(kept) :] = kept, -1
         return moved
 
 
-def crop_boxes(objects: Array, size: tuple[int, int], window: Box | Array) -> Array:
-    """Boxes in fractions of an image of this size, as fractions of a window in it."""
-    moved = objects.copy()
-    for axis, columns in (0, slice(2, 5, 2)), (1, slice(1, 4, 2)):
-        pixels = objects[:, columns].astype(np.float64) * size[axis]
-        moved[:, columns] = np.clip((pixels - window[axis]) / window[axis + 2], 0, 1)
-    return moved
+def _on_padded_image(objects: Array, size: tuple[int, int], warp: Warp | None, padding: int) -> Array:
+    if warp:
+        objects, size = _boxes.warp_boxes(objects, size, *warp), warp.size
+    if not padding:
+        return objects
+    return _boxes.crop_boxes(objects, size, Box(-padding, -padding, size[0] + 2 * padding, size[1] + 2 * padding))
 
 
-def mirror_boxes(objects: Array) -> Array:
-    moved = objects.copy()
-    moved[:, [1, 3]] = 1 - objects[:, [3, 1]]
-    return moved
+def bordered(image: Array, sides: Sequence[int], colour: Sequence[float], kind: int = cv2.BORDER_CONSTANT) -> Array:
+    """`sides` is the border's width at the top, bottom, left and right."""
+    top, bottom, left, right = sides
+    result = cv2.copyMakeBorder(image, top, bottom, left, right, kind, value=tuple(colour))
+    return result.reshape(*result.shape[:2], *image.shape[2:])
+
+
+def within(image: Array, window: Box, colour: Sequence[float]) -> Array:
+    """The image on a background that fills a window around it."""
+    below, beside = window.top + window.height - image.shape[0], window.left + window.width - image.shape[1]
+    return bordered(image, (-window.top, below, -window.left, beside), colour)
 
 
 def resize(image: Array, size: tuple[int, int], interpolation: str, into: Array | None = None) -> Array:
@@ -143,18 +164,28 @@ def anywhere(height: int, width: int, size: tuple[int, int], rng: np.random.Gene
     return Box(_below(height - size[0] + 1, rng), _below(width - size[1] + 1, rng), *size)
 
 
+def around(height: int, width: int, size: tuple[int, int], rng: np.random.Generator) -> Box:
+    """A window of this size that holds the whole image, anywhere in it."""
+    place = anywhere(*size, (height, width), rng)
+    return Box(-place.top, -place.left, *size)
+
+
+def window_of(height: int, width: int, share: float, ratio: float, rng: np.random.Generator) -> Box | None:
+    """A window anywhere, with this share of the area and this ratio of width to height. None if that does not fit."""
+    pixels = height * width * share
+    size = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
+    return anywhere(height, width, size, rng) if 0 < size[0] <= height and 0 < size[1] <= width else None
+
+
 def random_window(
     height: int, width: int, area: tuple[float, float], aspect: tuple[float, float], rng: np.random.Generator
-) -> Box:
-    """A share of the area, with a log-uniform ratio of width to height. If none fits, the middle."""
+) -> Box | None:
+    """A share of the area, with a log-uniform ratio of width to height. None if several draws do not fit."""
     for _ in range(_ATTEMPTS):
-        pixels = height * width * (area[0] + (area[1] - area[0]) * rng.random())
-        ratio = aspect[0] * (aspect[1] / aspect[0]) ** rng.random()
-        size = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
-        if 0 < size[0] <= height and 0 < size[1] <= width:
-            return anywhere(height, width, size, rng)
-    size = min(height, max(round(width / aspect[0]), 1)), min(width, max(round(height * aspect[1]), 1))
-    return centred(height, width, size)
+        share = area[0] + (area[1] - area[0]) * rng.random()
+        if window := window_of(height, width, share, aspect[0] * (aspect[1] / aspect[0]) ** rng.random(), rng):
+            return window
+    return None
 
 
 def _below(limit: int, rng: np.random.Generator) -> int:
@@ -163,29 +194,56 @@ def _below(limit: int, rng: np.random.Generator) -> int:
 
 @dataclass(frozen=True)
 class Geometry:
+    """Draws each image's placement. A subclass may draw its own `warp` and `window`."""
+
     size: tuple[int, int] | None
     resize: int | None
+    rotation: float
     padding: int
     crop: str
     area: tuple[float, float]
     aspect: tuple[float, float]
     interpolation: str
 
+    @property
+    def is_random(self) -> bool:
+        return bool(self.rotation) or self.crop not in ("center", "stretch") or self.interpolation == "random"
+
     def leaves_alone(self, height: int, width: int) -> bool:
-        untouched = self.resize is None and not self.padding and self.crop != "random_resized"
+        untouched = not (self.resize or self.rotation or self.padding) and self.crop in ("center", "random", "stretch")
         return untouched and self.size in (None, (height, width))
 
-    def place(self, height: int, width: int, rng: np.random.Generator) -> Placement:
+    def place(self, height: int, width: int, objects: Array | None, rng: np.random.Generator) -> Placement:
         resized = (height, width) if self.resize is None else with_shorter_side(height, width, self.resize)
-        height, width = (side + 2 * self.padding for side in resized)
+        warp = self.warp(*resized, rng)
+        height, width = (side + 2 * self.padding for side in (warp.size if warp else resized))
         size = self.size or (height, width)
-        if self.crop == "stretch":
-            crop = Box(0, 0, height, width)
-        elif self.crop == "random_resized":
-            crop = random_window(height, width, self.area, self.aspect, rng)
-        else:
+        crop: Box | None
+        if self.crop == "around_boxes" and objects is not None and _boxes.has_area(objects).any():
+            crop = self._window_around(_on_padded_image(objects, resized, warp, self.padding), height, width, rng)
+        elif not (crop := self.window(height, width, rng)):
             height, width = _covering(height, width, size)[-1]
             crop = centred(height, width, size) if self.crop == "center" else anywhere(height, width, size, rng)
-        return Placement(
-            resized, self.padding, (height, width), crop, size, pick_interpolation(self.interpolation, rng)
+        interpolation = pick_interpolation(self.interpolation, rng)
+        return Placement(resized, warp, self.padding, (height, width), crop, size, interpolation)
+
+    def warp(self, height: int, width: int, rng: np.random.Generator) -> Warp | None:
+        return rotation(height, width, rng.uniform(-self.rotation, self.rotation)) if self.rotation else None
+
+    def window(self, height: int, width: int, rng: np.random.Generator) -> Box | None:
+        """The part that is resized to the output. With None, a part of the output's own size is cut out."""
+        if self.crop in ("center", "random"):
+            return None
+        if self.crop == "stretch":
+            return Box(0, 0, height, width)
+        if window := random_window(height, width, self.area, self.aspect, rng):
+            return window
+        narrowest, widest = self.aspect
+        return centred(
+            height, width, (min(height, max(round(width / narrowest), 1)), min(width, max(round(height * widest), 1)))
         )
+
+    def _window_around(self, objects: Array, height: int, width: int, rng: np.random.Generator) -> Box:
+        drawn = (random_window(height, width, self.area, self.aspect, rng) for _ in range(_ATTEMPTS_AROUND_BOXES))
+        window = _boxes.window_on_objects(objects, (height, width), filter(None, drawn), _MIN_VISIBLE)
+        return window or Box(0, 0, height, width)

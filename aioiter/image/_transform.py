@@ -63,17 +63,20 @@ class DecodeImage:
         reduced_decoding: Decode large JPEGs at 1/2, 1/4 or 1/8 scale. It is faster, but changes the pixels.
         resize: Scale the shorter side to this.
         interpolation: "nearest", "linear", "cubic", "area", "lanczos", "random", or "auto" for area down and cubic up.
+        rotation: Turn the image about its centre, by a random angle of up to this many degrees either way.
         padding: Add a border of this many pixels.
-        fill: The border's value.
+        fill: The value of that border, and of the corners that a rotation leaves empty.
         size: The output's (height, width), or one number for a square.
         crop: How to get to `size`. "center" and "random" first enlarge an image that is too small. "stretch" ignores
-            the aspect ratio. "random_resized" takes a random part and resizes it.
-        area: For "random_resized", the lowest and highest share of the image.
-        aspect: For "random_resized", the lowest and highest ratio of width to height.
+            the aspect ratio. "random_resized" takes a random part and resizes it. "around_boxes" does the same, but
+            the part shows one of the label's boxes, and over 30% of each that it touches, or else is the whole image.
+        area: The lowest and highest share of the image that such a part has.
+        aspect: Its lowest and highest ratio of width to height.
         mirror: True flips half of the images, and "always" all of them.
         brightness: It is scaled by a random factor within this of 1.
         contrast: As `brightness`.
         saturation: As `brightness`.
+        hue: Turn the colours by up to this share of the colour circle either way, which is at most 0.5.
         lighting: The standard deviation of AlexNet's PCA noise.
         augment: `augment(image, rng)` takes and returns uint8 (height, width, channels).
         scale: Multiply the pixels, which run from 0 to 255, by this. Pass 1 / 255 with a `mean` and `std` below 1.
@@ -118,6 +121,8 @@ class DecodeImage:
         scale: float | None = None,
         strict: bool = False,
         input: str | None = None,
+        rotation: float = 0,
+        hue: float = 0,
     ) -> None:
         if choice("crop", crop, CROPS) != "center" and size is None:
             raise ValueError(f"crop={crop!r} needs a size")
@@ -126,6 +131,7 @@ class DecodeImage:
         self._geometry = Geometry(
             None if size is None else _size(size),
             None if resize is None else integer("resize", resize, 1),
+            number("rotation", rotation, 0, 180),
             integer("padding", padding),
             crop,
             _interval("area", area),
@@ -138,6 +144,7 @@ class DecodeImage:
             number("brightness", brightness, 0, 1),
             number("contrast", contrast, 0, 1),
             number("saturation", saturation, 0, 1),
+            number("hue", hue, 0, 0.5),
             number("lighting", lighting),
         )
         self._colour = colour or None
@@ -159,7 +166,7 @@ class DecodeImage:
             reduced_decoding,
         )
         self._strict, self._input, self._buffers = strict, input, BufferPool()
-        self._draws_more = bool(colour or augment) or crop.startswith("random") or interpolation == "random"
+        self._draws_more = bool(colour or augment) or self._geometry.is_random
         self._max_pixels = integer("max_pixels", max_pixels, 1)
 
     def __call__(self, sample: Any, rng: np.random.Generator | None = None) -> Any:
@@ -197,6 +204,10 @@ class DecodeImage:
             raise TypeError(f"the samples have the inputs {list(inputs)}, so DecodeImage needs input= to pick one")
         raise TypeError(f"DecodeImage has input={self._input!r}, but the samples have the inputs {list(inputs)}")
 
+    def _turns(self, header: ImageHeader) -> bool:
+        """Whether this image's EXIF orientation applies."""
+        return self._exif
+
     def _are_boxes(self, label: Any, rank: int) -> bool:
         fits = isinstance(label, np.ndarray) and label.ndim == rank and label.shape[-1] >= 5
         return bool(self._boxes) and fits and label.dtype.kind == "f"
@@ -207,7 +218,7 @@ class DecodeImage:
         info = self._latest  # The images of a data set tend to start with the very same bytes.
         if info is None or not data.startswith(info.prefix):
             header = _codec.checked_header(data, self._max_pixels)
-            is_plain = _codec.is_plain_jpeg(header, self._exif)
+            is_plain = _codec.is_plain_jpeg(header, self._turns(header))
             is_untouched = is_plain and self._geometry.leaves_alone(header.height, header.width)
             info = _HeaderInfo(data[: header.length], header, is_plain, is_untouched)
             self._latest = info if header.length else None
@@ -222,11 +233,6 @@ class DecodeImage:
     def _place(
         self, height: int, width: int, rng: np.random.Generator, objects: Array | None, mirror: bool
     ) -> Placement:
-        placement = self._geometry.place(height, width, rng)
-        if math.prod(placement.canvas) > self._max_pixels:
-            raise FormatError(
-                f"resized, the image of {width}x{height} pixels would exceed max_pixels={self._max_pixels:,}"
-            )
         if objects is not None:
             if self._boxes == "pixels":
                 objects[:, 1:5] /= (width, height, width, height)
@@ -235,6 +241,12 @@ class DecodeImage:
                     'the label\'s boxes are in pixels, not in fractions of the image. Pass boxes="pixels" to '
                     "DecodeImage, or boxes=False if they are no boxes"
                 )
+        placement = self._geometry.place(height, width, objects, rng)
+        if math.prod(placement.canvas) > self._max_pixels:
+            raise FormatError(
+                f"resized, the image of {width}x{height} pixels would exceed max_pixels={self._max_pixels:,}"
+            )
+        if objects is not None:
             objects[:] = placement.move_boxes(objects, mirror)
         return placement
 
@@ -246,7 +258,7 @@ class DecodeImage:
             _codec.decode_jpeg(data, header, image, header.height)
         else:
             if placement is None:  # only decoding tells which way up it is
-                whole = _codec.decode(data, header, self._channels, self._exif)
+                whole = _codec.decode(data, header, self._channels, self._turns(header))
                 placement = self._place(whole.shape[0], whole.shape[1], rng, objects, mirror)
             else:
                 whole, placement = self._decode_enough(data, header, placement)

@@ -1,25 +1,244 @@
-"""The lists of augmenters that `ImageIter` and `ImageDetIter` make from their keywords."""
+"""`mx.image`'s augmenters, each a function from an image to an image. Sizes are (width, height)."""
 
 from __future__ import annotations
 
-import random
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import cv2
 import numpy as np
+from numpy.typing import DTypeLike
 
-from aioiter._core.arrays import Array
-from aioiter.image import _geometry
+from aioiter.image import _colour
 from aioiter.image._colour import Colour
 from aioiter.mx import _pixels
-from aioiter.mx._protocol import refuse_others
-from aioiter.mx.nd import NDArray, _wrap
-
-ImageAugmenter: TypeAlias = Callable[[NDArray], Any]
-BoxAugmenter: TypeAlias = Callable[[NDArray, Array], tuple[Any, Array]]
+from aioiter.mx._array import NDArray, wrap
+from aioiter.mx._pixels import current_rng
 
 _IMAGENET_MEAN, _IMAGENET_STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
+_TO_GREY = np.array([[0.21, 0.72, 0.07]] * 3)
+
+
+class Described:
+    """Remembers the arguments that an augmenter was made with."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        self._kwargs = kwargs
+
+    def __post_init__(self) -> None:
+        self._kwargs = dict(vars(self))
+
+    def dumps(self) -> Any:
+        """The name and the arguments as JSON or, for an augmenter that holds others, a list of its name and theirs."""
+        if parts := self._parts():
+            return [type(self).__name__.lower(), [each.dumps() for each in parts]]
+        return json.dumps([type(self).__name__.lower(), self._kwargs], default=lambda value: np.asarray(value).tolist())
+
+    def _parts(self) -> Sequence[Any]:
+        return ()
+
+
+class Augmenter(Described):
+    """The base class. A subclass defines `__call__(src)`, and passes its arguments here by name for `dumps`."""
+
+    def __call__(self, src: Any) -> Any:
+        raise NotImplementedError("a subclass of Augmenter must define __call__(self, src)")
+
+
+def is_built_in(augmenter: Any) -> bool:
+    """Whether calling it runs no code of the user's, so that several threads may call it at once."""
+    is_ours = isinstance(augmenter, Described) and type(augmenter).__module__.startswith("aioiter.")
+    return is_ours and all(map(is_built_in, augmenter._parts()))
+
+
+@dataclass(eq=False)
+class SequentialAug(Augmenter):
+    """The augmenters `ts`, in turn."""
+
+    ts: Sequence[Any]
+
+    def __call__(self, src: Any) -> Any:
+        for augmenter in self.ts:
+            src = augmenter(src)
+        return src
+
+    def _parts(self) -> Sequence[Any]:
+        return self.ts
+
+
+class RandomOrderAug(SequentialAug):
+    """The augmenters `ts`, in a random order."""
+
+    def __call__(self, src: Any) -> Any:
+        for number in current_rng().permutation(len(self.ts)).tolist():
+            src = self.ts[number](src)
+        return src
+
+
+@dataclass(eq=False)
+class ResizeAug(Augmenter):
+    """`resize_short`."""
+
+    size: int
+    interp: int = 2
+
+    def __call__(self, src: Any) -> NDArray:
+        return _pixels.resize_short(src, self.size, self.interp)
+
+
+@dataclass(eq=False)
+class _ToSize(Augmenter):
+    size: Sequence[int]
+    interp: int = 2
+
+
+class ForceResizeAug(_ToSize):
+    """`imresize` to `size`, whatever the aspect ratio."""
+
+    def __call__(self, src: Any) -> NDArray:
+        return _pixels.imresize(src, self.size[0], self.size[1], self.interp)
+
+
+class CenterCropAug(_ToSize):
+    """`center_crop`."""
+
+    def __call__(self, src: Any) -> NDArray:
+        return _pixels.center_crop(src, self.size, self.interp)[0]
+
+
+class RandomCropAug(_ToSize):
+    """`random_crop`."""
+
+    def __call__(self, src: Any) -> NDArray:
+        return _pixels.random_crop(src, self.size, self.interp)[0]
+
+
+class RandomSizedCropAug(Augmenter):
+    """`random_size_crop`."""
+
+    def __init__(
+        self, size: Sequence[int], area: Any, ratio: tuple[float, float], interp: int = 2, *, min_area: Any = None
+    ) -> None:
+        self.size, self.area, self.ratio, self.interp = size, area if min_area is None else min_area, ratio, interp
+        self.__post_init__()
+
+    def __call__(self, src: Any) -> NDArray:
+        return _pixels.random_size_crop(src, self.size, self.area, self.ratio, self.interp)[0]
+
+
+def _jittered(src: Any, colour: Colour) -> NDArray:
+    image = np.array(src, order="C")
+    colour.apply(image, current_rng())
+    return wrap(image)
+
+
+@dataclass(eq=False)
+class BrightnessJitterAug(Augmenter):
+    """Scale the pixels by a random factor within `brightness` of 1."""
+
+    brightness: float
+
+    def __call__(self, src: Any) -> NDArray:
+        return _jittered(src, Colour(brightness=self.brightness))
+
+
+@dataclass(eq=False)
+class ContrastJitterAug(Augmenter):
+    """Scale the contrast by a random factor within `contrast` of 1."""
+
+    contrast: float
+
+    def __call__(self, src: Any) -> NDArray:
+        return _jittered(src, Colour(contrast=self.contrast))
+
+
+@dataclass(eq=False)
+class SaturationJitterAug(Augmenter):
+    """Scale the saturation by a random factor within `saturation` of 1."""
+
+    saturation: float
+
+    def __call__(self, src: Any) -> NDArray:
+        return _jittered(src, Colour(saturation=self.saturation))
+
+
+@dataclass(eq=False)
+class HueJitterAug(Augmenter):
+    """Turn the colours by up to `hue` half turns either way."""
+
+    hue: float
+
+    def __call__(self, src: Any) -> NDArray:
+        return _jittered(src, Colour(hue=self.hue / 2))
+
+
+class ColorJitterAug(RandomOrderAug):
+    """Jitter of the brightness, the contrast and the saturation."""
+
+    def __init__(self, brightness: float, contrast: float, saturation: float) -> None:
+        steps = (BrightnessJitterAug, brightness), (ContrastJitterAug, contrast), (SaturationJitterAug, saturation)
+        super().__init__([kind(reach) for kind, reach in steps if reach > 0])
+
+
+@dataclass(eq=False)
+class LightingAug(Augmenter):
+    """AlexNet's noise along the colours' principal components, with the standard deviation `alphastd`."""
+
+    alphastd: float
+    eigval: Any
+    eigvec: Any
+
+    def __call__(self, src: Any) -> NDArray:
+        noise = _colour.lighting_noise(self.alphastd, np.asarray(self.eigval), np.asarray(self.eigvec), current_rng())
+        return wrap(src + noise.astype(np.float32))
+
+
+@dataclass(eq=False)
+class ColorNormalizeAug(Augmenter):
+    """`color_normalize`."""
+
+    mean: Any
+    std: Any
+
+    def __call__(self, src: Any) -> NDArray:
+        return _pixels.color_normalize(src, self.mean, self.std)
+
+
+@dataclass(eq=False)
+class RandomGrayAug(Augmenter):
+    """With the probability `p`, make all three channels grey."""
+
+    p: float
+
+    def __call__(self, src: Any) -> Any:
+        return wrap(cv2.transform(np.asarray(src), _TO_GREY)) if current_rng().random() < self.p else src
+
+
+@dataclass(eq=False)
+class HorizontalFlipAug(Augmenter):
+    """With the probability `p`, mirror the image."""
+
+    p: float
+
+    def __call__(self, src: Any) -> Any:
+        return mirrored(src) if current_rng().random() < self.p else src
+
+
+def mirrored(src: Any) -> NDArray:
+    return wrap(cv2.flip(np.asarray(src), 1).reshape(src.shape))
+
+
+class CastAug(Augmenter):
+    """A copy of the type `typ`."""
+
+    def __init__(self, typ: DTypeLike = "float32") -> None:
+        super().__init__(type=np.dtype(typ).name)
+        self.typ = typ
+
+    def __call__(self, src: Any) -> NDArray:
+        return wrap(np.array(src, self.typ, order="C"))
 
 
 def CreateAugmenter(
@@ -37,117 +256,31 @@ def CreateAugmenter(
     pca_noise: float = 0,
     rand_gray: float = 0,
     inter_method: int = 2,
-) -> list[ImageAugmenter]:
-    """A list of functions from image to image. `mean=True` and `std=True` stand for ImageNet's."""
-    refuse_others("aioiter.mx.image", {"hue": hue, "rand_gray": rand_gray}, (), {"hue": 0, "rand_gray": 0})
+) -> list[Any]:
+    """The augmenters that resize, crop, mirror, cast, jitter and normalise. True gives ImageNet's `mean` or `std`."""
     _pixels.interpolation_name(inter_method)
-    crop: Callable[..., _pixels.Cropped] = _pixels.random_crop if rand_crop else _pixels.center_crop
-    if rand_resize:
-        crop = partial(_pixels.random_size_crop, area=0.08, ratio=(3 / 4, 4 / 3))
+    size = data_shape[2], data_shape[1]
+    crop: Augmenter = (RandomCropAug if rand_crop else CenterCropAug)(size, inter_method)
     return [
-        *([partial(_pixels.resize_short, size=resize, interp=inter_method)] if resize > 0 else []),
-        partial(_cropped, partial(crop, size=(data_shape[2], data_shape[1]), interp=inter_method)),
-        *([_maybe_mirror] if rand_mirror else []),
-        *_finishing(Colour(brightness, contrast, saturation, pca_noise), mean, std),
+        *([ResizeAug(resize, inter_method)] if resize > 0 else []),
+        RandomSizedCropAug(size, 0.08, (3 / 4, 4 / 3), inter_method) if rand_resize else crop,
+        *([HorizontalFlipAug(0.5)] if rand_mirror else []),
+        *colour_steps(Colour(brightness, contrast, saturation, hue, pca_noise), rand_gray, mean, std),
     ]
 
 
-def box_augmenters(
-    data_shape: Sequence[int],
-    *,
-    resize: int = 0,
-    rand_crop: float = 0,
-    rand_mirror: bool = False,
-    mean: Any = None,
-    std: Any = None,
-    brightness: float = 0,
-    contrast: float = 0,
-    saturation: float = 0,
-    pca_noise: float = 0,
-    inter_method: int = 2,
-    min_object_covered: float = 0.1,
-    aspect_ratio_range: tuple[float, float] = (0.75, 1.33),
-    area_range: tuple[float, float] = (0.05, 3.0),
-    min_eject_coverage: float = 0.3,
-    max_attempts: int = 50,
-    **others: Any,
-) -> list[BoxAugmenter]:
-    refuse_others("ImageDetIter", others, ["pad_val"], {"rand_pad": 0, "rand_gray": 0, "hue": 0})
-    _pixels.interpolation_name(inter_method)
-    limits = min_object_covered, aspect_ratio_range, area_range, min_eject_coverage, max_attempts
-    if (
-        np.ndim(min_object_covered)
-        or np.ndim(min_eject_coverage)
-        or np.ndim(area_range) + np.ndim(aspect_ratio_range) != 2
-    ):
-        raise TypeError(
-            "min_object_covered, min_eject_coverage, area_range and aspect_ratio_range cannot be lists of choices"
-        )
-    first = [partial(_pixels.resize_short, size=resize, interp=inter_method)] if resize > 0 else []
-    stretch = partial(_pixels.imresize, w=data_shape[2], h=data_shape[1], interp=inter_method)
-    last: list[ImageAugmenter] = [stretch, *_finishing(Colour(brightness, contrast, saturation, pca_noise), mean, std)]
+def colour_steps(reach: Colour, rand_gray: float, mean: Any, std: Any) -> list[Augmenter]:
+    jitter = ColorJitterAug(reach.brightness, reach.contrast, reach.saturation)
+    normalise = ColorNormalizeAug(*imagenet_or(mean, std))
     return [
-        *(partial(_leaving_boxes, each) for each in first),
-        *([partial(_crop_with_boxes, rand_crop, *limits)] if rand_crop else []),
-        *([_maybe_mirror_with_boxes] if rand_mirror else []),
-        *(partial(_leaving_boxes, each) for each in last),
+        CastAug(),
+        *([jitter] if jitter.ts else []),
+        *([HueJitterAug(reach.hue)] if reach.hue else []),
+        *([LightingAug(reach.lighting, _colour.EIGENVALUES, _colour.EIGENVECTORS)] if reach.lighting > 0 else []),
+        *([RandomGrayAug(rand_gray)] if rand_gray > 0 else []),
+        *([normalise] if mean is not None or std is not None else []),
     ]
 
 
-def _finishing(colour: Colour, mean: Any, std: Any) -> list[ImageAugmenter]:
-    steps: list[ImageAugmenter] = [_as_float, *([partial(_jittered, colour)] if colour else [])]
-    if mean is not None or std is not None:
-        mean, std = _IMAGENET_MEAN if mean is True else mean, _IMAGENET_STD if std is True else std
-        steps.append(partial(_pixels.color_normalize, mean=mean, std=std))
-    return steps
-
-
-def _cropped(crop: Callable[[NDArray], _pixels.Cropped], image: NDArray) -> NDArray:
-    return crop(image)[0]
-
-
-def _maybe_mirror(image: NDArray) -> Any:
-    return image[:, ::-1] if random.random() < 0.5 else image
-
-
-def _as_float(image: NDArray) -> NDArray:
-    return _wrap(np.array(image, np.float32, order="C"))
-
-
-def _jittered(colour: Colour, image: NDArray) -> NDArray:
-    colour.apply(np.asarray(image), _pixels.global_rng())
-    return image
-
-
-def _leaving_boxes(augmenter: ImageAugmenter, image: NDArray, objects: Array) -> tuple[Any, Array]:
-    return augmenter(image), objects
-
-
-def _maybe_mirror_with_boxes(image: NDArray, objects: Array) -> tuple[Any, Array]:
-    return (image[:, ::-1], _geometry.mirror_boxes(objects)) if random.random() < 0.5 else (image, objects)
-
-
-def _crop_with_boxes(
-    chance: float,
-    min_covered: float,
-    aspect: tuple[float, float],
-    area: tuple[float, float],
-    min_kept: float,
-    attempts: int,
-    image: NDArray,
-    objects: Array,
-) -> tuple[Any, Array]:
-    """A window that holds `min_covered` of each object that it touches. Objects with under `min_kept` are dropped."""
-    rng, (height, width) = _pixels.global_rng(), image.shape[:2]
-    for _ in range(attempts if rng.random() < chance else 0):
-        box = _geometry.random_window(height, width, (min(area[0], 1), min(area[1], 1)), aspect, rng)
-        moved = _geometry.crop_boxes(objects, (height, width), box)
-        covered = _areas(moved) * (box.height * box.width) / (_areas(objects) * (height * width))
-        if (covered > min_kept).any() and (covered[covered > 0] > min_covered).all():
-            return image[box.top : box.top + box.height, box.left : box.left + box.width], moved[covered > min_kept]
-    return image, objects
-
-
-def _areas(objects: Array) -> Array:
-    areas: Array = (objects[:, 3] - objects[:, 1]) * (objects[:, 4] - objects[:, 2])
-    return areas
+def imagenet_or(mean: Any, std: Any) -> tuple[Any, Any]:
+    return _IMAGENET_MEAN if mean is True else mean, _IMAGENET_STD if std is True else std

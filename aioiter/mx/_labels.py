@@ -2,39 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aioiter import FormatError, ReadOptions
+from aioiter import FormatError
 from aioiter._core.arguments import StrPath, file_path, integer
 from aioiter._core.arrays import Array
-from aioiter._core.cancel import NEVER_CANCELLED
-from aioiter._readers.image_list import read_image_list
-from aioiter._storage.files import Opener
+from aioiter._formats.image_list import parse_image_list, parse_spaced_labels
 from aioiter._threads.forks import Lazy
+from aioiter.mx._chunks import chunks_of
 from aioiter.mx._protocol import DataDesc, arranged
 
 
 class ListedLabels:
-    """The labels of a `.lst` by key, which replace those in the records. The file is read on first use."""
+    """The labels of a `.lst` by key, which replace those in the records. The file is read on first use.
 
-    def __init__(self, path: StrPath) -> None:
-        self._path = file_path("path_imglist", path)
+    With a `width`, it is read as `ImageRecordIter` does: further labels are ignored, and spaces may separate fields.
+    """
+
+    def __init__(self, path: StrPath, width: int = 0) -> None:
+        self._path, self._width = file_path("path_imglist", path), max(width, 0)
         self._labels: Lazy[dict[int, bytes]] = Lazy()
 
-    def packed(self) -> dict[int, bytes]:
+    def _packed(self) -> dict[int, bytes]:
         return self._labels.get(self._read)
 
     def _read(self) -> dict[int, bytes]:
-        images = read_image_list(self._path, Opener(ReadOptions()), NEVER_CANCELLED)
-        return dict(zip(images.keys, images.labels, strict=True))
+        try:
+            with chunks_of(self._path) as chunks:
+                images = parse_image_list(chunks)
+        except FormatError:
+            with contextlib.suppress(FormatError), chunks_of(self._path) as chunks:  # The first error says more.
+                if self._width:
+                    return parse_spaced_labels(chunks, self._width)
+            raise
+        return {key: label[: 4 * self._width or None] for key, label in zip(images.keys, images.labels, strict=True)}
 
     def __getitem__(self, key: int) -> Array:
-        if key not in self.packed():
+        if key not in self._packed():
             raise FormatError(f"{self._path} has no line for the id {key}")
-        return np.frombuffer(self.packed()[key], "<f4")
+        return np.frombuffer(self._packed()[key], "<f4")
 
 
 def fit_label(label: Any, width: int, *, broadcast: bool) -> Array:

@@ -1,4 +1,4 @@
-"""MXNet's `num_parts` and `part_index`."""
+"""MXNet's views of a data set: `num_parts` and `part_index`, and its refusal of one that is empty."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from functools import partial
 
 from aioiter._core.arguments import integer
 from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import FormatError
 from aioiter._core.protocols import Source
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.reader import Reader, handle_of
@@ -27,3 +28,13 @@ def _open(handle: SourceHandle, parts: int, index: int, as_stored: bool, cancel:
     part = range(index * count // parts, (index + 1) * count // parts)
     order = whole.storage_order() if as_stored else None
     return Selection(whole, part if order is None else order[part.start : part.stop])
+
+
+def never_empty(records: Reader) -> Reader:
+    return Reader(handle_of(records).name, partial(_open_unless_empty, handle_of(records)))
+
+
+def _open_unless_empty(handle: SourceHandle, cancel: CancelToken) -> Source:
+    if not (source := handle.open(cancel)).count(cancel, 1, allow_damage=True):
+        raise FormatError("it has no records", path=str(handle.name))
+    return source

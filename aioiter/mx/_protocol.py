@@ -1,8 +1,8 @@
-"""MXNet's spelling of descriptors, batches and iterators, and the adapter from a batcher to them."""
+"""MXNet's spelling of descriptors, batches and iterators."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import aioiter
 from aioiter._batching.data_iter import WholeBatchIter
 from aioiter._core.arguments import choice
 from aioiter._core.batch import NameAndShape
-from aioiter.mx.nd import _wrap
+from aioiter.mx._array import wrap
 
 _USUAL_LAYOUTS = {1: "N", 2: "NC", 3: "NCW", 4: "NCHW", 5: "NCDHW"}
 
@@ -68,39 +68,8 @@ class WholeBatches(WholeBatchIter, DataIter):
     pass
 
 
-class BatcherIter(WholeBatches):
-    """Subclasses turn the batcher's batches into MXNet's."""
-
-    def __init__(self, batcher: aioiter.Batcher) -> None:
-        super().__init__(batcher.batch_size)
-        self._batcher = batcher
-
-    def _convert(self, batch: aioiter.DataBatch) -> DataBatch:
-        raise NotImplementedError
-
-    def _next_batch(self) -> DataBatch:
-        return self._batcher._next_as(self._convert)
-
-    def reset(self) -> None:
-        self._batcher.reset()
-
-    def hard_reset(self) -> None:
-        """Start a new epoch, dropping rolled-over samples."""
-        self._batcher.set_epoch(self._batcher.epoch + 1)
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> DataBatch:
-        self._current = batch = await self._batcher._anext_as(self._await_conversion)
-        return batch
-
-    async def _await_conversion(self, batch: aioiter.DataBatch) -> DataBatch:
-        return self._convert(batch)
-
-
-def last_batch_policy(last_batch_handle: str, last_batch: str | None = None) -> str:
-    return choice("last_batch_handle", last_batch or last_batch_handle, ("pad", "discard", "roll_over"))
+def last_batch_policy(last_batch_handle: str) -> str:
+    return choice("last_batch_handle", last_batch_handle, ("pad", "discard", "roll_over"))
 
 
 def usual_layout(rank: int) -> str:
@@ -127,16 +96,4 @@ def as_described(rows: Any, description: DataDesc) -> Any:
         cast = np.ascontiguousarray(moved, description.dtype)
     if cast.dtype.kind != "f" and cast.dtype != moved.dtype and (lost := moved[cast != moved]).size:
         raise ValueError(f"{description.name!r} is to be {cast.dtype}, which cannot hold the value {lost[0]}")
-    return _wrap(cast.reshape(description.shape))
-
-
-def refuse_others(owner: str, given: Mapping[str, Any], harmless: Iterable[str], off: Mapping[str, Any]) -> None:
-    """`harmless` keywords only tuned MXNet's internals. Those in `off` pass at the value that switches them off."""
-    refused = [
-        name for name, value in given.items() if name not in harmless and (name not in off or value != off[name])
-    ]
-    if refused:
-        raise TypeError(
-            f"{owner} does not support {', '.join(refused)}, and will not ignore what could change the result; "
-            "see aioiter.image.DecodeImage's augment= for your own augmentation"
-        )
+    return wrap(cast.reshape(description.shape))

@@ -22,6 +22,7 @@ from aioiter._storage.files import CHUNK_BYTES, Opener
 from aioiter._storage.ranges import MAX_OFFSET
 from aioiter._threads.executor import in_background
 from aioiter._writers.atomic import naming
+from aioiter.mx._errors import MXFormatError, as_mxnet_errors
 
 
 class _Output:
@@ -47,6 +48,7 @@ class MXRecordIO:
         self._mode = "wb"
         self.open()
 
+    @as_mxnet_errors()
     def open(self) -> None:
         if self.writable:
             self._outputs = [_Output(path, self._mode) for path in self._paths()]
@@ -116,7 +118,7 @@ class MXRecordIO:
         head = self._files.read_at(self._file, 0, HEAD_BYTES, NEVER_CANCELLED)
         if not head.startswith(recordio.MAGIC_BYTES) and (kind := recognise(head)):
             error = FormatError(f"not a RecordIO file: {kind}")
-        return with_location(error, path=self.uri, offset=offset)
+        return MXFormatError(error.reason, path=self.uri, offset=offset)
 
     def _require(self, flag: str) -> None:
         if flag != self.flag or not self.is_open:

@@ -1,30 +1,100 @@
 """MXNet's `mx.image`. This needs the `image` extra."""
 
-from aioiter.mx._augmenters import CreateAugmenter
-from aioiter.mx._image_iters import ImageDetIter, ImageIter
+import sys
+
+import aioiter.image  # noqa: F401  # It says how to install what is missing.
+from aioiter.mx._augmenters import (
+    Augmenter,
+    BrightnessJitterAug,
+    CastAug,
+    CenterCropAug,
+    ColorJitterAug,
+    ColorNormalizeAug,
+    ContrastJitterAug,
+    CreateAugmenter,
+    ForceResizeAug,
+    HorizontalFlipAug,
+    HueJitterAug,
+    LightingAug,
+    RandomCropAug,
+    RandomGrayAug,
+    RandomOrderAug,
+    RandomSizedCropAug,
+    ResizeAug,
+    SaturationJitterAug,
+    SequentialAug,
+)
+from aioiter.mx._box_augmenters import (
+    CreateDetAugmenter,
+    CreateMultiRandCropAugmenter,
+    DetAugmenter,
+    DetBorrowAug,
+    DetHorizontalFlipAug,
+    DetRandomCropAug,
+    DetRandomPadAug,
+    DetRandomSelectAug,
+)
+from aioiter.mx._box_iter import ImageDetIter
+from aioiter.mx._image_iter import ImageIter
 from aioiter.mx._pixels import (
     center_crop,
     color_normalize,
+    copyMakeBorder,
     fixed_crop,
     imdecode,
     imread,
     imresize,
+    imrotate,
     random_crop,
+    random_rotate,
     random_size_crop,
     resize_short,
+    scale_down,
 )
 
+image = detection = sys.modules[__name__]  # MXNet has these names in two modules below this one as well.
+
 __all__ = [
+    "Augmenter",
+    "BrightnessJitterAug",
+    "CastAug",
+    "CenterCropAug",
+    "ColorJitterAug",
+    "ColorNormalizeAug",
+    "ContrastJitterAug",
     "CreateAugmenter",
+    "CreateDetAugmenter",
+    "CreateMultiRandCropAugmenter",
+    "DetAugmenter",
+    "DetBorrowAug",
+    "DetHorizontalFlipAug",
+    "DetRandomCropAug",
+    "DetRandomPadAug",
+    "DetRandomSelectAug",
+    "ForceResizeAug",
+    "HorizontalFlipAug",
+    "HueJitterAug",
     "ImageDetIter",
     "ImageIter",
+    "LightingAug",
+    "RandomCropAug",
+    "RandomGrayAug",
+    "RandomOrderAug",
+    "RandomSizedCropAug",
+    "ResizeAug",
+    "SaturationJitterAug",
+    "SequentialAug",
     "center_crop",
     "color_normalize",
+    "copyMakeBorder",
     "fixed_crop",
     "imdecode",
     "imread",
     "imresize",
+    "imrotate",
     "random_crop",
+    "random_rotate",
     "random_size_crop",
     "resize_short",
+    "scale_down",
 ]

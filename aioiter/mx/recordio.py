@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aioiter._core.arrays import Array
-from aioiter._core.errors import FormatError
+from aioiter._core.errors import FormatError, warn
 from aioiter._formats.recordio import frames as _format
 from aioiter.mx._record_files import MXIndexedRecordIO, MXRecordIO
 
@@ -47,4 +47,6 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Array | None]:
     header, content = unpack(s)
     if not content:
         raise FormatError("the record has no content to decode", key=header.id)
-    return header, decode_as_stored(content, iscolor)
+    if (image := decode_as_stored(content, iscolor)) is None:
+        warn(f"unpack_img cannot decode the record with the id {header.id}, so its image is None, as in MXNet")
+    return header, image

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,41 @@ import aioiter
 from aioiter._core.arguments import choice, integer
 from aioiter.mx._protocol import DataBatch, DataDesc, WholeBatches, arranged, as_described
 
-__all__ = ["BucketSentenceIter"]
+__all__ = ["BucketSentenceIter", "encode_sentences"]
+
+
+def encode_sentences(
+    sentences: Iterable[Iterable[Any]],
+    vocab: dict[Any, int] | None = None,
+    invalid_label: int = -1,
+    invalid_key: Any = "\n",
+    start_label: int = 0,
+    unknown_token: Any = None,
+) -> tuple[list[list[int]], dict[Any, int]]:
+    """Turn words into numbers, and return the sentences and the vocabulary.
+
+    Args:
+        sentences: Lists of words.
+        vocab: The number of each word. By default one is made, with numbers from `start_label` in order of appearance.
+        invalid_label: The number for filler, which no word gets.
+        invalid_key: Its word in a new vocabulary.
+        start_label: The first word's number.
+        unknown_token: The word that stands for any that `vocab` lacks. Without it, such a word is an error.
+    """
+    known = {invalid_key: invalid_label} if vocab is None else vocab
+    first = start_label if vocab is None else max(start_label, max(vocab.values(), default=-1) + 1)
+    unused = (number for number in itertools.count(first) if number != invalid_label)
+
+    def number_of(word: Any) -> int:
+        if word not in known and vocab is not None:
+            if unknown_token is None:
+                raise AssertionError(f"the vocabulary has no {word!r}; pass unknown_token to replace such words")
+            word = unknown_token
+        if word not in known:
+            known[word] = next(unused)
+        return known[word]
+
+    return [list(map(number_of, sentence)) for sentence in sentences], known
 
 
 class BucketSentenceIter(WholeBatches):

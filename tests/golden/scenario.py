@@ -63,10 +63,10 @@ def prepare(mx, golden, folder):
         labels.write(np.array([0x801, 10], ">u4").tobytes() + bytes(range(10)))
 
 
-def run(mx, folder):
+def run(mx, folder, parts):
     """A dict of arrays. Those whose names end in "pixels" may differ by 2 levels."""
     results = {}
-    for part in array_iters, wrappers, file_iters, image_iters, image_functions, record_files, buckets:
+    for part in parts:
         for name, value in part(mx, folder):
             results.update(epochs(name, value) if hasattr(value, "provide_data") else {name: np.asarray(value)})
     return results
@@ -226,3 +226,6 @@ def buckets(mx, folder):
                 for pair in zip(data.tolist(), label.tolist(), strict=True)
             ]
         yield f"sentences {layout}", repr(sorted(rows))
+
+
+PARTS = array_iters, wrappers, file_iters, image_iters, image_functions, record_files, buckets

@@ -187,7 +187,7 @@ def test_a_users_augmentation_and_a_subclass():
 
 @given(
     st.integers(0, 1000),
-    st.sampled_from(["center", "random", "random_resized", "stretch"]),
+    st.sampled_from(["center", "random", "random_resized", "around_boxes", "stretch"]),
     st.sampled_from([None, 30, 100]),
     st.sampled_from([0, 9]),
 )
@@ -209,6 +209,34 @@ def test_boxes_follow_the_pixels(seed, crop, resize, padding):
             )
         else:
             assert kind not in boxes or min(boxes[kind][2:] - boxes[kind][:2]) < 3.5
+
+
+@given(st.integers(0, 1000))
+def test_boxes_follow_a_rotation(seed):
+    image = np.zeros((60, 80, 3), np.uint8)
+    image[21:33, 28:48] = 255
+    sample = Sample(encoded(image, "BMP"), np.float32([[0, 0.35, 0.35, 0.6, 0.55]]))
+    turned, label, _ = DecodeImage(rotation=180, **RAW)(sample, np.random.default_rng(seed))
+    rows, columns = np.nonzero(turned[..., 0] > 127)
+    expected = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    np.testing.assert_allclose(label[0, 1:] * [80, 60, 80, 60], expected, atol=1.5)
+    assert abs(len(rows) - 240) < 12 and not np.array_equal(turned, image)
+
+
+def test_a_crop_around_boxes_never_loses_the_only_object():
+    def kept(crop):
+        decode = DecodeImage(16, crop=crop, area=(0.05, 0.2), **RAW)
+        return [decode(sample, np.random.default_rng(seed)).label[0, 0] == 3 for seed in range(40)]
+
+    sample = Sample(encoded(np.zeros((60, 80, 3), np.uint8), "BMP"), np.float32([[3, 0.1, 0.1, 0.25, 0.3]]))
+    assert all(kept("around_boxes")) and not all(kept("random_resized"))
+
+
+def test_hue_turns_colours_and_keeps_their_brightness():
+    image = np.uint8([[[160, 110, 90], [100, 100, 100]]])
+    results = np.array([pixels(encoded(image, "BMP"), seed, hue=0.5)[0] for seed in range(20)])
+    assert set(results[:, 0].argmax(axis=1).tolist()) == {0, 1, 2} and (results[:, 1] == 100).all()
+    np.testing.assert_allclose(results[:, 0] @ [0.299, 0.587, 0.114], 122.7, atol=1)
 
 
 def test_unequal_shapes_need_a_size():

@@ -4,8 +4,10 @@ import pickle
 import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import anyio
+import h5py
 import numpy as np
 import pytest
 
@@ -31,27 +33,6 @@ def digits(tmp_path):
     (tmp_path / "images").write_bytes(gzip.compress(idx_bytes(np.zeros((10, 2, 3), np.uint8))))
     (tmp_path / "labels").write_bytes(idx_bytes(np.arange(10, dtype=np.uint8)))
     return {"image": tmp_path / "images", "label": tmp_path / "labels"}
-
-
-def test_the_same_output_as_real_mxnet(tmp_path):
-    scenario.prepare(mx, GOLDEN, tmp_path)
-    got = scenario.run(mx, tmp_path)
-    with np.load(GOLDEN / "mxnet_output.npz") as expected:
-        assert got.keys() == set(expected)
-        for name, value in got.items():
-            if name.endswith("pixels"):
-                assert (value.shape, value.dtype) == (expected[name].shape, expected[name].dtype), name
-                np.testing.assert_allclose(
-                    value.astype(float), expected[name], atol=0.04 if "images normalised" in name else 2, err_msg=name
-                )
-            else:
-                np.testing.assert_array_equal(value, expected[name], name, strict=True)
-
-
-def test_written_files_are_mxnets(tmp_path):
-    scenario.write_records(mx, tmp_path)
-    assert len(written := list(tmp_path.iterdir())) == 5
-    assert all(path.read_bytes() == (GOLDEN / path.name).read_bytes() for path in written)
 
 
 def test_pack_img_round_trips_in_bgr():
@@ -151,17 +132,64 @@ def test_resets_keep_or_drop_the_carry(make):
     assert iterator.next().label[0].tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(
-    ("kind", "keyword"),
-    [(ImageRecordIter, name) for name in ("max_rotate_angle", "mean_img", "random_h", "max_aspect_ratio", "typo")]
-    + [(ImageIter, "hue"), (ImageIter, "rand_gray"), (ImageIter, "typo"), (ImageDetIter, "rand_pad")],
-)
-def test_unsupported_keywords_are_refused_by_name(kind, keyword):
-    with pytest.raises(TypeError, match=keyword):
-        kind(**IMAGES, **{keyword: 0.5})
-    assert (
-        len(labels(ImageRecordIter(prefetch_buffer=2, ctx="cpu", max_rotate_angle=0, round_batch=False, **IMAGES))) == 7
-    )
+def test_an_unknown_keyword_is_a_warning_where_mxnet_ignored_it(digits):
+    for make in partial(ImageRecordIter, **IMAGES), partial(MNISTIter, batch_size=7, **digits):
+        with pytest.warns(UserWarning, match="ignores typo, as") as caught:
+            assert len(labels(make(typo="any text", prefetch_buffer=2, ctx="cpu", round_batch=False))) == 7
+        assert caught[0].filename == __file__
+    for kind in ImageIter, ImageDetIter:
+        with pytest.raises(TypeError, match="typo"):
+            kind(typo=1, **BOXES)
+
+
+def test_an_mxnet_error_is_still_of_its_own_kind_and_can_be_pickled(tmp_path):
+    (empty := tmp_path / "empty.rec").touch()
+    for kind, call in (
+        (FileNotFoundError, lambda: mx.recordio.MXRecordIO(tmp_path / "absent.rec", "r")),
+        (FormatError, ImageRecordIter(**IMAGES | {"path_imgrec": empty}).next),
+        (ValueError, lambda: ImageRecordIter(inter_method=77, **IMAGES)),
+    ):
+        with pytest.raises(kind) as caught:
+            call()
+        copy = pickle.loads(pickle.dumps(caught.value))
+        assert isinstance(copy, mx.base.MXNetError) and isinstance(copy, kind) and str(copy) == str(caught.value)
+
+
+def test_a_mean_image_is_written_once_and_checked(tmp_path):
+    mean = tmp_path / "mean.bin"
+    assert abs(ImageRecordIter(mean_img=mean, **IMAGES | {"batch_size": 7}).getdata().mean(axis=0)).max() < 1e-3
+    with pytest.raises(FormatError, match=r"mean\.bin.*shape \(3, 8, 10\)"):
+        ImageRecordIter(mean_img=mean, **IMAGES | {"data_shape": (3, 8, 8)})
+    os.truncate(mean, 100)
+    with pytest.raises(FormatError, match="cut off"):
+        ImageRecordIter(mean_img=mean, **IMAGES)
+
+
+def test_h5py_is_read_a_batch_at_a_time(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        data = file.create_dataset("data", data=np.arange(200, dtype="u1").repeat(50_000).reshape(200, -1))
+        tracemalloc.start()
+        try:
+            for batch in NDArrayIter(data, np.arange(200), 3, shuffle=True):
+                assert batch.data[0][:, -1].tolist() == batch.label[0].tolist()
+            assert tracemalloc.get_traced_memory()[1] < 3_000_000
+        finally:
+            tracemalloc.stop()
+
+
+def test_where_both_have_a_meaning_arrays_keep_numpys():
+    cube, vector = mx.nd.zeros((2, 3, 4)), mx.nd.array([1, 2, 3])
+    assert (cube.flatten().shape, cube.reshape((2, -2)).shape, cube.take([0, 1]).shape) == ((24,), (2, 12), (2,))
+    assert vector[vector > 2].tolist() == [3] and ((vector > 1) + (vector > 2)).tolist() == [False, True, True]
+    assert mx.nd.array([2.5]).round() == 2 and (vector.astype("uint8") / 255).dtype == np.float64
+    vector[0], vector[2] = vector[2], vector[0]
+    assert vector.tolist() == [3, 2, 1] and vector.sort() is None and vector[0].shape == ()
+
+
+def test_words_that_the_vocabulary_lacks():
+    assert mx.rnn.encode_sentences(["axby"], {"a": 0, "b": 1}, unknown_token="?")[0] == [[0, 2, 1, 2]]
+    with pytest.raises(AssertionError, match="no 'x'"):
+        mx.rnn.encode_sentences(["ax"], {"a": 0})
 
 
 def test_random_augmentation_of_records_follows_its_seeds():

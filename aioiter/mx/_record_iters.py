@@ -1,0 +1,192 @@
+"""`ImageRecordIter` and its kin. What needs the `image` extra is imported when one is made."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import aioiter
+from aioiter._core.arguments import StrPath, file_path, local_path
+from aioiter._core.arrays import Array
+from aioiter._core.errors import FormatError
+from aioiter._core.urls import hide_secrets
+from aioiter._formats.saved_array import decode_array, encode_array
+from aioiter._threads.cores import usable_cores
+from aioiter._writers.atomic import replacing
+from aioiter.mx._array import wrap
+from aioiter.mx._chunks import chunks_of
+from aioiter.mx._labels import ListedLabels, fit_label, label_descriptor
+from aioiter.mx._native import NativeIter, native_keywords, parsed, warn_of_unknown
+from aioiter.mx._parts import never_empty, part_of
+from aioiter.mx._protocol import DataBatch, as_described, descriptor
+from aioiter.mx.recordio import unpack
+
+_SHAPE_AND_LENGTH = 4  # The values that a detection label starts with.
+
+
+class ImageRecordIter(NativeIter):
+    """Decoded and augmented images from `.rec` files. The last batch is padded, and every epoch is complete.
+
+    It takes all of MXNet's keywords. If the file `mean_img` is missing, the constructor reads every image to write it.
+    """
+
+    @native_keywords
+    def __init__(
+        self,
+        *,
+        path_imgrec: StrPath,
+        data_shape: Sequence[int],
+        batch_size: int,
+        path_imgidx: StrPath | None = "",
+        path_imglist: StrPath | None = "",
+        label_width: int = 1,
+        round_batch: bool = True,
+        shuffle: bool = False,
+        seed: int = 0,
+        seed_aug: int | None = None,
+        num_parts: int = 1,
+        part_index: int = 0,
+        preprocess_threads: int = 4,
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+        dtype: DTypeLike | None = None,
+        data_dtype: DTypeLike | None = None,
+        layout: str = "NCHW",
+        label_dtype: DTypeLike | None = None,
+        label_layout: str | None = None,
+        mean_img: StrPath | None = "",
+        **augmentation: Any,
+    ) -> None:
+        channels, height, width = shape = tuple(data_shape)
+        dtype, kind = np.dtype(data_dtype or dtype or np.float32), self._keywords()
+        known = {field.name for field in dataclasses.fields(kind)}
+        warn_of_unknown(self, (name for name in augmentation if name not in known))
+        given = kind(**parsed(augmentation, known))
+        index = _paths(path_imgidx) if path_imgidx else False
+        whole = never_empty(aioiter.RecordReader(_paths(path_imgrec), index=index, header=False))
+        listed = ListedLabels(path_imglist, label_width) if path_imglist else None
+        label_width, fit = self._label_form(label_width, whole, listed)
+
+        def batcher(reader: aioiter.Reader, decoder: Any, **order: Any) -> aioiter.Batcher:
+            transform = _DecodeRecord(decoder, listed, fit, seed_aug)
+            workers = max(min(preprocess_threads, usable_cores()), 1)
+            return aioiter.Batcher(reader, batch_size, seed=seed, transform=transform, workers=workers, **order)
+
+        mean = None
+        if mean_img and dtype != np.uint8:
+            plain = given.decoder(shape, "NCHW", np.float32, None)  # As in MXNet, `scale` and the like apply already.
+            mean = _mean_image(file_path("mean_img", mean_img), shape, batcher(whole, plain, last_batch="keep"))
+        part = part_of(whole, num_parts, part_index, as_stored=bool(index))
+        super().__init__(batcher(part, given.decoder(shape, layout, dtype, mean), shuffle=bool(shuffle)))
+        image = shape if layout == "NCHW" else (height, width, channels)
+        self.provide_data = [descriptor(data_name, (batch_size, *image), dtype, layout)]
+        self._label = label_descriptor(label_name, batch_size, label_width, label_dtype, label_layout)
+        self.provide_label = [self._label]
+
+    def _keywords(self) -> Any:
+        from aioiter.mx._record_decoder import ImageKeywords
+
+        return ImageKeywords
+
+    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> tuple[int, _LabelForm]:
+        return width, _LabelForm(width)
+
+    def _convert(self, batch: aioiter.DataBatch) -> DataBatch:
+        return DataBatch([wrap(batch.data[0])], [as_described(batch.label[0], self._label)], batch.pad, batch.index)
+
+
+class ImageRecordUInt8Iter(ImageRecordIter):
+    """`ImageRecordIter` with uint8 data, to which mean, std and scale do not apply."""
+
+    def __init__(self, **options: Any) -> None:
+        options["dtype"] = "uint8"
+        super().__init__(**options)
+
+
+class ImageDetRecordIter(ImageRecordIter):
+    """Images with boxes from `.rec` files, with all of MXNet's keywords. The constructor reads every label.
+
+    A label is the image's channels, height and width, the number of values that follow, and then those values, in the
+    form in which they are stored. `label_pad_value` fills it up to the longest, or to `label_pad_width`.
+    """
+
+    @native_keywords
+    def __init__(
+        self, *, label_width: int = -1, label_pad_width: int = 0, label_pad_value: float = -1, **options: Any
+    ) -> None:
+        self._padding = label_pad_width, label_pad_value
+        super().__init__(label_width=label_width, **options)
+
+    def _keywords(self) -> Any:
+        from aioiter.mx._box_decoder import BoxKeywords
+
+        return BoxKeywords
+
+    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> tuple[int, _LabelForm]:
+        room, filler = self._padding
+        longest = max(np.size(_label_and_content(sample.data, listed)[0]) for sample in records)
+        if 0 < room < longest:
+            raise ValueError(f"label_pad_width is {room}, but the longest label has {longest} values")
+        total = _SHAPE_AND_LENGTH + max(longest, room)
+        return total, _LabelForm(width if width > 0 else None, total, filler)
+
+
+def _paths(joined: StrPath) -> list[str]:
+    return [hide_secrets(path) for path in os.fspath(joined).split(";") if path]
+
+
+def _mean_image(path: str, shape: tuple[int, ...], images: aioiter.Batcher) -> Array:
+    """The file's array. If there is no such file, it is made from these images."""
+    try:
+        with chunks_of(path) as chunks:
+            if (mean := decode_array(b"".join(chunks))).shape != shape:
+                raise FormatError(f"the mean image has the shape {mean.shape}, but data_shape is {shape}")
+    except FileNotFoundError:
+        with replacing(local_path("mean_img", path)) as file, images:
+            total = sum(batch.data[0].sum(axis=0, dtype=np.float64) for batch in images)
+            mean = np.asarray(total / images.statistics().samples, np.float32)
+            file.write(encode_array("mean_img", mean))
+    return mean
+
+
+def _label_and_content(record: bytes, listed: ListedLabels | None) -> tuple[Any, bytes]:
+    header, content = unpack(record)
+    return listed[header.id] if listed else header.label, content
+
+
+@dataclass(frozen=True)
+class _LabelForm:
+    """How many values a stored label must have, and how many it is filled up to once the decoder has changed it."""
+
+    stored: int | None
+    filled: int | None = None
+    filler: float = -1
+
+    def before(self, label: Any) -> Array:
+        return fit_label(label, self.stored, broadcast=False) if self.stored else np.asarray(label, "<f4").ravel()
+
+    def after(self, label: Array) -> Array:
+        if self.filled is None:
+            return label
+        return np.pad(label.astype(np.float32), (0, self.filled - len(label)), constant_values=self.filler)
+
+
+@dataclass(frozen=True)
+class _DecodeRecord:
+    decoder: Any
+    listed: ListedLabels | None
+    form: _LabelForm
+    seed_aug: int | None
+
+    def __call__(self, sample: aioiter.Sample, rng: np.random.Generator) -> aioiter.Sample:
+        label, content = _label_and_content(sample.data, self.listed)
+        if self.seed_aug is not None:
+            rng = np.random.default_rng([self.seed_aug % 2**32, *rng.integers(2**32, size=2)])
+        image, label = self.decoder.image_and_label(content, self.form.before(label), rng)
+        return aioiter.Sample(image, self.form.after(label), sample.key)
