@@ -62,6 +62,8 @@ class EpochPlan:
             wanted *= max(min(_SAMPLES_AT_ONCE // schedule.batch_size, 512) // wanted, 4)
         elif cursor == self._start:
             wanted = 1
+        elif self._settings.recipe.runs_user_code:  # Planning goes on once for each batch, and every worker needs one.
+            wanted = max(wanted, self._settings.workers + 1)
         length, wanted = self._length_for(cursor, wanted, cancel)
         slices = [schedule.cut(cursor, length)]
         while len(slices) < wanted and not slices[-1].after.epoch_ended:

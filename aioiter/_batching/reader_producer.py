@@ -138,7 +138,8 @@ class _EpochRun:
         self._readers = self._own(self._handle.queue(plan.jobs, self._loop))
         self._transformers = self._own(settings.transformers(self._loop))
         self._budget = settings.prefetch_bytes // (2 if self._transforms else 1)
-        self._reads: Prefetcher[list[Any]] = Prefetcher(plan.jobs + 2, self._budget)
+        groups_ahead = max(plan.jobs, settings.workers if self._transforms else 0) + 2  # A group may be one batch.
+        self._reads: Prefetcher[list[Any]] = Prefetcher(groups_ahead, self._budget)
         self._batches: Prefetcher[BatchResult] = Prefetcher(settings.batches_ahead, self._budget)
         if plan.order is not None and plan.order.windows is not None:
             queue = self._own(self._handle.queue(plan.source.plan.jobs, self._loop))

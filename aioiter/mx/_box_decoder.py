@@ -104,20 +104,17 @@ class BoxDecoder:
             raise ValueError(f"{name} must have one value or num_crop_sampler={count}, not {len(values)}")
         return np.resize(values.astype(float), count)
 
-    def image_and_label(self, content: bytes, label: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The label becomes the image's shape, the length of what follows, and the stored form of the new objects."""
+    def decode_into(self, image: Array, content: bytes, label: Array, rng: np.random.Generator) -> Array:
+        """Fill a row of the batch. Its label is the image's shape, the length of the rest, and the new objects."""
         parse_objects(label.tobytes())
         header, objects = label[: int(label[0])], label[int(label[0]) :].reshape(-1, int(label[1]))
         pixels, objects = self._augmented(decoded(content, self._channels, turn=True), objects, rng)
         canvas = np.zeros((1, *self._size, self._channels), np.uint8)
         canvas[0, : pixels.shape[0], : pixels.shape[1]] = pixels
-        image = np.empty(self._output.shape(*canvas.shape[1:]), self._output.dtype)
         self._output.write(canvas, image[None])
         if self._mean_image is not None:
             image -= self._mean_image if self._output.layout == "NCHW" else np.moveaxis(self._mean_image, 0, 2)
-        return image, np.hstack(
-            [self._channels, *pixels.shape[:2], header.size + objects.size, header, objects.ravel()]
-        )
+        return np.hstack([self._channels, *pixels.shape[:2], header.size + objects.size, header, objects.ravel()])
 
     def _augmented(self, image: Array, objects: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         given, method = self._given, _geometry.pick_interpolation(self._interpolation, rng)

@@ -103,14 +103,14 @@ class RecordDecoder(DecodeImage):
     def _turns(self, header: ImageHeader) -> bool:
         return may_be_turned(header)
 
-    def image_and_label(self, content: bytes, label: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    def decode_into(self, image: Array, content: bytes, label: Array, rng: np.random.Generator) -> Array:
+        """Fill a row of the batch, and return its label."""
         given, plan = self._given, self._plan(content, rng, rng.random(), None)
         pixels = self._render(plan, None)
         if self._channels == 3 and any(reaches := (given.random_h, given.random_l, given.random_s)):
             # The sum of two draws makes large shifts rarer.
             shifts = [int(((rng.random() + 4 * rng.random()) / 5 * 2 - 1) * reach) for reach in reaches]
             pixels = shifted_in_hls(pixels, shifts)
-        image = np.empty(self._output.shape(*pixels.shape), self._output.dtype)
         self._output.write(pixels[None], image[None])
         planes = image if self._output.layout == "NCHW" else np.moveaxis(image, 2, 0)
         if self._normalises and self._mean_image is not None:
@@ -118,7 +118,7 @@ class RecordDecoder(DecodeImage):
         if self._normalises and (given.max_random_contrast or given.max_random_illumination):
             planes *= between(rng, 1 - given.max_random_contrast, 1 + given.max_random_contrast)
             planes += between(rng, -given.max_random_illumination, given.max_random_illumination) * self._gain
-        return image, label
+        return label
 
 
 def _warps_and_crops(given: ImageKeywords) -> dict[str, Any]:

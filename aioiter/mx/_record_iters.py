@@ -14,9 +14,14 @@ from numpy.typing import DTypeLike
 import aioiter
 from aioiter._core.arguments import StrPath, file_path, local_path
 from aioiter._core.arrays import Array
+from aioiter._core.buffers import BufferPool
+from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
+from aioiter._core.protocols import BatchTransform
 from aioiter._core.urls import hide_secrets
 from aioiter._formats.saved_array import decode_array, encode_array
+from aioiter._order.randomness import SampleSeeds
 from aioiter._threads.cores import usable_cores
 from aioiter._writers.atomic import replacing
 from aioiter.mx._array import wrap
@@ -24,7 +29,7 @@ from aioiter.mx._chunks import chunks_of
 from aioiter.mx._labels import ListedLabels, fit_label, label_descriptor
 from aioiter.mx._native import NativeIter, native_keywords, parsed, warn_of_unknown
 from aioiter.mx._parts import never_empty, part_of
-from aioiter.mx._protocol import DataBatch, as_described, descriptor
+from aioiter.mx._protocol import DataBatch, DataDesc, as_described, descriptor
 from aioiter.mx.recordio import unpack
 
 _SHAPE_AND_LENGTH = 4  # The values that a detection label starts with.
@@ -71,22 +76,24 @@ class ImageRecordIter(NativeIter):
         index = _paths(path_imgidx) if path_imgidx else False
         whole = never_empty(aioiter.RecordReader(_paths(path_imgrec), index=index, header=False))
         listed = ListedLabels(path_imglist, label_width) if path_imglist else None
-        label_width, fit = self._label_form(label_width, whole, listed)
+        form = self._label_form(label_width, whole, listed)
 
-        def batcher(reader: aioiter.Reader, decoder: Any, **order: Any) -> aioiter.Batcher:
-            transform = _DecodeRecord(decoder, listed, fit, seed_aug)
-            workers = max(min(preprocess_threads, usable_cores()), 1)
-            return aioiter.Batcher(reader, batch_size, seed=seed, transform=transform, workers=workers, **order)
+        def batcher(reader: aioiter.Reader, row: DataDesc, mean: Array | None, **order: Any) -> aioiter.Batcher:
+            transform = _DecodeRecords(given.decoder(shape, row.layout, row.dtype, mean), row, listed, form, seed_aug)
+            options: dict[str, Any] = {"seed": seed, "transform": transform, **order}
+            return aioiter.Batcher(
+                reader, batch_size, workers=max(min(preprocess_threads, usable_cores()), 1), **options
+            )
 
         mean = None
-        if mean_img and dtype != np.uint8:
-            plain = given.decoder(shape, "NCHW", np.float32, None)  # As in MXNet, `scale` and the like apply already.
-            mean = _mean_image(file_path("mean_img", mean_img), shape, batcher(whole, plain, last_batch="keep"))
+        if mean_img and dtype != np.uint8:  # As in MXNet, it is the mean after `scale` and the like have been applied.
+            images = batcher(whole, DataDesc(data_name, shape), None, last_batch="keep")
+            mean = _mean_image(file_path("mean_img", mean_img), shape, images)
+        row = DataDesc(data_name, shape if layout == "NCHW" else (height, width, channels), dtype, layout)
         part = part_of(whole, num_parts, part_index, as_stored=bool(index))
-        super().__init__(batcher(part, given.decoder(shape, layout, dtype, mean), shuffle=bool(shuffle)))
-        image = shape if layout == "NCHW" else (height, width, channels)
-        self.provide_data = [descriptor(data_name, (batch_size, *image), dtype, layout)]
-        self._label = label_descriptor(label_name, batch_size, label_width, label_dtype, label_layout)
+        super().__init__(batcher(part, row, mean, shuffle=bool(shuffle)))
+        self.provide_data = [descriptor(data_name, (batch_size, *row.shape), dtype, layout)]
+        self._label = label_descriptor(label_name, batch_size, form.width, label_dtype, label_layout)
         self.provide_label = [self._label]
 
     def _keywords(self) -> Any:
@@ -94,8 +101,8 @@ class ImageRecordIter(NativeIter):
 
         return ImageKeywords
 
-    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> tuple[int, _LabelForm]:
-        return width, _LabelForm(width)
+    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> _LabelForm:
+        return _LabelForm(width, width)
 
     def _convert(self, batch: aioiter.DataBatch) -> DataBatch:
         return DataBatch([wrap(batch.data[0])], [as_described(batch.label[0], self._label)], batch.pad, batch.index)
@@ -128,13 +135,12 @@ class ImageDetRecordIter(ImageRecordIter):
 
         return BoxKeywords
 
-    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> tuple[int, _LabelForm]:
+    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> _LabelForm:
         room, filler = self._padding
         longest = max(np.size(_label_and_content(sample.data, listed)[0]) for sample in records)
         if 0 < room < longest:
             raise ValueError(f"label_pad_width is {room}, but the longest label has {longest} values")
-        total = _SHAPE_AND_LENGTH + max(longest, room)
-        return total, _LabelForm(width if width > 0 else None, total, filler)
+        return _LabelForm(_SHAPE_AND_LENGTH + max(longest, room), width if width > 0 else None, filler)
 
 
 def _paths(joined: StrPath) -> list[str]:
@@ -162,31 +168,37 @@ def _label_and_content(record: bytes, listed: ListedLabels | None) -> tuple[Any,
 
 @dataclass(frozen=True)
 class _LabelForm:
-    """How many values a stored label must have, and how many it is filled up to once the decoder has changed it."""
-
-    stored: int | None
-    filled: int | None = None
+    width: int  # Of a batch's labels.
+    stored: int | None  # How many values a record's label must have.
     filler: float = -1
 
-    def before(self, label: Any) -> Array:
+    def checked(self, label: Any) -> Array:
         return fit_label(label, self.stored, broadcast=False) if self.stored else np.asarray(label, "<f4").ravel()
-
-    def after(self, label: Array) -> Array:
-        if self.filled is None:
-            return label
-        return np.pad(label.astype(np.float32), (0, self.filled - len(label)), constant_values=self.filler)
 
 
 @dataclass(frozen=True)
-class _DecodeRecord:
+class _DecodeRecords(BatchTransform):
+    """Decodes straight into the batch."""
+
     decoder: Any
+    row: DataDesc  # The shape and type of one image.
     listed: ListedLabels | None
     form: _LabelForm
     seed_aug: int | None
+    buffers: BufferPool = dataclasses.field(default_factory=BufferPool)
 
-    def __call__(self, sample: aioiter.Sample, rng: np.random.Generator) -> aioiter.Sample:
-        label, content = _label_and_content(sample.data, self.listed)
-        if self.seed_aug is not None:
-            rng = np.random.default_rng([self.seed_aug % 2**32, *rng.integers(2**32, size=2)])
-        image, label = self.decoder.image_and_label(content, self.form.before(label), rng)
-        return aioiter.Sample(image, self.form.after(label), sample.key)
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        images = self.buffers.empty((len(columns), *self.row.shape), np.dtype(self.row.dtype))
+        labels, errors = np.zeros((len(columns), self.form.width), np.float32), dict[int, FormatError]()
+        for row, record in enumerate(columns.data["data"]):
+            cancel.raise_if_cancelled()
+            rng = seeds.rng(row)
+            if self.seed_aug is not None:
+                rng = np.random.default_rng([self.seed_aug % 2**32, *rng.integers(2**32, size=2)])
+            try:
+                label, content = _label_and_content(record, self.listed)
+                label = self.decoder.decode_into(images[row], content, self.form.checked(label), rng)
+                labels[row, : label.size], labels[row, label.size :] = label, self.form.filler
+            except FormatError as error:
+                errors[row] = error
+        return Columns({"data": images}, {"label": labels}, columns.keys, errors)

@@ -7,7 +7,7 @@ import pytest
 
 import aioiter
 from aioiter import ArrayReader, Batcher, DataIter, FormatError, RecordReader, Sample, SyncIter
-from tests.support.files import numbered, offsets_of, overwrite
+from tests.support.files import numbered, offsets_of, overwrite, write_records
 from tests.support.running import indices, real_labels, until_error, wait_until_quiet
 
 SEVEN = ArrayReader(np.arange(7), np.arange(7))
@@ -228,3 +228,15 @@ def test_ranks_make_the_same_steps_when_records_are_skipped(rec, shuffle):
     ]
     assert [len(batches) for batches in ranks] == [5, 5, 5]
     assert sorted(label for batches in ranks for label in real_labels(batches)) == [*range(10), *range(40, 100)]
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_every_worker_gets_a_batch_even_if_each_is_a_read_of_its_own(tmp_path, index):
+    def meet(sample, rng):
+        if 8 <= sample.label < 14:
+            all_working.wait(30)
+        return Sample(len(sample.data), sample.label)
+
+    write_records(path := tmp_path / "a.rec", [(n, bytes(3 << 20)) for n in range(20)], index=index)
+    all_working = threading.Barrier(6)
+    assert len(list(Batcher(RecordReader(path), 1, transform=meet, workers=6))) == 20
