@@ -1,11 +1,12 @@
 """The figures that have no peer. Run `setup` first, and this with a Python that has aioiter[test].
 
-measure.py [service] [memory] [commands] [ranks] [pages] [crowd] [orders] [views]
+measure.py [service] [memory] [commands] [ranks] [pages] [crowd] [orders] [views] [workers]
 """
 
 import asyncio
 import contextlib
 import http.client
+import itertools
 import os
 import socket
 import statistics
@@ -19,6 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from loaders.harness import in_python
 from race import BUCKET, DATA, FILER, HERE, SlowMount
 
 import aioiter
@@ -213,7 +215,45 @@ def views():
         print(f"{place}: parent {parent:,.0f} a second, view {view:,.0f}, which is {view / parent:.0%}")
 
 
+def _counted(sample, rng):
+    return sample._replace(data=np.array(in_python(sample.data), np.int32))
+
+
+def workers():
+    """The rate by number of workers, in turns, for 2 s after the first batch."""
+
+    def rate(name, count, **options):
+        reader = aioiter.RecordReader(DATA / f"{name}.rec")
+        with aioiter.Batcher(reader, 64, shuffle=True, workers=count, **options) as batcher:
+            batches = (batch for _ in itertools.count() for batch in batcher)
+            next(batches)
+            started, samples = time.perf_counter(), 0
+            while time.perf_counter() - started < 2:
+                samples += len(next(batches).index)
+            return samples / (time.perf_counter() - started)
+
+    counts, decode = [2**power for power in range(os.cpu_count().bit_length() + 1)], {"mirror": True, "mean": 9}
+    for title, name, options in [
+        ("faces", "faces", {"transform": DecodeImage(112, **decode)}),
+        ("photos", "photos", {"transform": DecodeImage(224, crop="random_resized", **decode)}),
+        ("python on threads", "faces", {"transform": _counted}),
+        ("python in processes", "faces", {"transform": _counted, "processes": True}),
+    ]:
+        rates = np.median([[rate(name, count, **options) for count in counts] for _ in range(3)], axis=0)
+        print(title, *(f"{count}: {each:,.0f}" for count, each in zip(counts, rates, strict=True)), sep=", ")
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["service", "memory", "commands", "ranks", "pages", "crowd", "orders", "views"]:
+    for name in sys.argv[1:] or [
+        "service",
+        "memory",
+        "commands",
+        "ranks",
+        "pages",
+        "crowd",
+        "orders",
+        "views",
+        "workers",
+    ]:
         with ProcessPoolExecutor(1) as process:  # so that one's peak memory is not the next one's
             process.submit(globals()[name]).result()

@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import os
 import socket
 
@@ -8,6 +9,9 @@ from hypothesis import HealthCheck, Phase, settings
 from tests.support import slowmount
 from tests.support.files import numbered
 from tests.support.slowstore import SlowStore
+
+EXTRAS = {"cv2": "image", "google_crc32c": "tfrecord", "botocore": "cloud", "pycurl": "cloud"}
+EXTRAS |= dict.fromkeys(["h5py", "trustme"], "test")
 
 settings.register_profile(
     "seeded",
@@ -72,3 +76,24 @@ def bucket(tmp_path, monkeypatch, clean_environment):
         for name, value in store.environment.items():
             monkeypatch.setenv(name, value)
         yield store
+
+
+def _skipped_if_an_extra_is_missing(report, error):
+    """This lets the suite run on the base install, where a test that imports an extra's package cannot."""
+    name = getattr(error, "name", None) or getattr(error.__cause__, "name", None)
+    if report.failed and name in EXTRAS and importlib.util.find_spec(name) is None:
+        report.outcome = "skipped"
+        report.longrepr = report.fspath, 0, f"it needs {name}: pip install -e '.[{EXTRAS[name]}]'"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    return _skipped_if_an_extra_is_missing(report, report.call.excinfo.value) if report.failed else report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    report = yield
+    return _skipped_if_an_extra_is_missing(report, call.excinfo.value) if call.excinfo else report

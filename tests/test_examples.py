@@ -12,7 +12,7 @@ import pytest
 
 from aioiter import write_idx
 from tests.support.files import GOLDEN, content, numbered
-from tests.support.running import ROOT, eventually, linux_only, python
+from tests.support.running import ROOT, eventually, linux_only, need, python
 
 EXAMPLES, FASHION = ROOT / "examples", Path("/usr/share/datasets/fashion-mnist")
 
@@ -45,6 +45,7 @@ def test_remote_mount(mount, remote, tmp_path):
 @pytest.fixture
 def service(tmp_path):
     """The server's process, and a function that connects to it."""
+    need("uvicorn", "test")
     environment = os.environ | {"RECORDS": str(numbered(tmp_path / "a.rec", 3000, size=10_000))}
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [
@@ -106,6 +107,7 @@ def test_the_service(service, rec):
 
 
 def test_metric_learning():
+    need("cv2", "image")
     sizes, before, after = python(ROOT / "examples/metric_learning.py").stdout.splitlines()
     assert sizes == "40 people, 360 images to train on and 120 held out"
     assert float(before.split()[1][:-1]) < 60 < 90 < float(after.split()[1][:-1])

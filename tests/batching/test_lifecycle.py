@@ -15,8 +15,8 @@ from blockbuster import BlockingError, blockbuster_ctx
 
 import aioiter
 from aioiter import ArrayReader, Batcher, RecordReader, SyncIter, mx
-from aioiter.image import DecodeImage
 from tests.support.files import GOLDEN, idx_bytes, offsets_of, overwrite
+from tests.support.pictures import decoder_if_installed
 from tests.support.running import (
     eventually,
     indices,
@@ -40,6 +40,7 @@ async def test_nothing_blocks_the_loop(tmp_path, rec):
     (labels := tmp_path / "labels").write_bytes(idx_bytes(np.zeros(20, np.uint8)))
     (listed := tmp_path / "a.lst").write_text("0\t1\tlabels\n" * 9)
     overwrite(rec, offsets_of(rec)[50], b"junk")
+    decoders = decoder_if_installed((8, 8))
     spooled, cached = aioiter.ReadOptions(memory_bytes=0), aioiter.ReadOptions(cache_dir=tmp_path / "cache")
     with blockbuster_ctx():
         with pytest.raises(BlockingError):
@@ -47,7 +48,7 @@ async def test_nothing_blocks_the_loop(tmp_path, rec):
         for reader, options in [
             (aioiter.IdxReader(images, labels, options=spooled), {"shuffle": True}),
             (RecordReader(rec, options=cached), {"shuffle": aioiter.BlockShuffle(), "on_error": "skip"}),
-            (RecordReader(GOLDEN / "images.rec", index=False), {"transform": DecodeImage((8, 8))}),
+            (RecordReader(GOLDEN / "images.rec", index=False), {"transform": decoders}),
             (aioiter.ImageListReader(listed), {}),
             (ArrayReader(np.arange(9)), {"transform": dawdle}),
         ]:

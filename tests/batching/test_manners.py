@@ -155,7 +155,7 @@ def test_ctrl_c_loses_no_batch_wherever_it_lands(kind, monkeypatch):
             batch = None
             try:
                 armed.append(True)
-                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 1e-4))
+                signal.setitimer(signal.ITIMER_REAL, 10 ** rng.uniform(-6, -2.5))
                 for batch in batches:  # noqa: B007
                     break
                 armed.clear()

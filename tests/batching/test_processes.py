@@ -12,9 +12,9 @@ import pytest
 from aioiter import ArrayReader, Batcher, PadToLongest, RecordReader
 from aioiter._threads import mailbox
 from aioiter._threads.cores import seconds_behind_the_gil, usable_cores
-from aioiter.image import DecodeImage
 from tests.support import transforms
 from tests.support.files import GOLDEN
+from tests.support.pictures import decoder_if_installed
 from tests.support.running import ROOT, eventually, linux_only, on_both_loops, python, script, started_script
 
 NUMBERS = ArrayReader(np.arange(60), np.arange(60))
@@ -29,7 +29,10 @@ def contents(batch):
     [
         (NUMBERS, {"transform": transforms.ragged, "collate": PadToLongest(), "on_error": "skip", "shuffle": True}),
         ([(np.int64(number), number) for number in range(20)], {"transform": transforms.Add(1)}),
-        (RecordReader(GOLDEN / "images.rec"), {"transform": DecodeImage(16, crop="random_resized", mirror=True)}),
+        (
+            RecordReader(GOLDEN / "images.rec"),
+            {"transform": decoder_if_installed(16, crop="random_resized", mirror=True)},
+        ),
     ],
 )
 @on_both_loops

@@ -3,8 +3,8 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 
@@ -166,7 +166,7 @@ def test_show_draws_images_and_boxes(run, tmp_path):
         tmp_path / "a.rec", [([2, 5, 0, 0.25, 0.25, 0.75, 0.75], encoded(np.zeros((64, 64, 3), np.uint8), "PNG"))]
     )
     run("show", "a.rec")
-    sheet = cv2.imread("a.png")
+    sheet = opencv_rgb(Path("a.png").read_bytes())[..., ::-1]
     assert (sheet[6 + 96, 6 + 96].tolist(), sheet[6 + 96, 6 + 48].tolist()) == ([0, 0, 0], [75, 25, 230])
     run("show", "a.rec", status=2)
     (tmp_path / "digits").write_bytes(idx_bytes(np.arange(120, dtype=np.float32).reshape(30, 2, 2)))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from aioiter import Batcher, FormatError, RecordReader, RecordStream
-from aioiter.image import DecodeImage
 from tests.support.files import content, face_records, write_keyed, write_records
 from tests.support.pictures import jpeg
 from tests.support.running import until_error
@@ -68,6 +67,8 @@ def test_a_bad_box_is_dropped_with_a_warning_and_a_set_of_them_is_an_error(tmp_p
 
 
 def test_boxes_in_pixels(tmp_path):
+    from aioiter.image import DecodeImage
+
     write_records(path := tmp_path / "a.rec", [([2, 5, 1, 8, 4, 16, 12], jpeg(16, 32))])
     reader = RecordReader(path, detection=True)
     with pytest.raises(FormatError, match=r'key 0.*boxes="pixels"'):

@@ -173,7 +173,7 @@ async def test_a_hung_mount_holds_up_nothing_else(mount, data, rec):
     async with RecordReader(link.path / "data.rec") as reader:
         patient = Batcher(reader, 20, shuffle=True)
         link.hang(True)
-        for attempt in range(150):
+        for attempt in range(300):
             with anyio.move_on_after(0.002) as scope:
                 await (
                     reader.read(COUNT - 1 - attempt)
@@ -185,7 +185,7 @@ async def test_a_hung_mount_holds_up_nothing_else(mount, data, rec):
                     )
                 )
             assert scope.cancelled_caught
-        assert len(our_threads()) <= 70
+        assert len(our_threads()) <= 200  # Each of two pools gives 32, and the open reader has 128 helpers.
         assert len([batch async for batch in Batcher(RecordReader(rec), 10)]) == 10
         link.hang(False)
         assert sound([batch async for batch in patient])

@@ -64,7 +64,7 @@ def test_an_exact_shuffle_with_no_cache_warns_once(daemon, caplog):
         for _ in range(2):
             with Batcher(reader, 2, shuffle=True, prefetch_bytes=0) as batcher:
                 next(batcher)
-    (message,) = caplog.messages
+    (message,) = (each for each in caplog.messages if "retrying" not in each)  # Those are from earlier tests' mounts.
     assert "cache_dir" in message and "BlockShuffle" in message
 
 

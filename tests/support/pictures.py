@@ -1,8 +1,8 @@
 """Images for tests. Noise on waves, so that a wrong offset or interpolation shows."""
 
+import importlib.util
 import io
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -23,5 +23,16 @@ def jpeg(height, width, seed=0, **options):
     return encoded(picture(height, width, seed), quality=90, **options)
 
 
-def opencv_rgb(data, flags=cv2.IMREAD_COLOR):
-    return cv2.imdecode(np.frombuffer(data, np.uint8), flags)[..., ::-1]
+def opencv_rgb(data, flags=None):
+    import cv2
+
+    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR if flags is None else flags)[..., ::-1]
+
+
+def decoder_if_installed(*arguments, **options):
+    """A list of transforms, which is empty without the image extra."""
+    if importlib.util.find_spec("cv2") is None:
+        return []
+    from aioiter.image import DecodeImage
+
+    return [DecodeImage(*arguments, **options)]

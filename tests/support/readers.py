@@ -1,5 +1,7 @@
 """Every reader and view over the same samples: sample n has data that spells n, and the label n // 4."""
 
+import importlib.util
+
 import numpy as np
 
 import aioiter
@@ -107,3 +109,5 @@ VIEWS = {
         np.roll(numbers, -15),
     ),
 }
+if importlib.util.find_spec("google_crc32c") is None:
+    del READERS["tfrecords"]

@@ -4,11 +4,12 @@ import io
 import struct
 import tarfile
 
-import google_crc32c
 import numpy as np
 
 
 def tf_frame(payload):
+    import google_crc32c
+
     def checked(data):
         crc = google_crc32c.value(data)
         return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
