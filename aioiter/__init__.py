@@ -1,4 +1,4 @@
-"""Stream IDX and RecordIO files as NumPy batches, without blocking an event loop."""
+"""Exactly shuffled NumPy batches from disks, mounts and buckets, without blocking an event loop."""
 
 from aioiter._batching.batcher import Batcher
 from aioiter._batching.data_iter import DataIter, SyncIter

@@ -2,6 +2,8 @@ import http.client
 import io
 import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,9 +19,29 @@ from tests.support.running import ROOT, eventually, linux_only, need, python
 EXAMPLES, FASHION = ROOT / "examples", Path("/usr/share/datasets/fashion-mnist")
 
 
-def test_quickstart():
-    assert python(EXAMPLES / "quickstart.py").stdout.count("async for: 1,000 samples") == 2
-    assert "async for: 7 samples" in python(EXAMPLES / "quickstart.py", GOLDEN / "images.rec").stdout
+def quickstart(*arguments, **options):
+    return python(EXAMPLES / "quickstart.py", *arguments, **options).stdout
+
+
+def test_quickstart_finds_data_or_makes_some(tmp_path):
+    output = quickstart(cwd=tmp_path)
+    assert "each of the 1,000 samples once" in output and "ends with 24 repeats" in output
+    numbered(tmp_path / "mine.rec", 256)
+    output = quickstart(cwd=tmp_path)
+    assert "each of the 256 samples once" in output and "repeats" not in output
+
+
+def test_quickstart_takes_every_format_and_a_url(tmp_path, bucket):
+    need("pycurl", "cloud")
+    for name in "images.rec", "ours.tar", "ours.tfrecord":
+        shutil.copy(GOLDEN / name, bucket.folder)
+    (tmp_path / "photos/cats").mkdir(parents=True)
+    shutil.copy(GOLDEN / "turned.jpg", tmp_path / "photos/cats")
+    (tmp_path / "a.lst").write_text("0\t1\tphotos/cats/turned.jpg\n")
+    names = f"{bucket.url}/images.rec?token=secret", "bucket/*.tar", "bucket/ours.tfrecord", "photos", "a.lst"
+    output = quickstart(*names, cwd=tmp_path)
+    assert re.findall(r"(\w+)Reader reads", output) == ["Record", "Tar", "TFRecord", "ImageFolder", "ImageList"]
+    assert output.count("samples once") == 5 and "secret" not in output
 
 
 def test_training_on_small_data(tmp_path):
@@ -30,7 +52,7 @@ def test_training_on_small_data(tmp_path):
     assert python(EXAMPLES / "train_fashion_mnist.py", tmp_path).stdout.endswith("100.0% of 130 test images\n")
 
 
-@pytest.mark.skipif(not FASHION.exists(), reason="it needs Debian's dataset-fashion-mnist")
+@pytest.mark.skipif(not FASHION.exists(), reason="it needs Fashion-MNIST: apt install dataset-fashion-mnist")
 def test_training_on_fashion_mnist():
     last = python(EXAMPLES / "train_fashion_mnist.py", FASHION).stdout.splitlines()[-1]
     assert last.endswith("of 10000 test images") and float(last.split()[2].rstrip("%")) > 80

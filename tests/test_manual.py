@@ -1,16 +1,14 @@
 """The public names, and the manual's code."""
 
 import importlib
+import inspect
+import os
 import re
-import shutil
 
-import numpy as np
 import pytest
 
-import aioiter
-from tests.support.files import GOLDEN, face_records, write_keyed
-from tests.support.pictures import jpeg
-from tests.support.running import ROOT, python, script
+from tests.support.manual import code_blocks, write_manual_files
+from tests.support.running import ROOT, need, python, script, with_only_loopback
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {
@@ -21,24 +19,54 @@ PUBLIC = {
     "StorageError SyncIter WeightedShuffle concat write_idx",
     "aioiter.image": "DecodeImage",
     "aioiter.torch": "Loader",
-    "aioiter.mx.io": "DataBatch DataDesc DataIter ImageRecordIter ImageRecordUInt8Iter MNISTIter NDArrayIter "
-    "PrefetchingIter ResizeIter",
-    "aioiter.mx.image": "CreateAugmenter ImageDetIter ImageIter center_crop color_normalize fixed_crop imdecode imread "
-    "imresize random_crop random_size_crop resize_short",
+    "aioiter.ray": "read",
+    "aioiter.mx": "Context MXNetError base context cpu cpu_pinned current_context gpu io load_pairs nd ndarray "
+    "recordio rnn",
+    "aioiter.mx.io": "CSVIter DataBatch DataDesc DataIter ImageDetRecordIter ImageRecordIter ImageRecordUInt8Iter "
+    "MNISTIter NDArrayIter PrefetchingIter ResizeIter",
+    "aioiter.mx.image": "CreateAugmenter CreateDetAugmenter CreateMultiRandCropAugmenter ImageDetIter ImageIter "
+    "center_crop color_normalize copyMakeBorder fixed_crop imdecode imread imresize imrotate random_crop random_rotate "
+    "random_size_crop resize_short scale_down Augmenter BrightnessJitterAug CastAug CenterCropAug ColorJitterAug "
+    "ColorNormalizeAug ContrastJitterAug ForceResizeAug HorizontalFlipAug HueJitterAug LightingAug RandomCropAug "
+    "RandomGrayAug RandomOrderAug RandomSizedCropAug ResizeAug SaturationJitterAug SequentialAug DetAugmenter "
+    "DetBorrowAug DetHorizontalFlipAug DetRandomCropAug DetRandomPadAug DetRandomSelectAug",
     "aioiter.mx.recordio": "IRHeader MXIndexedRecordIO MXRecordIO pack pack_img unpack unpack_img",
-    "aioiter.mx.rnn": "BucketSentenceIter",
-    "aioiter.mx.nd": "NDArray array",
+    "aioiter.mx.rnn": "BucketSentenceIter encode_sentences",
+    "aioiter.mx.nd": "NDArray array concat empty expand_dims flip full ones random stack sum transpose waitall zeros",
 }
+EXTRAS = {"torch": "torch", "ray": "ray", "jax": "frameworks", "lightning": "frameworks"}
+
+
+def imported(name):
+    if (extra := name.rpartition(".")[2]) in EXTRAS:
+        need(extra, extra)
+    return importlib.import_module(name)
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_the_public_names_are_pinned_and_documented(name):
-    if name == "aioiter.torch":
-        pytest.importorskip("torch")
-    module, manual = importlib.import_module(name), "".join(page.read_text("utf-8") for page in PAGES)
+def test_the_public_names_are_pinned_and_have_docstrings(name):
+    module = imported(name)
     assert sorted(module.__all__) == sorted(PUBLIC[name].split())
-    assert all(hasattr(module, each) for each in module.__all__)
-    assert [each for each in module.__all__ if not re.search(rf"`[\w.]*\b{each}\b", manual)] == []
+    assert [each for each in module.__all__ if not getattr(module, each).__doc__] == []
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if ".mx" not in name])
+def test_every_argument_is_explained_and_every_name_is_in_the_reference(name):
+    def unexplained(title, function):
+        text = inspect.getdoc(function) or ""
+        arguments = [each for each in inspect.signature(function).parameters if each not in ("self", "cls")]
+        return [(title, each) for each in arguments if not re.search(rf"^ *\**{each}:|`{each}\b", text, re.MULTILINE)]
+
+    module, reference, missing = imported(name), (ROOT / "docs/api.md").read_text("utf-8").split(), []
+    for each in module.__all__:
+        assert f"{name}.{each}" in reference
+        public = getattr(module, each)
+        if each not in ("AioiterError", "StorageError", "Reader"):  # Users do not construct these.
+            missing += unexplained(each, public)
+        for method, function in vars(public).items() if not each.endswith("Shuffle") else ():
+            if inspect.isfunction(function) and method[0] != "_" and method != "transform_batch":
+                missing += unexplained(f"{each}.{method}", function)
+    assert missing == []
 
 
 def test_importing_brings_in_no_extra():
@@ -47,26 +75,29 @@ def test_importing_brings_in_no_extra():
     assert script("import sys, aioiter.mx; print('cv2' in sys.modules)").stdout == "False\n"
 
 
-def code_blocks():
-    for page in PAGES:
-        for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)):
-            yield pytest.param(code, id=f"{page.stem}-{number}")
+@pytest.mark.parametrize(
+    "code",
+    [pytest.param(code, id=f"{page.stem}-{at}") for page in PAGES for at, code in enumerate(code_blocks(page))],
+)
+def test_each_code_block_runs(code, tmp_path):
+    frameworks = [name for name in EXTRAS if re.search(rf"\b{name}\b", code)]
+    for name in frameworks:
+        need(name, EXTRAS[name])
+    if "Image" in code:
+        need("cv2", "image")
+    write_manual_files(tmp_path)
+    if frameworks in ([], ["torch"]):
+        assert python("-W", "error", "-c", code, cwd=tmp_path).stderr == ""
+        return
+    if "ray" in frameworks:
+        code = f"import ray; ray.init(include_dashboard=False, _node_ip_address='127.0.0.1')\n{code}"
+    done = with_only_loopback("-c", code, cwd=tmp_path, env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}, timeout=240)
+    assert not done.returncode, done.stderr
 
 
-@pytest.mark.parametrize("code", list(code_blocks()))
-def test_each_code_block_runs(code, tmp_path, monkeypatch):
-    if "torch" in code:
-        pytest.importorskip("torch")
-    monkeypatch.chdir(tmp_path)
-    aioiter.write_idx("train-images-idx3-ubyte.gz", np.zeros((300, 28, 28), np.uint8))
-    aioiter.write_idx("train-labels-idx1-ubyte.gz", np.zeros(300, np.uint8))
-    for source, name in ("images", "train"), ("boxes", "boxes"):
-        for suffix in ".rec", ".idx":
-            shutil.copy(GOLDEN / f"{source}{suffix}", f"{name}{suffix}")
-    write_keyed(
-        tmp_path / "faces.rec", [(key, label, data and jpeg(12, 12)) for key, label, data in face_records([2, 3])]
-    )
-    assert python("-W", "error", "-c", code).stderr == ""
+def test_the_readmes_sample_can_be_pasted_into_python_in_an_empty_folder(tmp_path):
+    done = python("-qi", input=code_blocks(ROOT / "README.md")[0], cwd=tmp_path)
+    assert done.stdout.count("(200, 28, 28) float32") == 4 and "Error" not in done.stderr
 
 
 def test_links_lead_somewhere():

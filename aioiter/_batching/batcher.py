@@ -57,12 +57,15 @@ class _InThisProcess:
 class Batcher:
     """Batches from a reader, or from any sync or async iterable of samples, for `async for` and for `for`.
 
-    A loop runs from the batcher's position to the end of the epoch. Constructing one does no I/O.
+    A loop runs from the batcher's position to the end of the epoch, and nothing of an epoch is read before its loop
+    begins. Constructing a batcher does no I/O, and closing one leaves its source open. It serves one task or thread at
+    a time: a second one that waits for a batch gets a `RuntimeError`.
 
     Args:
         source: A reader, a stream, or an iterable of samples, `(data, label)` pairs or bare data.
         batch_size: The rows of a batch, on this rank.
-        shuffle: True for an exact shuffle that is new each epoch, or an order such as `BlockShuffle()`.
+        shuffle: True for an exact shuffle that is new each epoch, an order such as `BlockShuffle()`, or a function of
+            `(count, seed, epoch)` that returns the epoch's positions.
         seed: With the epoch, it decides the order and every `rng`.
         last_batch: What becomes of the samples left at the end: "pad", "discard", "roll_over" or "keep".
         rank: Which slice of each global batch this process takes.
@@ -71,9 +74,10 @@ class Batcher:
         collate: `collate(samples, rng)` returns `(data, label)`, in place of stacking the samples.
         on_error: "raise", or "skip" to leave out bad records.
         max_skipped: More bad records than this in one epoch are an error.
-        workers: How many batches are transformed at once. By default there is one for each usable core.
+        workers: How many batches are transformed at once. By default there is one for each core, within cgroup quotas
+            and shared among the ranks on the machine.
         processes: Whether the workers are processes, for transforms that hold the GIL. These must then be importable.
-        prefetch_bytes: The memory limit for what is read and made ahead. One batch always is.
+        prefetch_bytes: The most memory for what is read and made ahead. The next batch is made even if it is larger.
     """
 
     def __init__(
@@ -291,7 +295,7 @@ class Batcher:
         return state.save(cursor, settings, handle.wait_until_open(), digest)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a saved position. A state from other data, another seed or another order is a `ValueError`."""
+        """Go on from what `state_dict` gave. A state from other data, another seed or order is a `ValueError`."""
         handle = self._random_access("cannot be resumed, so it cannot load a state")
         load, source = partial(state.load, state_dict, self._settings), handle.wait_until_open()
         self._jump(
@@ -324,7 +328,7 @@ class Batcher:
         self._local().maker.close()
 
     async def aclose(self) -> None:
-        """As `close`."""
+        """As `close`, for async code."""
         self.close()
         await checkpoint()
 

@@ -9,9 +9,12 @@ from aioiter._core.batch import DataBatch, DataDesc
 
 
 class DataIter:
-    """The base class. Override `next()`, or else `iter_next()` and the getters, and usually `reset()`.
+    """The base of the classic iterators. Override `next()`, or else `iter_next()` and the getters, and `reset()`.
 
     Iterating does not reset: call `reset()` between epochs. Subclasses also give `provide_data` and `provide_label`.
+
+    Args:
+        batch_size: The rows of a batch.
     """
 
     _batch_type: type[DataBatch] = DataBatch
@@ -91,7 +94,11 @@ class WholeBatchIter(DataIter):
 
 
 class SyncIter(WholeBatchIter):
-    """A batcher as a `DataIter`. It needs no event loop, and also works inside a running one."""
+    """A batcher with the classic `next()` and `reset()`. It needs no event loop, and also works inside a running one.
+
+    Args:
+        batcher: A batcher whose source is not async.
+    """
 
     def __init__(self, batcher: Batcher) -> None:
         if not isinstance(batcher, Batcher):
@@ -102,10 +109,12 @@ class SyncIter(WholeBatchIter):
 
     @property
     def provide_data(self) -> list[DataDesc]:
+        """The batcher's descriptors of the data."""
         return self.batcher.provide_data
 
     @property
     def provide_label(self) -> list[DataDesc]:
+        """The batcher's descriptors of the labels."""
         return self.batcher.provide_label
 
     def _next_batch(self) -> DataBatch:
@@ -119,6 +128,7 @@ class SyncIter(WholeBatchIter):
         self.batcher.hard_reset()
 
     def close(self) -> None:
+        """Close the batcher."""
         self.batcher.close()
 
     def __enter__(self) -> Self:

@@ -14,11 +14,10 @@ from aioiter._core.columns import Column, Columns
 
 @dataclass(frozen=True)
 class PadToLongest:
-    """Pads every sequence along its first axis to the longest of its batch, and adds the input "length".
+    """A `collate` that pads every sequence along its first axis to the longest of its batch.
 
-    That holds the length of each sample's data or, with several inputs, of the first that is a sequence. Labels that
-    are
-    sequences are padded too. Data that is only bytes counts as a sequence of uint8.
+    It adds the input "length". That holds the length of each sample's data or, with several inputs, of the first that
+    is a sequence. Labels that are sequences are padded too. Data that is only bytes counts as a sequence of uint8.
 
     Args:
         value: What the padding holds.

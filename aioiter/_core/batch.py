@@ -15,7 +15,13 @@ from aioiter._core.arrays import Indices
 
 
 class Sample(NamedTuple):
-    """One sample. With several inputs, `data` or `label` is a dict by name; without labels, `label` is `()`."""
+    """One sample.
+
+    Attributes:
+        data: Its content. With several inputs, it is a dict by name.
+        label: The same for its label. Without labels it is `()`.
+        key: The name that its file gives it, or else its position.
+    """
 
     data: Any
     label: Any = ()
@@ -30,7 +36,15 @@ class NameAndShape(NamedTuple):
 
 
 class DataDesc(NameAndShape):
-    """Describes one input of a batch. It unpacks and compares as `(name, shape)`."""
+    """Describes one input of a batch. It unpacks and compares as `(name, shape)`.
+
+    Attributes:
+        name: The input's name.
+        shape: Its shape, with the batch's axis.
+        dtype: Its type.
+        layout: A letter for each axis, such as "NCHW". It is never guessed, so it is None unless you gave one. A
+            transform that changes the input's shape drops it, unless it moves the batch's axis and the rank stays.
+    """
 
     dtype: np.dtype[Any]
     layout: str | None
@@ -50,14 +64,15 @@ class DataDesc(NameAndShape):
 
     @staticmethod
     def get_batch_axis(layout: str | None) -> int:
-        """The place of `N`: 0 for an undefined layout, and -1 for one without it."""
+        """The place of `N` in `layout`. That is 0 for None, and -1 for a layout without it."""
         return 0 if layout is None else layout.find("N")
 
 
 class DataBatch:
     """One batch. It unpacks as `(data, label)`, and `batch[name]` looks up one input.
 
-    Unpacked, each is one entry, or a dict by name if there are several. `label` is `()` if there is none.
+    Unpacked, each is one entry, or a dict by name if there are several. `label` is `()` if there is none. An array is
+    never overwritten while you hold it or a view of it.
 
     Attributes:
         data: An entry for each input: a C-contiguous, writable array, or a list of `bytes`.

@@ -12,7 +12,15 @@ class AioiterError(Exception):
 
 
 class FormatError(AioiterError, ValueError):
-    """The bytes are wrong. `path`, `offset`, `line` and `key` say where, or are None."""
+    """The bytes are wrong. Each part of the place is None where it is not known.
+
+    Attributes:
+        reason: What is wrong.
+        path: The file.
+        offset: Where in it the record starts, in bytes.
+        line: The line of a text file, from 1.
+        key: The sample's key.
+    """
 
     def __init__(
         self,
@@ -40,7 +48,7 @@ class FormatError(AioiterError, ValueError):
 
 
 class StorageError(AioiterError, OSError):
-    """The storage failed, or the file changed while it was being read."""
+    """The storage failed, or the file changed while it was being read. A missing file is a `FileNotFoundError`."""
 
     @property
     def path(self) -> str | None:

@@ -35,7 +35,7 @@ class ReadPlan:
         return self.method not in ("local", "memory")
 
     def jobs_of(self, nbytes: int) -> int:
-        """How many jobs of this size to run at once. Where seeks are slow, small ones must go one after another."""
+        """How many jobs of `nbytes` to run at once. Where seeks are slow, small ones must go one after another."""
         return 1 if self.slow_seeks and nbytes < self.request_bytes // 8 else self.jobs
 
 

@@ -23,10 +23,15 @@ Layouts = str | Mapping[str, str | None] | None
 
 
 class ArrayReader(Reader):
-    """An array, or a dict of named arrays, and labels likewise. Nothing is copied or cast up front.
+    """Arrays in memory, or anything else that can be sliced, such as a memmap. Nothing is copied or cast up front.
 
-    Anything that can be sliced will do, such as a memmap. A layout, or a dict of them by name, says which axis
-    counts the samples: with "TNC" it is axis 1, in the array and in the batches.
+    Args:
+        data: An array, a list of `bytes`, or a dict of those by name.
+        label: The same for the labels. By default there are none.
+        layout: The data's axes, or a dict of them by name. The `N` counts the samples, in the array and in the
+            batches: with "TNC" it is axis 1.
+        label_dtype: The labels' type. A cast that changes a value is a `FormatError`.
+        label_layout: As `layout`, for the labels.
     """
 
     def __init__(

@@ -44,7 +44,8 @@ class TFRecordReader(_FieldReader):
     """TFRecord files, plain or compressed, as one data set. Both checksums of every record are verified.
 
     A feature with one value is a scalar: `bytes`, int64 or float32. Others are vectors, or lists of `bytes`. A
-    sample's key is its position. This needs the extra `tfrecord`.
+    sample's key is its position. A record that lacks a feature is a `FormatError`, which lists those that it has.
+    This needs the extra `tfrecord`.
 
     Args:
         paths: Paths or URLs, a folder or a pattern.

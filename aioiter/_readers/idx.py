@@ -28,10 +28,19 @@ _MOST_MISSING_ITEMS = 1 << 18
 
 
 class IdxReader(Reader):
-    """An IDX file of items and, optionally, one of labels. Each may be plain, gzip or xz.
+    """An IDX file of items, as MNIST has, and optionally one of labels. Each may be plain, gzip or xz.
 
-    The data is cast to `dtype` and multiplied by `scale`; `transpose` swaps each item's last two axes, and then
-    `shape` reshapes it. A layout describes the batches, so `shape=(1, 28, 28)` goes with `layout="NCHW"`.
+    Args:
+        data: The path or URL of the items.
+        label: That of the labels.
+        dtype: The data's type. A cast to integers must be exact.
+        scale: Multiply the data by this. Without `dtype` that gives float32, or float64 from float64.
+        shape: Reshape each item. One size may be -1.
+        layout: The batches' axes, so `shape=(1, 28, 28)` goes with "NCHW". The samples go along the `N`.
+        transpose: Swap each item's last two axes before reshaping it, as EMNIST needs.
+        label_dtype: The labels' type. A cast that changes a value is a `FormatError`.
+        label_layout: The labels' axes in a batch, such as "N". The samples go along the `N`.
+        options: How the storage is used.
     """
 
     def __init__(

@@ -33,9 +33,17 @@ _USUAL_IMAGE_BYTES = 100_000  # Finding out would take a round trip for each fil
 
 
 class ImageListReader(Reader):
-    """A `.lst` file. A sample's data is its file's bytes, and the label arguments are as for `RecordReader`.
+    """The images that a `.lst` file names. A sample's data is its file's bytes.
 
-    The list's paths are relative to `root`, which is by default the list's own folder.
+    Args:
+        path: The list's path or URL.
+        root: What the list's paths are relative to. By default that is the list's own folder.
+        label_width: Make every label a vector of this length, filled with -1. By default all must be like the first.
+        detection: Make each label an array of (max_objects, values of an object), filled with -1.
+        max_objects: The rows of such a label. Without it, opening reads every label to find out.
+        label_dtype: The labels' type. A cast that changes a value is a `FormatError`.
+        label_layout: The labels' axes in a batch, such as "N". The samples go along the `N`.
+        options: How the storage is used.
     """
 
     def __init__(

@@ -32,9 +32,14 @@ _CLOSE_SECONDS = 0.1  # Closing waits this long for a mount that may be hung.
 
 
 class Reader:
-    """Samples by position. A reader has no cursor, so tasks, threads, child processes and batchers can share it.
+    """Samples by position: the base of every reader, and the type of a view. You do not construct one yourself.
 
-    Constructing one does no I/O. Awaited calls never block the event loop, and plain calls may block.
+    `len(reader)` is the count, `reader[i]` is a `Sample`, and `for` or `async for` goes through all of them in order.
+    A file with no index is scanned once for its count. If damage puts the count in doubt, that is a `FormatError`.
+
+    Constructing a reader does no I/O. Awaited calls never block the event loop, and plain calls may block. A reader
+    has no position of its own, so tasks, threads, child processes and batchers can share it. If a subclass has its own
+    `__getitem__`, every way of reading uses that.
     """
 
     def __init__(self, name: Hashable, open_source: Callable[[CancelToken], Source], *, is_async: bool = False) -> None:
@@ -67,11 +72,11 @@ class Reader:
         return self._stored.call(partial(_read_samples, _as_positions(positions)))
 
     async def read(self, position: int) -> Sample:
-        """The sample at this position."""
+        """The sample at `position`."""
         return (await self.read_many([position]))[0]
 
     async def read_many(self, indices: Iterable[int]) -> list[Sample]:
-        """The samples at these positions, in this order, fetched in merged and concurrent reads."""
+        """The samples at the positions `indices`, in that order, fetched in merged and concurrent reads."""
         return await self._handle.await_call(partial(_read_samples, _as_positions(indices)))
 
     async def scan(self) -> None:
@@ -96,7 +101,7 @@ class Reader:
         return self._keys.get(lambda: source.keys(cancel))
 
     def position(self, key: int | str) -> int:
-        """The position of the one sample with this key. Raises `KeyError` if there is none, or several."""
+        """The position of the one sample with this `key`. Raises `KeyError` if there is none, or several."""
         keys, found = self.keys, []
         wanted = key if isinstance(key, str | bytes) else operator.index(key)
         if keys.dtype.hasobject:
@@ -122,7 +127,7 @@ class Reader:
         return self._handle.call(_read_labels)
 
     async def read_labels(self) -> Any:
-        """As `labels`."""
+        """As `labels`, without blocking the event loop."""
         return await self._handle.await_call(_read_labels)
 
     def select(self, positions: Any) -> Reader:
@@ -175,7 +180,7 @@ class Reader:
             closing.wait(_CLOSE_SECONDS)
 
     async def aclose(self) -> None:
-        """As `close`."""
+        """As `close`, without blocking the event loop."""
         closing = self._start_closing()
         await (wait_for(closing, seconds=_CLOSE_SECONDS) if closing else checkpoint())
 

@@ -32,14 +32,20 @@ _LABELS_AT_ONCE = 4096
 
 
 class RecordReader(Reader):
-    """One or several `.rec` files as one data set. A sample's data is the record's content, as bytes.
+    """One or several of MXNet's `.rec` files as one data set. A sample's data is the record's content, as bytes.
 
-    index: a path for each file. By default it is the `.idx` beside each, if there is one. False ignores those.
-    header: False if the records have no MXNet header, and so no label.
-    parts: "concat" if the writer split records by size, as SageMaker's does.
-    faces: True or False forces or disables the InsightFace layout, which is otherwise recognised by key 0.
-    label_width: makes every label a vector of this length, filled with -1. By default all must be like the first.
-    detection: makes each label `(max_objects, values an object)`. With no `max_objects`, opening reads every label.
+    Args:
+        paths: Paths or URLs, a folder or a pattern.
+        index: An index for each file. By default it is the `.idx` beside it, if there is one. False ignores those.
+        header: False if the records have no MXNet header. The data is then the whole payload, and there is no label.
+        parts: "concat" if the writer split records by size, as SageMaker's does, and otherwise "mxnet".
+        faces: Whether this is a face set in InsightFace's layout. By default one is recognised by its key 0.
+        label_width: Make every label a vector of this length, filled with -1. By default all must be like the first.
+        detection: Make each label an array of (max_objects, values of an object), filled with -1.
+        max_objects: The rows of such a label. Without it, opening reads every label to find out.
+        label_dtype: The labels' type. A cast that changes a value is a `FormatError`.
+        label_layout: The labels' axes in a batch, such as "N". The samples go along the `N`.
+        options: How the storage is used.
     """
 
     def __init__(

@@ -35,13 +35,17 @@ class _FieldStream(Stream):
 class TFRecordStream(_FieldStream):
     """A TFRecord file in one pass.
 
-    `data` and `label` are as for `TFRecordReader`, and the rest as for `RecordStream`.
+    `data` and `label` are as for `TFRecordReader`.
+    `source`, `max_record_bytes` and `options` are as for `RecordStream`.
     """
 
     _format = TFRecord
 
 
 class TarStream(_FieldStream):
-    """A tar shard in one pass. `data` and `label` are as for `TarReader`, and the rest as for `RecordStream`."""
+    """A tar shard in one pass.
+
+    `data` and `label` are as for `TarReader`. `source`, `max_record_bytes` and `options` are as for `RecordStream`.
+    """
 
     _format = Tar

@@ -26,8 +26,13 @@ _ITEMS_AT_ONCE = 1024
 class IdxStream(Stream):
     """The items of an IDX file and of its labels, each plain, gzip or xz, in one pass.
 
-    The sources are as for `RecordStream`, and the other arguments as for `IdxReader`. A header that claims items
-    over `max_item_bytes` is refused.
+    `dtype`, `scale`, `shape`, `layout`, `transpose`, `label_dtype`, `label_layout` and `options` are as for
+    `IdxReader`.
+
+    Args:
+        data: The items, from any source that `RecordStream` takes.
+        label: The same for the labels.
+        max_item_bytes: A header that claims larger items is refused.
     """
 
     def __init__(

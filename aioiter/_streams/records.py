@@ -26,10 +26,14 @@ _RANGE_RECORD_BYTES = 44  # A frame, a header and three label values.
 
 
 class RecordStream(Stream):
-    """The records of a `.rec`, in one pass. The arguments that are not listed are as for `RecordReader`.
+    """The records of a `.rec`, in one pass, for `for`, `async for` or a batcher.
+
+    `header`, `parts`, `label_width`, `detection`, `max_objects`, `label_dtype`, `label_layout` and `options` are as for
+    `RecordReader`.
 
     Args:
-        source: A binary file (plain, aiofiles or anyio), a sync or async iterable of bytes, or a path such as a FIFO's.
+        source: A path or URL, a binary file (plain, aiofiles or anyio), an object with an async `read(size)`, `bytes`,
+            or a sync or async iterable of `bytes`. A handle stays open.
         max_record_bytes: A larger record is refused from its frame's header, before it is buffered.
         faces: Whether this is a face set. Without it, only one that starts with its key 0 is recognised.
         ids: Whether a sample's key is the id in its header. By default it is its position, except in a face set.

@@ -121,6 +121,7 @@ class Stream:
             chunks.close()
 
     async def aclose(self) -> None:
+        """As `close`, for async code."""
         self.close()
         await checkpoint()
 

@@ -20,7 +20,7 @@ _CLEAN_UP_SECONDS = 0.5  # An abort waits this long for a mount that may be hung
 
 
 class AsyncRecordWriter:
-    """`RecordWriter` for asyncio and Trio, with the same arguments. Tasks may share one.
+    """`RecordWriter` for asyncio and Trio, with the same `path`, `index` and `header`. Tasks may share one.
 
     A `write` that is cancelled has not taken its record. A failure of the disk may show only at a later call.
     """
@@ -35,7 +35,7 @@ class AsyncRecordWriter:
         self._lock: anyio.Lock | None = None
 
     async def write(self, data: bytes, label: Any = None, key: int | None = None, *, id2: int = 0) -> int:
-        """As `RecordWriter.write`."""
+        """As `RecordWriter.write`, with the same `data`, `label`, `key` and `id2`."""
         async with await self._turn():
             self._require_open()
             if not (latest := self._latest or self._submit(_create)).done():

@@ -96,5 +96,15 @@ class RecordWriter(Writer):
         super().__init__(self._records.path, self._records)
 
     def write(self, data: bytes, label: Any = None, key: int | None = None, *, id2: int = 0) -> int:
-        """Add a record, and return its key, which by default is its position. The label is a number or a vector."""
+        """Add a record, and return its key.
+
+        A key that was used before, a record that is too large, and an integer label that float32 cannot hold are each
+        a `ValueError`. The writer can go on after those.
+
+        Args:
+            data: The content, as bytes.
+            label: A number or a vector.
+            key: An integer, which is also the id in the record's header. By default it is the record's position.
+            id2: The header's second id.
+        """
         return self._write(lambda: self._records.accept(data, label, key, id2)).key

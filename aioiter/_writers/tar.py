@@ -100,5 +100,10 @@ class TarWriter(Writer):
         super().__init__(self._samples.path, self._samples)
 
     def write(self, fields: Mapping[str, Any], key: str | int | None = None) -> str:
-        """Add a sample such as `{"jpg": content, "cls": 3}`, and return its key, which by default is its position."""
+        """Add a sample, and return its key.
+
+        Args:
+            fields: Such as `{"jpg": content, "cls": 3}`.
+            key: What its members' names start with. By default it is the sample's position.
+        """
         return self._write(lambda: self._samples.accept(fields, key)).key

@@ -50,8 +50,10 @@ class TFRecordWriter(Writer):
         super().__init__(self._records.path, self._records)
 
     def write(self, record: Mapping[str, Any] | bytes) -> int:
-        """Add a `tf.train.Example` with these features, or any payload, and return its position.
+        """Add a record, and return its position.
 
-        A feature is bytes, text, a number or a flat list of one of them. Fractions are rounded to float32.
+        Args:
+            record: A dict of features for a `tf.train.Example`, or any payload as bytes. A feature is bytes, text, a
+                number or a flat list of one of them. Fractions are rounded to float32.
         """
         return self._write(lambda: self._records.accept(record)).key

@@ -53,6 +53,8 @@ class _DecodePlan(NamedTuple):
 class DecodeImage:
     """A transform from encoded images to RGB arrays. Its steps run in the order of the arguments below.
 
+    With the defaults, the pixels are exactly those of `cv2.imdecode` and `cv2.resize`.
+
     Args:
         input: Which of several inputs holds the image. The others pass through.
         max_pixels: A larger image is refused from its header.
@@ -85,7 +87,8 @@ class DecodeImage:
         layout: "NCHW" or "NHWC".
         dtype: "float32", "float16" or "uint8".
         boxes: True if float labels of shape (objects, 5 or more) hold boxes in fractions of the image, which then
-            follow it. "pixels" takes them in pixels, and also gives fractions. False leaves such labels alone.
+            follow it, and are removed if they are cropped away. "pixels" takes them in pixels, and also gives
+            fractions. False leaves such labels alone.
     """
 
     def __init_subclass__(cls) -> None:

@@ -39,6 +39,8 @@ class DataDesc(NameAndShape):
 
 
 class DataBatch(aioiter.DataBatch):
+    """A batch with the attributes `data` and `label`, which are lists of arrays, and those of its other arguments."""
+
     def __init__(
         self,
         data: Any,
@@ -61,6 +63,8 @@ class DataBatch(aioiter.DataBatch):
 
 
 class DataIter(aioiter.DataIter):
+    """The base of MXNet's iterators, with the methods of `aioiter.DataIter`."""
+
     _batch_type = DataBatch
 
 

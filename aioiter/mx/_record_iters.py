@@ -38,7 +38,8 @@ _SHAPE_AND_LENGTH = 4  # The values that a detection label starts with.
 class ImageRecordIter(NativeIter):
     """Decoded and augmented images from `.rec` files. The last batch is padded, and every epoch is complete.
 
-    It takes all of MXNet's keywords. If the file `mean_img` is missing, the constructor reads every image to write it.
+    Its other keywords are MXNet 1.9.1's for augmenting and normalising, with the same defaults. If the file `mean_img`
+    is missing, the constructor reads every image to write it.
     """
 
     @native_keywords

@@ -15,6 +15,8 @@ __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "u
 
 
 class IRHeader(NamedTuple):
+    """A record's header. `flag` is the length of the label's vector, or 0 if the label is a number."""
+
     flag: int
     label: Any
     id: int
@@ -28,6 +30,7 @@ def pack(header: Any, s: bytes) -> bytes:
 
 
 def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    """The header and the content of the payload `s`. The label is a number, or a read-only vector."""
     label, content = _format.split_header(s)
     flag, scalar, id, id2 = _format.HEADER.unpack_from(s)
     return IRHeader(flag, np.frombuffer(label, "<f4") if flag else scalar, id, id2), bytes(content)

@@ -115,7 +115,7 @@ class Loader:
         return _Loop(self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Run this epoch next, from its start, unless a state that was just loaded lies within it."""
+        """Run `epoch` next, from its start, unless a state that was just loaded lies within it."""
         if not self._resuming and epoch == self.epoch:
             self._batcher.reset()  # This leaves the epoch, if it was given up part-way.
         self._batcher.set_epoch(epoch)
@@ -125,7 +125,7 @@ class Loader:
         return self.batcher.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a saved position."""
+        """Go on from what `state_dict` gave."""
         self.batcher.load_state_dict(state_dict)
         self._resuming = True
 

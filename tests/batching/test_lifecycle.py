@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import itertools
+import os
 import signal
 import threading
 import time
@@ -21,6 +22,7 @@ from tests.support.running import (
     eventually,
     indices,
     linux_only,
+    need,
     on_both_loops,
     open_files,
     script,
@@ -44,7 +46,7 @@ async def test_nothing_blocks_the_loop(tmp_path, rec):
     spooled, cached = aioiter.ReadOptions(memory_bytes=0), aioiter.ReadOptions(cache_dir=tmp_path / "cache")
     with blockbuster_ctx():
         with pytest.raises(BlockingError):
-            rec.read_bytes()
+            os.stat(rec)
         for reader, options in [
             (aioiter.IdxReader(images, labels, options=spooled), {"shuffle": True}),
             (RecordReader(rec, options=cached), {"shuffle": aioiter.BlockShuffle(), "on_error": "skip"}),
@@ -187,6 +189,7 @@ def test_closing_a_reader_releases_its_files(rec):
 
 
 def test_the_process_exits_cleanly_without_close():
+    need("cv2", "image")
     code = """
         import sys, aioiter
         from aioiter.image import DecodeImage

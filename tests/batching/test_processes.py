@@ -21,7 +21,8 @@ NUMBERS = ArrayReader(np.arange(60), np.arange(60))
 
 
 def contents(batch):
-    return [(each.dtype, each.tolist(), each.flags.carray) for each in batch.data + batch.label], batch.pad
+    arrays = (each for each in batch.data + batch.label if not isinstance(each, list))
+    return [(each.dtype, each.tolist(), each.flags.carray) for each in arrays], batch.pad
 
 
 @pytest.mark.parametrize(

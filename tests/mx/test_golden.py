@@ -16,8 +16,8 @@ def differs(name, got, expected):
     if name.endswith("spread"):
         return (abs(got - expected) > 0.15 * (expected[-1] - expected[0]) + 1).any()
     if name.endswith("pixels"):
-        # OpenCV 4 warps to the nearest 1/32 of a pixel and OpenCV 5 exactly, which shows beside the white corners.
-        levels = 0.04 if "images normalised" in name else 4 if "listed angles" in name else 2
+        # OpenCV 4 warps to the nearest 1/32 of a pixel and OpenCV 5 exactly, which shows at sharp edges.
+        levels = 0.04 if "images normalised" in name else 4 if "listed angles" in name or "zoomed" in name else 2
         return (abs(got.astype(float) - expected) > levels).any()
     return not np.array_equal(got, expected)
 

@@ -28,7 +28,7 @@ ROUND_TRIP_SECONDS = 0.01
 def why_unavailable(daemon):
     programs = ["fusermount3", daemon.partition("-")[0], *[SFTP_SERVER] * (daemon == "sshfs")]
     if not os.access("/dev/fuse", os.R_OK | os.W_OK) or not all(map(shutil.which, programs)):
-        return f"it needs /dev/fuse and {', '.join(programs)}"
+        return f"it needs /dev/fuse and {', '.join(programs)}, which .ci/run installs"
     return None
 
 

@@ -49,7 +49,7 @@ def why_unavailable() -> str | None:
     if not all(map(shutil.which, ["gcc", "pkg-config", "fusermount3"])) or subprocess.call(
         ["pkg-config", "--atleast-version=3.12", "fuse3"]
     ):
-        return "it needs gcc, pkg-config, fuse3 and libfuse3-dev 3.12 or later"
+        return "it needs FUSE 3.12 or later: apt install gcc pkg-config fuse3 libfuse3-dev"
     try:
         with SlowMount(Path(__file__).parent, latency_ms=0):
             return None
