@@ -3,11 +3,13 @@ import threading
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from aioiter import mx
 from aioiter.mx import _image_iter, _pixels
 from aioiter.mx.image import ImageDetIter, ImageIter
-from tests.support.files import GOLDEN
+from tests.support.files import GOLDEN, write_records
+from tests.support.pictures import encoded, jpeg, picture
 
 IMAGES = {"path_imgrec": GOLDEN / "images.rec", "path_imgidx": GOLDEN / "images.idx", "data_shape": (3, 8, 10)}
 BOXES = {"path_imgrec": GOLDEN / "boxes.rec", "data_shape": (3, 8, 10)}
@@ -103,3 +105,32 @@ def test_a_changed_list_and_a_key_that_does_not_exist(tmp_path):
 def test_draw_next_outlines_the_boxes():
     images = list(ImageDetIter(2, mean=True, **BOXES | {"data_shape": (3, 40, 40)}).draw_next((1, 2, 3), 1, True))
     assert len(images) == 7 and np.all(images[0][8, :20] == (3, 2, 1)) and not np.all(images[0][9, 1:19] == (3, 2, 1))
+
+
+def test_a_tiff_that_is_not_upright_is_refused():
+    (exif := Image.Exif())[0x0112] = 6
+    assert mx.image.imdecode(encoded(picture(4, 6), "TIFF")).shape == (4, 6, 3)
+    with pytest.raises(mx.MXNetError, match="not stored upright"):
+        mx.image.imdecode(encoded(picture(4, 6), "TIFF", exif=exif))
+
+
+def test_an_image_with_no_box_is_kept(tmp_path):
+    write_records(path := tmp_path / "a.rec", [([2, 5], jpeg(9, 9)), ([2, 5, 7, 0, 0, 1, 1], jpeg(9, 9))])
+    source = {"path_imgrec": path, "data_shape": (3, 4, 6), "batch_size": 2}
+    assert ImageDetIter(rand_crop=1, rand_pad=1, **source).next().label[0][:, 0, 0].tolist() == [-1, 7]
+    batch = mx.io.ImageDetRecordIter(rand_crop_prob=1, layout="NHWC", dtype="float16", **source).next()
+    assert batch.label[0][0].tolist() == [3, 4, 6, 2, 2, 5, *[-1] * 5] and batch.label[0][1, 6] == 7
+    assert (batch.data[0].shape, batch.data[0].dtype) == ((2, 4, 6, 3), np.float16)
+
+
+def test_lists_of_limits_make_a_choice_of_crops():
+    crops = mx.image.CreateMultiRandCropAugmenter([0.1, 0.5], area_range=[(0.1, 1), (0.3, 0.9)]).aug_list
+    assert [(each.min_object_covered, each.area_range) for each in crops] == [(0.1, [0.1, 1]), (0.5, [0.3, 0.9])]
+    with pytest.raises(ValueError, match="equally long"):
+        mx.image.CreateMultiRandCropAugmenter([0.1, 0.5], max_attempts=[1, 2, 3])
+
+
+def test_random_rotate_turns_each_image_by_its_own_angle():
+    images = mx.nd.array([picture(9, 9).transpose(2, 0, 1)] * 2)
+    np.testing.assert_allclose(mx.image.random_rotate(images, (90, 90)), np.rot90(images, axes=(2, 3)), atol=0.01)
+    assert not np.array_equal(*mx.image.random_rotate(images, (-90, 90)))

@@ -9,8 +9,11 @@ import tracemalloc
 
 import aiofiles
 import anyio
+import anyio.abc
 import numpy as np
 import pytest
+import trio
+import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -180,3 +183,35 @@ async def test_idx_with_labels_from_another_kind_of_source(step):
 def test_a_cut_off_idx_stream():
     samples, error = until_error(IdxStream(idx_bytes(np.arange(10, dtype=np.int32))[:-5]), FormatError)
     assert ([sample.data for sample in samples], error.offset) == (list(range(8)), 40)
+
+
+async def samples_despite_timeouts(source, send, close):
+    stream, samples = RecordStream(source), []
+    for chunk in cut(SCALARS.read_bytes(), 50):
+        with anyio.move_on_after(0.005):
+            async for sample in stream:
+                samples.append(sample)
+        await send(chunk)
+    await close()
+    return samples + [sample async for sample in stream]
+
+
+@on_both_loops
+async def test_timeouts_lose_nothing_from_an_anyio_socket_or_file():
+    async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener:
+        sender = await anyio.connect_tcp("127.0.0.1", listener.extra(anyio.abc.SocketAttribute.local_port))
+        async with await listener.listeners[0].accept() as socket:
+            assert await samples_despite_timeouts(socket, sender.send, sender.aclose) == EXPECTED
+    reading, writing = os.pipe()
+    async with await anyio.open_file(reading, "rb") as file, await anyio.open_file(writing, "wb", 0) as writer:
+        assert await samples_despite_timeouts(file, writer.write, writer.aclose) == EXPECTED
+
+
+def test_timeouts_lose_nothing_from_a_trio_stream_or_channel():
+    async def main():
+        sender, stream = trio.testing.memory_stream_one_way_pair()
+        assert await samples_despite_timeouts(stream, sender.send_all, sender.aclose) == EXPECTED
+        sender, channel = trio.open_memory_channel(100)
+        assert await samples_despite_timeouts(channel, sender.send, sender.aclose) == EXPECTED
+
+    trio.run(main)
