@@ -29,7 +29,7 @@ LOADERS = {
     "dali": "DALI",
     "grain": "Grain",
     "mxnet": "MXNet",
-    "obstore": "obstore, by hand",
+    "obstore": "Bare requests",
     "spdl": "SPDL",
     "tf": "tf.data",
     "torch": "DataLoader",
