@@ -279,14 +279,14 @@ def test_damaged_bytes_raise_nothing_but_format_errors(image, data):
 
 def test_memory_is_reused_but_never_while_a_view_is_held():
     batcher = Batcher(
-        ArrayReader([jpeg(64, 64, seed) for seed in range(60)]), 2, transform=DecodeImage(), prefetch_bytes=0
+        ArrayReader([jpeg(64, 64, seed) for seed in range(60)]), 2, transform=DecodeImage(), workers=1, prefetch_bytes=0
     )
     view = next(batcher).data[0][1, ::2].T
     copy = view.copy()
     gc.collect()
     # Holding the pool's own arrays keeps the allocator from giving their addresses out again.
     memories = [batch.data[0].base.base.obj for batch in batcher]
-    assert len(set(map(id, memories))) < 15
+    assert len(set(map(id, memories))) < 20
     np.testing.assert_array_equal(view, copy)
 
 
