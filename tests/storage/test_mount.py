@@ -31,10 +31,10 @@ def data(remote):
     return numbered(remote / "data.rec", COUNT, SIZE)
 
 
-def sound(batches):
+def sound(batches, count=COUNT):
     batches = list(iter(batches))
     assert all(batch.data[0] == [content(at, SIZE) for at in batch.index.tolist()] for batch in batches)
-    return sorted(real_labels(batches)) == list(range(COUNT))
+    return sorted(real_labels(batches)) == list(range(count))
 
 
 def unhurried(link, **options):
@@ -131,7 +131,7 @@ def test_a_stale_descriptor_is_reopened(mount, data):
 )
 @pytest.mark.parametrize("index", [None, False])
 def test_after_a_long_outage_the_same_batch_comes(mount, remote, options, index):
-    numbered(remote / "data.rec", COUNT, SIZE)
+    numbered(remote / "data.rec", 3 * COUNT, SIZE)  # A scan may have read 17 MiB by the time that the outage begins.
     link = mount(direct_io=True)
     reader = RecordReader(link.path / "data.rec", index=index, options=ReadOptions(retry_seconds=0.1))
     batches = [next(batcher := Batcher(reader, 50, prefetch_bytes=0, **options))]
@@ -140,7 +140,7 @@ def test_after_a_long_outage_the_same_batch_comes(mount, remote, options, index)
     assert (error.errno, error.path) == (errno.EIO, str(link.path / "data.rec"))
     wait_until_quiet()
     link.fail(0)
-    assert sound([*batches, *more, *batcher]) and not batcher.statistics().skipped
+    assert sound([*batches, *more, *batcher], 3 * COUNT) and not batcher.statistics().skipped
 
 
 @pytest.mark.parametrize("change", ["replaced", "shortened"])
