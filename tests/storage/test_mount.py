@@ -172,21 +172,19 @@ async def test_a_hung_mount_holds_up_nothing_else(mount, data, rec):
     link = mount()
     async with RecordReader(link.path / "data.rec") as reader:
         patient = Batcher(reader, 20, shuffle=True)
+        unopened = [RecordReader(link.path / "data.rec") for _ in range(100)]
         link.hang(True)
         for attempt in range(300):
             with anyio.move_on_after(0.002) as scope:
-                await (
-                    reader.read(COUNT - 1 - attempt)
-                    if attempt % 3 == 0
-                    else anext(
-                        patient
-                        if attempt % 3 == 1
-                        else Batcher(RecordReader(link.path / "data.rec"), 200, shuffle=True)
-                    )
-                )
+                if attempt % 3 == 0:
+                    await reader.read(COUNT - 1 - attempt)
+                else:
+                    await anext(patient if attempt % 3 == 1 else Batcher(unopened[attempt // 3], 200, shuffle=True))
             assert scope.cancelled_caught
         assert len(our_threads()) <= 200  # Each of two pools gives 32, and the open reader has 128 helpers.
         assert len([batch async for batch in Batcher(RecordReader(rec), 10)]) == 10
+        for each in unopened:  # Only closing stops an opening, which would go on retrying into the next test.
+            await each.aclose()
         link.hang(False)
         assert sound([batch async for batch in patient])
         link.hang(True)
