@@ -11,6 +11,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing.context import SpawnContext
 from typing import Any
@@ -25,20 +26,38 @@ ADVICE = (
 )
 
 
+class _NeverStarted(BrokenProcessPool):
+    """The worker died on an earlier call, so its death says nothing about this one."""
+
+
 class _Worker(SpawnContext):
     """One process in a pool of its own, so that its death disturbs no other. As the pool's context, it learns of it."""
 
     def __init__(self) -> None:
         self.calls = 0
-        self.function: bytes | None = None  # The pickle that it has been sent.
-        self.lock = threading.Lock()
+        self._function: bytes | None = None  # The pickle that it has been sent.
+        self._latest: Future[mailbox.Letter] | None = None
+        self._lock = threading.Lock()
         self._processes: list[Any] = []
-        self.pool = ProcessPoolExecutor(1, self, _prepare_worker)
-        self.pool.submit(int)  # This starts it, so that all load their modules side by side.
+        self._pool = ProcessPoolExecutor(1, self, _prepare_worker)
+        self._pool.submit(int)  # This starts it, so that all load their modules side by side.
 
     def Process(self, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
         self._processes.append(multiprocessing.get_context("spawn").Process(*arguments, **keywords))
         return self._processes[-1]
+
+    def run(self, function: bytes, box: str | None, letter: mailbox.Letter) -> mailbox.Letter:
+        """Calls run in turn. None can be cancelled: the worker knows a mailbox by a number that would be used again."""
+        try:
+            with self._lock:
+                earlier, news = self._latest, None if self._function is function else function
+                future = self._latest = self._pool.submit(_serve, news, box, letter)
+                self._function = function
+            return future.result()
+        except BrokenProcessPool:
+            if earlier is not None and earlier.exception():
+                raise _NeverStarted from None
+            raise
 
     def kill(self) -> None:
         for process in self._processes:
@@ -57,18 +76,22 @@ class WorkerProcesses:
 
     def call(self, function: bytes, arguments: tuple[Any, ...], cancel: CancelToken) -> Any:
         """`function` is a pickle, which a worker is sent only when it has another."""
-        for _ in range(_ATTEMPTS):
+        deaths = 0
+        while deaths < _ATTEMPTS:
+            cancel.raise_if_cancelled()
             with mailbox.open_mailbox() as box:
                 letter, worker = mailbox.put(box, arguments), self._take_worker()
                 try:
-                    is_error, value = mailbox.take(box, self._run(worker, function, box, letter, cancel))
-                except BrokenProcessPool:
+                    is_error, value = mailbox.take(box, worker.run(function, box, letter))
+                except BrokenProcessPool as error:
+                    deaths += not isinstance(error, _NeverStarted)
                     with self._lock:
                         self._workers[:] = [None if each is worker else each for each in self._workers]
                     continue
                 finally:
                     with self._lock:
                         worker.calls -= 1
+            cancel.raise_if_cancelled()
             if is_error:
                 raise value
             return value
@@ -87,17 +110,6 @@ class WorkerProcesses:
         if not self.close.alive:  # It was closed while they started.
             _kill_all(self._workers, os.getpid())
         return worker
-
-    def _run(
-        self, worker: _Worker, function: bytes, box: str | None, letter: mailbox.Letter, cancel: CancelToken
-    ) -> mailbox.Letter:
-        with worker.lock:
-            future = worker.pool.submit(_serve, None if worker.function is function else function, box, letter)
-            worker.function = function
-        # Even a cancelled call is waited for: the worker knows the mailbox by a number that would be used again.
-        answer = future.result()
-        cancel.raise_if_cancelled()
-        return answer
 
 
 def _kill_all(workers: list[_Worker | None], owner: int) -> None:

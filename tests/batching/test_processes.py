@@ -2,15 +2,18 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from aioiter import ArrayReader, Batcher, PadToLongest, RecordReader
-from aioiter._threads import mailbox
+from aioiter._core.cancel import NEVER_CANCELLED
+from aioiter._threads import mailbox, processes
 from aioiter._threads.cores import seconds_behind_the_gil, usable_cores
 from tests.support import transforms
 from tests.support.files import GOLDEN
@@ -84,6 +87,18 @@ def test_a_failure_arrives_at_its_batch(how, error, message):
         assert [next(batcher).index[0] for _ in range(5)] == [0, 10, 20, 30, 40]
         with pytest.raises(error, match=message):
             next(batcher)
+
+
+def test_a_call_that_waits_behind_a_crash_is_not_blamed_for_it(monkeypatch):
+    monkeypatch.setattr(processes, "_ATTEMPTS", 1)
+    workers = processes.WorkerProcesses(1)
+    with ThreadPoolExecutor() as threads:
+        crash = threads.submit(workers.call, pickle.dumps(transforms.exit_after), (0.5,), NEVER_CANCELLED)
+        eventually(lambda: workers._workers[0] and workers._workers[0]._latest)
+        assert workers.call(pickle.dumps(abs), (-3,), NEVER_CANCELLED) == 3
+        with pytest.raises(RuntimeError, match="died"):
+            crash.result()
+    workers.close()
 
 
 def test_what_workers_cannot_load_gets_advice(tmp_path):

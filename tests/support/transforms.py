@@ -42,3 +42,8 @@ class FailAt:
             os._exit(1)
         time.sleep(3600 * (self.how == "hang"))
         raise Odd(1, 2) if self.how == "odd" else KeyError("absent")
+
+
+def exit_after(seconds):
+    time.sleep(seconds)
+    os._exit(1)
