@@ -13,10 +13,10 @@ import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import UsageError, one_line, progress_bar, refuse_to_overwrite
 from aioiter._core.arrays import is_ascending
+from aioiter._formats.recordio.frames import unpack
 from aioiter._formats.recordio.index import index_names
 from aioiter._readers.faces import FaceSet
 from aioiter._readers.reader import handle_of
-from aioiter.mx.recordio import unpack
 
 
 class Stored(NamedTuple):

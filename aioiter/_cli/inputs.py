@@ -23,7 +23,7 @@ from aioiter._formats.image_header import ImageHeader, image_header
 from aioiter._formats.image_list import ImageList
 from aioiter._formats.labels import is_range, parse_objects
 from aioiter._formats.recordio.format import RecordIO
-from aioiter._formats.recordio.frames import MAGIC_BYTES
+from aioiter._formats.recordio.frames import MAGIC_BYTES, unpack
 from aioiter._readers.faces import FaceSet
 from aioiter._readers.image_list import read_image_list
 from aioiter._readers.indexes import IndexFinder
@@ -32,7 +32,6 @@ from aioiter._readers.shards import plain_head
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.patterns import INDEX_SUFFIXES, expand
 from aioiter._threads.executor import JobQueue, executor
-from aioiter.mx.recordio import unpack
 
 T = TypeVar("T")
 

@@ -2,38 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from aioiter._core.arrays import Array
 from aioiter._core.errors import FormatError, warn
-from aioiter._formats.recordio import frames as _format
+from aioiter._formats.recordio.frames import IRHeader, encode_header, unpack
 from aioiter.mx._record_files import MXIndexedRecordIO, MXRecordIO
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
 
 
-class IRHeader(NamedTuple):
-    """A record's header. `flag` is the length of the label's vector, or 0 if the label is a number."""
-
-    flag: int
-    label: Any
-    id: int
-    id2: int
-
-
 def pack(header: Any, s: bytes) -> bytes:
     """A record's payload. The header's `flag` is replaced: by 0 for a number, else by the label's length."""
     _, label, id, id2 = header
-    return b"".join([_format.encode_header(label, id, id2), s])
-
-
-def unpack(s: bytes) -> tuple[IRHeader, bytes]:
-    """The header and the content of the payload `s`. The label is a number, or a read-only vector."""
-    label, content = _format.split_header(s)
-    flag, scalar, id, id2 = _format.HEADER.unpack_from(s)
-    return IRHeader(flag, np.frombuffer(label, "<f4") if flag else scalar, id, id2), bytes(content)
+    return b"".join([encode_header(label, id, id2), s])
 
 
 def pack_img(header: Any, img: Array, quality: int = 95, img_fmt: str = ".jpg") -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import struct
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,15 @@ PARTS = ("mxnet", "concat")
 
 FRAME = struct.Struct("<II")  # magic, then the kind of part and its length
 HEADER = struct.Struct("<IfQQ")  # flag, label, id, id2
+
+
+class IRHeader(NamedTuple):
+    """A record's header. `flag` is the length of the label's vector, or 0 if the label is a number."""
+
+    flag: int
+    label: Any
+    id: int
+    id2: int
 
 
 class Incomplete(Exception):
@@ -131,6 +140,13 @@ def split_header(payload: Raw) -> tuple[bytes, Raw]:
     flag = int.from_bytes(payload[:4], "little")
     end = header_bytes(flag, len(payload))
     return bytes(payload[HEADER.size : end] if flag else payload[4:8]), payload[end:]
+
+
+def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    """The header and the content of the payload `s`. The label is a number, or a read-only vector."""
+    label, content = split_header(s)
+    flag, scalar, id, id2 = HEADER.unpack_from(s)
+    return IRHeader(flag, np.frombuffer(label, "<f4") if flag else scalar, id, id2), bytes(content)
 
 
 def ids_at(buffer: Array, starts: Indices, sizes: Indices, parts: str) -> Indices:
