@@ -20,6 +20,7 @@ Column: TypeAlias = Array | list[Any]
 SampleOrError: TypeAlias = Sample | FormatError
 
 _TEXT = bytes, bytearray, memoryview, str
+_NUMERIC = np.ndarray, np.number, int, float
 
 
 @dataclass(slots=True)
@@ -122,6 +123,8 @@ class Columns:
         return stacked
 
     def _split(self, name: str, values: list[Any]) -> dict[str, list[Any]]:
+        if all(issubclass(kind, _NUMERIC) for kind in set(map(type, values))):
+            return {name: values}
         names = [set(value) if isinstance(value, Mapping) else _is_present(value) for value in values]
         if names.count(names[0]) < len(names):
             self._require_alike(
@@ -132,7 +135,7 @@ class Columns:
         return {name: values} if names[0] else {}
 
     def _stack(self, name: str, values: list[Any]) -> Column:
-        if isinstance(values[0], _TEXT) or any(map(_is_list_of_bytes, values)):
+        if isinstance(values[0], _TEXT) or any(_is_list_of_bytes(each) for each in values if isinstance(each, list)):
             return values  # An array would drop their trailing zeros.
         if not isinstance(values[0], np.ndarray) and hasattr(values[0], "__array__"):
             values = list(map(np.asarray, values))

@@ -26,10 +26,10 @@ def as_sample(item: Any, position: int) -> SampleOrError:
 
 def snapshot(value: Any) -> Any:
     """A copy of whatever could be a buffer that its owner is about to fill again."""
-    if isinstance(value, _IMMUTABLE):
-        return value
     if isinstance(value, np.ndarray):
         return value.copy("K")
+    if isinstance(value, _IMMUTABLE):
+        return value
     if isinstance(value, memoryview):
         return bytes(value)
     if isinstance(value, dict):

@@ -92,10 +92,8 @@ class IdxItems:
 def _to_float(dtype: np.dtype[Any] | None, scale: float | None, buffers: BufferPool, data: Array) -> Array:
     widest = np.dtype(np.float64 if data.itemsize == 8 else np.float32)
     result = buffers.empty(data.shape, dtype or widest)
-    if scale is not None and result.itemsize < widest.itemsize:  # The product is rounded only once.
-        np.multiply(data, scale, out=result, dtype=widest, casting="unsafe")
-    else:
+    if scale is None:
         result[...] = data
-        if scale is not None:
-            result *= scale
+    else:  # With the wider of the two types, the product is rounded only once.
+        np.multiply(data, scale, out=result, dtype=np.promote_types(widest, result.dtype), casting="unsafe")
     return result

@@ -41,8 +41,9 @@ class Output:
         if self.layout == "NHWC" and self.dtype == np.uint8:
             into[:] = images
             return
-        # OpenCV sees each image as one long row, so one call serves them all.
-        planes: Sequence[Array] = cv2.split(images.reshape(count, -1, channels))
+        # OpenCV sees each image as one long row, so one call serves them all. It splits faster into planes that exist.
+        pixels = images.reshape(count, -1, channels)
+        planes: Sequence[Array] = cv2.split(pixels, list(np.empty((channels, *pixels.shape[:2]), np.uint8)))
         direct = self.layout == "NCHW" and self.dtype != np.float16
         staged = (
             into.reshape(count, channels, -1) if direct else np.empty((count, channels, planes[0].shape[1]), np.float32)
