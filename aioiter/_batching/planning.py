@@ -18,6 +18,7 @@ from aioiter._order.schedule import Cursor
 _SAMPLES_AT_ONCE = 16384  # An order is much cheaper in bulk.
 # A group is a thread hop and one call of the store. Scattered reads overlap best in many small groups.
 _SCATTERED_GROUP_SAMPLES, _GROUP_STEPS, _REMOTE_GROUP_STEPS = 2048, 32, 1024
+_TRANSFORMED_GROUP_BYTES = 4 << 20  # Beside a transform, local reading costs little, and more would only hold memory.
 
 
 class Group(NamedTuple):
@@ -48,6 +49,8 @@ class EpochPlan:
             self.order = settings.order.arrange(self._epoch) if self._epoch.count else EpochOrder(0, np.asarray)
         storage, batch_size = source.plan, settings.schedule.batch_size
         self._group_bytes = min(storage.job_bytes, settings.prefetch_bytes // 8)
+        if settings.recipe.runs_user_code and not storage.has_latency:
+            self._group_bytes = min(self._group_bytes, _TRANSFORMED_GROUP_BYTES)
         self._group_steps = _REMOTE_GROUP_STEPS
         if not (storage.has_latency and settings.order.sequential):
             self._group_steps = max(min(_SCATTERED_GROUP_SAMPLES // batch_size, _GROUP_STEPS), 1)

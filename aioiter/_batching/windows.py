@@ -16,6 +16,8 @@ from aioiter._threads.executor import JobQueue
 from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
 
+_PART_SAMPLES = 1 << 17  # With more, a single call over the rows could hold the GIL for long.
+
 
 class HeldWindow(NamedTuple):
     """The samples of one window."""
@@ -45,7 +47,7 @@ class WindowCache:
 
     def _start(self, window: int) -> Future[HeldWindow]:
         # A window is read in parts, so that the link stays busy while some are decoded.
-        length = max(self._source.plan.job_bytes // self._source.sample_bytes, 1)
+        length = min(max(self._source.plan.job_bytes // self._source.sample_bytes, 1), _PART_SAMPLES)
         members = self._planner.submit(_members, self._windows, window)
         parts = [
             self._readers.submit(_read_part, self._source, members, slice(at, at + length), after=[members])

@@ -160,10 +160,6 @@ class RecordFormat(Protocol):
     def may_be_compressed(self) -> bool:
         """Whether its files are commonly compressed as a whole."""
 
-    @property
-    def least_job_bytes(self) -> int:
-        """A decoder that makes many NumPy calls, however few the records, needs large jobs to pay for them."""
-
     def check_start(self, head: bytes) -> bool:
         """Whether a record starts the file. Raises if these first bytes show that it is of another kind."""
 

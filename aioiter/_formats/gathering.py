@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import time
+
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
+
+_BYTES_A_TURN = 2 << 20
 
 
 def gather(buffer: Array, starts: Indices, width: int) -> Array:
@@ -18,4 +22,13 @@ def gather(buffer: Array, starts: Indices, width: int) -> Array:
 
 
 def slices(view: memoryview, starts: Indices, ends: Indices) -> list[bytes]:
-    return [view[start:end].tobytes() for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    """A copy of each range. Copying holds the GIL, so an event loop gets its turn after every few megabytes."""
+    firsts, lasts = starts.tolist(), ends.tolist()
+    step = max(len(firsts) * _BYTES_A_TURN // max(sum(lasts) - sum(firsts), 1), 1)
+    copies: list[bytes] = []
+    for at in range(0, len(firsts), step):
+        if at:
+            time.sleep(0)
+        pairs = zip(firsts[at : at + step], lasts[at : at + step], strict=True)
+        copies += [view[first:last].tobytes() for first, last in pairs]
+    return copies

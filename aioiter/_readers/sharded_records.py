@@ -27,6 +27,8 @@ from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, address, file_and_o
 from aioiter._threads.forks import Lazy
 
 _GUESSED_SAMPLE_BYTES = 4096
+# A read makes many NumPy calls, however few the records, and most must win the GIL back. Large jobs pay for them.
+_LOCAL_JOB_BYTES = 16 << 20
 
 
 class ShardedRecords(Source):
@@ -83,8 +85,8 @@ class ShardedRecords(Source):
 
     @property
     def plan(self) -> ReadPlan:
-        plan, least = self.files.plan, self.format.least_job_bytes
-        return plan if plan.has_latency or plan.job_bytes >= least else replace(plan, job_bytes=least)
+        plan = self.files.plan
+        return plan if plan.has_latency else replace(plan, job_bytes=max(plan.job_bytes, _LOCAL_JOB_BYTES))
 
     @property
     def requests(self) -> int:

@@ -32,7 +32,6 @@ class RecordIO:
     contents: bool = True
 
     name, suffix, may_be_compressed = "RecordIO", ".rec", False
-    least_job_bytes = 0
 
     def check_start(self, head: bytes) -> bool:
         if frames.MAGIC_BYTES.startswith(head[:4]):

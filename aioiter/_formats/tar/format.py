@@ -35,7 +35,6 @@ class Tar:
     keys_only: bool = False
 
     name, suffix, may_be_compressed = "tar", ".tar", True
-    least_job_bytes = 8 << 20
 
     def check_start(self, head: bytes) -> bool:
         if head in (b"", ZERO_BLOCK) or members.is_header(head[:BLOCK]):

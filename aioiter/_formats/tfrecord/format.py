@@ -29,7 +29,6 @@ class TFRecord:
     label: Inputs | None = None
 
     name, suffix, may_be_compressed = "TFRecord", ".tfrecord", True
-    least_job_bytes = 8 << 20
 
     def check_start(self, head: bytes) -> bool:
         if not head or frames.record_bytes(head) is not None:
