@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from dataclasses import replace
 
 from aioiter._core.read_plan import ReadPlan
 from aioiter._storage.local import system
@@ -13,7 +12,7 @@ from aioiter._storage.options import ReadOptions, with_overrides
 
 _PLANS = {
     "local": ReadPlan("local"),
-    "hints": ReadPlan("hints", concurrency=128, jobs=16, gap_bytes=32 << 10),
+    "hints": ReadPlan("hints", concurrency=128, jobs=8, job_bytes=8 << 20, gap_bytes=32 << 10),
     "threads": ReadPlan("threads", concurrency=128, jobs=16, gap_bytes=32 << 10),
     "streams": ReadPlan("streams", 6, 6, 24 << 20, 24 << 20, 32 << 10, slow_seeks=True),
 }
@@ -57,7 +56,7 @@ def choose_plan(kind: str | None, descriptor: int | None, options: ReadOptions) 
         or options.concurrency is not None
         or (descriptor is not None and system.bypasses_page_cache(descriptor))
     ):
-        plan = replace(plan, method="threads")
+        plan = _PLANS["threads"]
     return with_overrides(plan, options)
 
 
