@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from pathlib import Path
 
 import anyio
 import numpy as np
@@ -191,11 +192,13 @@ async def test_a_hung_mount_holds_up_nothing_else(mount, data, rec):
         await patient.aclose()
 
 
-def test_ctrl_c_close_and_exit_on_a_hung_mount(mount, data):
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_ctrl_c_close_and_exit_on_a_hung_mount(mount, data, shuffle):
+    """Scattered reads wait for pages. Long ones open the file, and the kernel then waits for the daemon's answer."""
     code = """
         import sys, aioiter
         reader = aioiter.RecordReader(sys.argv[1])
-        batcher = aioiter.Batcher(reader, 100, shuffle=True)
+        batcher = aioiter.Batcher(reader, 100, shuffle=sys.argv[2] == "True", prefetch_bytes=32 << 20)
         print(len(reader))
         input()
         for call in lambda: reader[500], lambda: next(batcher):
@@ -207,7 +210,7 @@ def test_ctrl_c_close_and_exit_on_a_hung_mount(mount, data):
         batcher.close(), reader.close()
     """
     link = mount()
-    with started_script(code, link.path / "data.rec", stdin=-1) as child:
+    with started_script(code, link.path / "data.rec", shuffle, stdin=-1) as child:
         try:
             assert child.stdout.readline() == f"{COUNT}\n"
             link.hang(True)
@@ -216,6 +219,9 @@ def test_ctrl_c_close_and_exit_on_a_hung_mount(mount, data):
                 assert child.stdout.readline() == "waiting\n"
                 time.sleep(0.2)
                 child.send_signal(signal.SIGINT)
+            if not shuffle:
+                eventually(lambda: " Z " in Path(f"/proc/{child.pid}/stat").read_text())  # Python has ended.
+                link.hang(False)
             assert child.wait(20) == 0
         finally:
             link.hang(False)
