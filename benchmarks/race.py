@@ -54,7 +54,7 @@ RACES = {
     "filer": Race(
         "records",
         10,
-        ["mxnet", "dali:read", "torch:64", "grain:64", "spdl:256", "aiofiles:32", "hints", "aioiter"],
+        ["mxnet", "dali:read", "torch:64", "grain:56", "spdl:256", "aiofiles:32", "hints", "aioiter"],
         FILER,
         95_000,
     ),
