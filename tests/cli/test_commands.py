@@ -177,9 +177,9 @@ def test_bench_recommends_by_the_storage(run, mount, remote):
     path = numbered(remote / "a.rec", 1000, size=5000)
     lines = run("bench", path, "--seconds", 1).splitlines()
     assert (lines[5].startswith("Use: "), "method='local'" in lines[-1]) == (True, True)
-    link = mount(10, queue=2)
-    assert "Use: Batcher(reader, 16, shuffle=aioiter.BlockShuffle())" in run(
-        "bench", link.path / "a.rec", "--seconds", 1, "--batch-size", 16
+    link = mount(10, queue=2)  # With larger batches, an exact shuffle would read so small a file right through.
+    assert "Use: Batcher(reader, 2, shuffle=aioiter.BlockShuffle())" in run(
+        "bench", link.path / "a.rec", "--seconds", 1, "--batch-size", 2
     )
 
 
