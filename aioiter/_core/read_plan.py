@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,8 @@ class ReadPlan:
 
 
 IN_MEMORY = ReadPlan("memory")
+
+
+def with_local_jobs_of(plan: ReadPlan, least_bytes: int) -> ReadPlan:
+    """The plan with jobs of at least this size, unless the storage has latency, which then decides their size."""
+    return plan if plan.has_latency else replace(plan, job_bytes=max(plan.job_bytes, least_bytes))

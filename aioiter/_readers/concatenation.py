@@ -14,7 +14,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns
 from aioiter._core.excerpts import Excerpt
 from aioiter._core.protocols import Fingerprint, Source
-from aioiter._core.read_plan import ReadPlan
+from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
 from aioiter._order.groups import class_labels
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.reader import Reader, handle_of
@@ -160,7 +160,7 @@ class _Concatenation(Source):
     def plan(self) -> ReadPlan:
         """That of the part whose storage is hardest to read. Each part gets a share of a job, so jobs are larger."""
         plan = max((part.plan for part in self._parts), key=lambda each: (each.slow_seeks, each.has_latency, each.jobs))
-        return plan if plan.has_latency else replace(plan, job_bytes=max(plan.job_bytes, _LOCAL_JOB_BYTES))
+        return with_local_jobs_of(plan, _LOCAL_JOB_BYTES)
 
     @property
     def requests(self) -> int:

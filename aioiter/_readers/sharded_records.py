@@ -16,7 +16,7 @@ from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Warnings, with_location
 from aioiter._core.excerpts import Excerpt, reopened
 from aioiter._core.protocols import Decoded, Fingerprint, RecordFormat, RecordIndex, Source
-from aioiter._core.read_plan import ReadPlan
+from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._readers.labels import KeptLabels, read_labels, through_cache
@@ -85,8 +85,7 @@ class ShardedRecords(Source):
 
     @property
     def plan(self) -> ReadPlan:
-        plan = self.files.plan
-        return plan if plan.has_latency else replace(plan, job_bytes=max(plan.job_bytes, _LOCAL_JOB_BYTES))
+        return with_local_jobs_of(self.files.plan, _LOCAL_JOB_BYTES)
 
     @property
     def requests(self) -> int:
