@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aioiter._batching.transforms import as_batch_transform
+from aioiter._core.arguments import shown
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import NEVER_CANCELLED
 from aioiter._core.columns import Column, Columns
@@ -39,7 +40,7 @@ def read(reader: Reader, *, transform: Any = None) -> ray.data.Dataset:
         transform: As for `Batcher`. Each sample's `rng` is the one that it gets there in epoch 0, with seed 0.
     """
     if not isinstance(reader, Reader):
-        raise TypeError(f"read needs a reader, such as RecordReader(path), not {reader!r:.60}")
+        raise TypeError(f"read needs a reader, such as RecordReader(path), not {shown(reader)}")
     dataset: ray.data.Dataset = ray.data.read_datasource(_ReaderDatasource(reader, as_batch_transform(transform)))
     return dataset
 

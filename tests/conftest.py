@@ -10,7 +10,7 @@ from tests.support import slowmount
 from tests.support.files import numbered
 from tests.support.slowstore import SlowStore
 
-EXTRAS = {"cv2": "image", "google_crc32c": "tfrecord", "botocore": "cloud", "pycurl": "cloud"}
+EXTRAS = {"cv2": "image", "google_crc32c": "tfrecord", "botocore": "cloud", "pycurl": "cloud", "backports": "zstd"}
 EXTRAS |= dict.fromkeys(["h5py", "trustme"], "test")
 
 settings.register_profile(

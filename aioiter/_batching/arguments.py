@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any
 
 from aioiter._batching.one_pass_source import check_one_pass
+from aioiter._core.arguments import shown
 from aioiter._core.protocols import Order
 from aioiter._order.buffer import BufferShuffle
 from aioiter._order.function import FunctionOrder
@@ -25,7 +26,7 @@ def choose_order(shuffle: Any) -> tuple[Order, int | None]:
         return FunctionOrder(shuffle), None
     if hasattr(shuffle, "__len__") or shuffle not in (True, False):
         raise ValueError(
-            f"shuffle must be True, False, an order such as BlockShuffle(), or a function, not {shuffle!r:.60}"
+            f"shuffle must be True, False, an order such as BlockShuffle(), or a function, not {shown(shuffle)}"
         )
     return ExactShuffle() if shuffle else Unshuffled(), None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any, Self, TypeVar
@@ -117,6 +118,7 @@ class Batcher:
         any_handle = handle_of(source) if isinstance(source, Reader) else None
         self._is_async = any_handle.is_async if any_handle else is_pulled_on_the_loop(source)
         self._handle = any_handle if buffer_size is None else None
+        self._contents: str | None = None
         self._progress, self._wait_seconds, self._closed = Progress(), 0.0, False
         self._local = ProcessLocal(partial(_InThisProcess, source, self._handle, self._settings, []))
 
@@ -292,17 +294,20 @@ class Batcher:
         if settings.order.has_digest:
             order = producer.order_in_use(cursor) if isinstance(producer, ReaderProducer) else None
             digest = order.digest if order else handle.call(partial(state.order_digest, cursor, settings))
-        return state.save(cursor, settings, handle.wait_until_open(), digest)
+        self._contents = self._contents or handle.call(state.contents_digest)
+        return state.save(cursor, settings, handle.wait_until_open().fingerprint(), digest, self._contents)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from what `state_dict` gave. A state from other data, another seed or order is a `ValueError`."""
         handle = self._random_access("cannot be resumed, so it cannot load a state")
-        load, source = partial(state.load, state_dict, self._settings), handle.wait_until_open()
-        self._jump(
-            handle.call(load)
-            if state.needs_reading(state_dict, self._settings, source)
-            else load(source, CancelToken())
-        )
+        load, source = partial(state.load, state_dict, self._settings, self._contents), handle.wait_until_open()
+        may_block = self._contents is None or state.needs_reading(state_dict, self._settings, source)
+        cursor, order = handle.call(load) if may_block else load(source, CancelToken())
+        if order is not self._settings.order:
+            self._local().producer.close()
+            self._settings = replace(self._settings, order=order)
+            self._local = ProcessLocal(partial(_InThisProcess, self._source, handle, self._settings, []))
+        self._jump(cursor)
 
     def __enter__(self) -> Self:
         if self._handle is not None:
@@ -313,9 +318,10 @@ class Batcher:
         self.close()
 
     async def __aenter__(self) -> Self:
-        await (
-            checkpoint() if self._handle is None else self._handle.await_call(partial(_prepare, self._local().maker))
-        )
+        await checkpoint()
+        if self._handle is not None:
+            await self._handle.await_call(partial(_prepare, self._local().maker))
+            self._contents = self._contents or await self._handle.await_call(state.contents_digest)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:

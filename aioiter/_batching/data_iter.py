@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from aioiter._batching.batcher import Batcher
+from aioiter._core.arguments import shown
 from aioiter._core.batch import DataBatch, DataDesc
 
 
@@ -102,7 +103,7 @@ class SyncIter(WholeBatchIter):
 
     def __init__(self, batcher: Batcher) -> None:
         if not isinstance(batcher, Batcher):
-            raise TypeError(f"SyncIter wraps a Batcher, as in SyncIter(Batcher(reader, 64)), not {batcher!r:.60}")
+            raise TypeError(f"SyncIter wraps a Batcher, as in SyncIter(Batcher(reader, 64)), not {shown(batcher)}")
         batcher._require_plain_source()
         super().__init__(batcher.batch_size)
         self.batcher = batcher

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from aioiter._batching.former_order import FormerOrder
 from aioiter._batching.planning import epoch_at
 from aioiter._batching.settings import Settings
 from aioiter._core.cancel import CancelToken
-from aioiter._core.protocols import Source
+from aioiter._core.protocols import Fingerprint, Order, Source
 from aioiter._order.schedule import Cursor
 
 VERSION = 1  # This covers the keys below, and every order in `_order`.
@@ -23,35 +25,71 @@ def order_digest(cursor: Cursor, settings: Settings, source: Source, cancel: Can
     return settings.order.arrange(epoch).digest if epoch.count else ""
 
 
-def save(cursor: Cursor, settings: Settings, source: Source, digest: str) -> dict[str, Any]:
-    (count, sizes, data_digest), schedule = source.fingerprint(), settings.schedule
-    described = " ".join(map(str, sizes)) + data_digest
+def contents_digest(source: Source, cancel: CancelToken) -> str | None:
+    """None if the storage is out of reach, as that is just when a job wants to save its place."""
+    try:
+        return _digest(" ".join(source.contents(cancel)))
+    except OSError:
+        return None
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def save(
+    cursor: Cursor, settings: Settings, fingerprint: Fingerprint, digest: str, contents: str | None
+) -> dict[str, Any]:
+    (count, sizes, data_digest), schedule = fingerprint, settings.schedule
+    order, former = settings.order, {}
+    # Samples that roll over out of the last such epoch still belong to it.
+    if isinstance(order, FormerOrder) and (cursor.epoch <= order.last_epoch or cursor.slot < 0):
+        former = {"sorted_by_name_until": order.last_epoch}
     return {
         "version": VERSION,
         **dict(zip(_CURSOR_KEYS, cursor, strict=True)),
         "samples": count,
         "bytes": sum(sizes),
-        "sizes": hashlib.blake2b(described.encode(), digest_size=8).hexdigest(),
+        "sizes": _digest(" ".join(map(str, sizes)) + data_digest),
         "seed": settings.recipe.seed,
         "shuffle": f"{settings.order.name} {digest}".strip(),
         "batch_size": schedule.batch_size,
         "world_size": schedule.world_size,
         "last_batch": schedule.last_batch,
+        "contents": contents,
+        **former,
     }
 
 
 def needs_reading(state: Any, settings: Settings, source: Source) -> bool:
-    """Whether `load` may block."""
-    has_count = isinstance(state, Mapping) and state.get("samples") is not None
-    return settings.order.has_digest or has_count != (source.fingerprint().samples is not None)
+    """Whether `load` may block, even if it is given the digest of the contents."""
+    if not isinstance(state, Mapping) or "contents" not in state or "sorted_by_name_until" in state:
+        return True
+    return settings.order.has_digest or (state.get("samples") is None) != (source.fingerprint().samples is None)
 
 
-def load(state: Mapping[str, Any], settings: Settings, source: Source, cancel: CancelToken) -> Cursor:
+def load(
+    state: Mapping[str, Any], settings: Settings, contents: str | None, source: Source, cancel: CancelToken
+) -> tuple[Cursor, Order]:
+    """The position, and the order to go on with."""
     if not isinstance(state, Mapping) or type(state.get("version")) is not int:
         raise ValueError(f"this is not a batcher's state: {state!r:.200}")
     if not 1 <= state["version"] <= VERSION:
         raise ValueError(f"the state has version {state['version']}, but this release reads up to version {VERSION}")
-    own, state = save(Cursor(), settings, source, ""), dict(state)
+    order = settings.order.order if isinstance(settings.order, FormerOrder) else settings.order
+    is_old, state = "contents" not in state, {"contents": None, **state}
+    fingerprint = source.fingerprint()
+    if state["contents"] and contents is None:
+        contents = _digest(" ".join(source.contents(cancel)))
+    if (is_old or "sorted_by_name_until" in state) and (former := source.sorted_by_name(cancel)):
+        last_epoch = state.get("sorted_by_name_until", state.get("epoch"))
+        if type(last_epoch) is not int:
+            raise ValueError("the state is damaged: its epoch is no integer")
+        order = FormerOrder(order, former[0], last_epoch)
+        fingerprint = former[1] if is_old else fingerprint
+    settings = replace(settings, order=order)
+    own = save(Cursor(), settings, fingerprint, "", contents)
+    own.pop("sorted_by_name_until", None)
     if wrong := [name for name in own if name not in state or not _same_kind(name, state[name], own[name])]:
         raise ValueError(f"the state is damaged: {', '.join(wrong)} missing or of the wrong type")
     cursor = Cursor(*(state[name] for name in _CURSOR_KEYS))
@@ -61,7 +99,11 @@ def load(state: Mapping[str, Any], settings: Settings, source: Source, cancel: C
         _fill_in_counts(state, own, source, cancel)
     if settings.order.has_digest:
         own["shuffle"] = f"{settings.order.name} {order_digest(cursor, settings, source, cancel)}".strip()
-    names = [name for name in ("samples", "bytes", "sizes", "seed", "shuffle") if None not in (state[name], own[name])]
+    names = [
+        name
+        for name in ("samples", "bytes", "sizes", "contents", "seed", "shuffle")
+        if None not in (state[name], own[name])
+    ]
     _require_same(state, own, names, "the state is from other data or another order")
     length = (
         settings.order.length(epoch_at(cursor, source, settings, cancel))
@@ -73,7 +115,7 @@ def load(state: Mapping[str, Any], settings: Settings, source: Source, cancel: C
     ):
         raise ValueError(f"the state is damaged: {cursor} is no position in this data")
     _check_schedule(state, own, cursor, settings)
-    return cursor
+    return cursor, order
 
 
 def _fill_in_counts(state: dict[str, Any], own: dict[str, Any], source: Source, cancel: CancelToken) -> None:
@@ -94,7 +136,8 @@ def _check_schedule(state: dict[str, Any], own: dict[str, Any], cursor: Cursor, 
 
 
 def _same_kind(name: str, saved: object, own: object) -> bool:
-    return isinstance(saved, int | None) if name == "samples" else type(saved) is type(own)
+    kinds = {"samples": int | None, "contents": str | None}
+    return isinstance(saved, kinds[name]) if name in kinds else type(saved) is type(own)
 
 
 def _require_same(state: Mapping[str, Any], own: Mapping[str, Any], names: list[str], why: str) -> None:

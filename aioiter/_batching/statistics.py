@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aioiter._batching.steps import BatchResult
-from aioiter._core.errors import FormatError
+from aioiter._core.errors import FormatError, records_lost
 from aioiter._core.read_plan import ReadPlan
 from aioiter._order.schedule import Cursor
+
+_ANY_LOSS = 1_000_000  # A `max_skipped` this large asks for whatever can be salvaged.
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Statistics:
         batches: The batches delivered.
         samples: Their rows that are not filler.
         bytes: Their size.
-        skipped: The bad records that `on_error="skip"` left out.
+        skipped: The bad records that `on_error="skip"` left out. Those in a damaged stretch are estimated.
         wait_seconds: How long the consumer waited for batches.
         read_seconds: The workers' time in reading. Workers overlap, so this can exceed the clock.
         transform_seconds: The workers' time in transforms and `collate`.
@@ -58,18 +60,25 @@ class Progress(NamedTuple):
     gil_seconds: float = 0.0
 
     def after(self, result: BatchResult, max_skipped: int) -> Progress:
-        before = self.skipped_in_epoch if self.cursor.steps else 0
-        if before + len(result.skipped) > max_skipped:
-            last = result.skipped[max_skipped - before]
-            reason = f"{last.reason} (and max_skipped={max_skipped} bad records were already skipped this epoch)"
-            raise FormatError(reason, path=last.path, offset=last.offset, line=last.line, key=last.key) from last
+        before = in_epoch = self.skipped_in_epoch if self.cursor.steps else 0
+        for error in result.skipped:
+            lost = records_lost(error)
+            in_epoch += lost or 1
+            if lost is None and max_skipped < _ANY_LOSS:
+                cause = f"nothing says how many records that has cost, so skipping it takes max_skipped={_ANY_LOSS:_}"
+            elif in_epoch > max_skipped:
+                cause = f"with it, {in_epoch:,} records are lost in this epoch, and max_skipped={max_skipped}"
+            else:
+                continue
+            place: dict[str, Any] = {"path": error.path, "offset": error.offset, "line": error.line, "key": error.key}
+            raise FormatError(f"{error.reason} ({cause})", **place) from error
         return Progress(
             result.after,
-            before + len(result.skipped),
+            in_epoch,
             self.batches + (result.batch is not None),
             self.samples + result.samples,
             self.bytes + result.nbytes,
-            self.skipped + len(result.skipped),
+            self.skipped + in_epoch - before,
             self.read_seconds + result.read_seconds,
             self.transform_seconds + result.transform_seconds,
             self.gil_seconds + result.gil_seconds,

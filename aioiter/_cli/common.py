@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
 
 from aioiter._core.progress import PATIENCE_SECONDS
-from aioiter._core.urls import hide_secrets, scheme_of
+from aioiter._core.urls import hide_secrets, redacted
 
 SOUND, BAD_DATA, BAD_USAGE = range(3)
 
@@ -34,9 +35,16 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def path_or_url(text: str) -> str:
+    try:
+        return hide_secrets(text)
+    except ValueError as error:  # For a ValueError, argparse would quote the text, secret and all.
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def add_input(parser: argparse.ArgumentParser, kinds: str, *, several: bool = False) -> None:
     parser.add_argument(
-        "files" if several else "file", metavar="FILE", nargs="+" if several else None, type=hide_secrets, help=kinds
+        "files" if several else "file", metavar="FILE", nargs="+" if several else None, type=path_or_url, help=kinds
     )
     parser.add_argument("--no-header", dest="header", action="store_false", help="the records have no MXNet header")
     parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
@@ -44,7 +52,7 @@ def add_input(parser: argparse.ArgumentParser, kinds: str, *, several: bool = Fa
     parser.add_argument("--label", metavar="NAME", help="the feature or field that is the label (default: a usual one)")
     parser.add_argument("--no-index", dest="index", action="store_const", const=False, help="ignore the .idx")
     parser.add_argument(
-        "--root", type=hide_secrets, help="what a list's paths are relative to (default: the list's folder)"
+        "--root", type=path_or_url, help="what a list's paths are relative to (default: the list's folder)"
     )
 
 
@@ -52,10 +60,16 @@ def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="overwrite existing files")
 
 
-def refuse_to_overwrite(force: bool, *paths: str) -> None:
+def refuse_to_overwrite(force: bool, *paths: str, inputs: Iterable[str | None] = ()) -> None:
+    """`force` allows replacing a file, but never one of the command's `inputs`."""
+    taken = {os.path.realpath(each) for each in inputs if each}
     for path in paths:
-        if scheme_of(path):
-            raise UsageError(f"cannot write to {hide_secrets(path)}: write to a local path, and upload the result")
+        if "://" in path:
+            raise UsageError(f"cannot write to {redacted(path)}: write to a local path, and upload the result")
+        if os.path.realpath(path) in taken:
+            raise UsageError(f"{path} cannot be an output, as it is an input or another output")
+        taken.add(os.path.realpath(path))
+    for path in paths:
         if os.path.lexists(path) and not force:
             raise UsageError(f"{path} exists; pass --force to overwrite it")
 

@@ -15,10 +15,21 @@ import numpy as np
 import aioiter
 from aioiter import FormatError
 from aioiter._cli import fields, inputs
-from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, positive, refuse_to_overwrite
+from aioiter._cli.common import (
+    SOUND,
+    UsageError,
+    add_force,
+    add_input,
+    one_line,
+    path_or_url,
+    positive,
+    refuse_to_overwrite,
+)
 from aioiter._core.arrays import Array
 from aioiter._core.errors import with_location
-from aioiter._core.urls import hide_secrets
+from aioiter._core.urls import redacted
+from aioiter._storage.compression import COMPRESSED_SUFFIXES
+from aioiter._writers.shards import ShardPattern
 
 _KINDS = {"rec": inputs.RECORDS, "tfrecord": fields.TFRECORD, "tar": fields.TAR, "idx": inputs.IDX}
 _NUMPY_MAGIC = b"\x93NUMPY"
@@ -40,37 +51,82 @@ class _Item(NamedTuple):
         np.save(file := io.BytesIO(), self.data, allow_pickle=False)
         return file.getvalue()
 
-    @property
-    def has_class(self) -> bool:
-        return len(self.label) == 1 and float(self.label[0]).is_integer()
+
+class _LabelForm(NamedTuple):
+    """How labels are stored. It is the same for all samples, or a reader would find two types under one name."""
+
+    is_whole: bool
+    is_single: bool
+
+    @classmethod
+    def of(cls, label: Array) -> _LabelForm:
+        return cls(label.dtype.kind in "biu", len(label) == 1)
+
+    def typed(self, label: Array) -> Array:
+        return label if self.is_whole or label.dtype.kind == "f" else label.astype(np.float64)
+
+
+class _WiderLabel(Exception):
+    """A label does not fit the form of those before it. The argument is a form that holds all of them."""
+
+
+def _as_class(label: Array) -> Array:
+    """A .rec and a list store every label as a float, so a single whole one is taken for a class."""
+    return (
+        label.astype(np.int64) if len(label) == 1 and float(label[0]).is_integer() and abs(label[0]) < 2**62 else label
+    )
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_input(parser, "files of one format, folders or patterns", several=True)
     parser.add_argument("output", metavar="OUT", help="its suffix gives the format")
     parser.add_argument("--to", choices=list(_KINDS), help="the format, if the name does not show it")
-    parser.add_argument("--labels", metavar="FILE", type=hide_secrets, help="the IDX file of labels to read or write")
-    parser.add_argument("--shard-bytes", type=positive, help="for TFRecord and tar; name OUT like train-%%05d.tar")
+    parser.add_argument("--labels", metavar="FILE", type=path_or_url, help="the IDX file of labels to read or write")
+    parser.add_argument("--shard-bytes", type=positive, help="write a set of shards; name OUT like train-%%05d.tar")
     add_force(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    match = re.search(r"\.(rec|tfrecord|tar)s?$|(idx)\d-\w+(\.gz|\.xz)?$", args.output.lower())
+    name = args.output.lower()
+    name = os.path.splitext(name)[0] if name.endswith(COMPRESSED_SUFFIXES) else name
+    match = re.search(r"\.(rec|tfrecord|tar)s?$|(idx)\d-\w+$", name)
     if not (args.to or match):
-        raise UsageError(f"the name {args.output} shows no format; pass --to")
+        raise UsageError(f"the name {redacted(args.output)} shows no format; pass --to")
     target = _KINDS[args.to or (match[1] or match[2] if match else "")]
-    if args.shard_bytes and target not in fields.FORMATS:
-        raise UsageError("--shard-bytes is for TFRecord and tar")
+    if args.shard_bytes and target == inputs.IDX:
+        raise UsageError("an IDX file has no shards")
     paths = inputs.expanded(args.files)
-    outputs = [re.sub(r"%(0\d+)?d", lambda number: number[0] % 0, args.output) if args.shard_bytes else args.output]
-    outputs += [args.labels] if args.labels and target == inputs.IDX else []
-    if {*map(os.path.realpath, paths)} & {*map(os.path.realpath, outputs)}:
-        raise UsageError("an output may not be an input")
-    refuse_to_overwrite(args.force, *outputs)
-    items = (item for path in paths for item in _read(args, path, target, is_alone=len(paths) == 1))
-    count = _write_idx(args, items) if target == inputs.IDX else _write_records(args, target, items, len(paths) == 1)
+    _check_outputs(args, target, paths)
+
+    def items() -> Iterator[_Item]:
+        for path in paths:
+            yield from _read(args, path, target, is_alone=len(paths) == 1)
+
+    if target == inputs.IDX:
+        count = _write_idx(args, items())
+    else:
+        form: _LabelForm | None = None
+        while True:
+            try:
+                count = _write_records(args, target, items(), form, keeps_keys=len(paths) == 1)
+                break
+            except _WiderLabel as wider:  # Nothing has appeared yet, so all can be written again.
+                form = wider.args[0]
     print(f"{one_line(args.output)}: {count:,} samples")
     return SOUND
+
+
+def _check_outputs(args: argparse.Namespace, target: str, paths: list[str]) -> None:
+    """How many shards there will be is not known yet, so every file that is named like one counts."""
+    outputs, sources = [args.output], inputs.with_indexes(paths)
+    if args.shard_bytes:
+        pattern = ShardPattern.of(args.output)
+        outputs = pattern.existing() or [pattern.path(0)]
+    if target != inputs.IDX:
+        outputs += [inputs.format_of(target).index_names(path)[0] for path in outputs]
+    if args.labels:
+        (outputs if target == inputs.IDX else sources).append(args.labels)
+    refuse_to_overwrite(args.force, *outputs, inputs=sources)
 
 
 def _read(args: argparse.Namespace, path: str, target: str, *, is_alone: bool) -> Iterator[_Item]:
@@ -94,9 +150,11 @@ def _read(args: argparse.Namespace, path: str, target: str, *, is_alone: bool) -
                         args, sample.key, fields.fields_of(sample.data), keeps_all=target in fields.FORMATS
                     )
                 elif is_packed:
-                    yield _Item(sample.key, *inputs.split(sample.data, args.header)[:2], {})
+                    record = inputs.split(sample.data, args.header)
+                    yield _Item(sample.key, record.content, _as_class(record.label), {})
                 else:
-                    yield _Item(sample.key, sample.data, np.ravel(sample.label), {})
+                    label = np.ravel(sample.label)
+                    yield _Item(sample.key, sample.data, label if kind == inputs.IDX else _as_class(label), {})
             except FormatError as error:
                 raise with_location(error, path=path, key=sample.key) from None
 
@@ -112,11 +170,13 @@ def _from_fields(args: argparse.Namespace, key: Any, named: dict[str, Any], *, k
     return _Item(key, named.get(name), label, {each: named[each] for each in named if each not in (name, label_name)})
 
 
-def _write_records(args: argparse.Namespace, target: str, items: Iterator[_Item], keeps_keys: bool) -> int:
+def _write_records(
+    args: argparse.Namespace, target: str, items: Iterator[_Item], form: _LabelForm | None, *, keeps_keys: bool
+) -> int:
     """The keys of several files might clash, so then the writer numbers the samples."""
     writer: Any
     if target == inputs.RECORDS:
-        writer = aioiter.RecordWriter(args.output, header=args.header)
+        writer = aioiter.RecordWriter(args.output, header=args.header, shard_bytes=args.shard_bytes)
     else:
         kind = aioiter.TarWriter if target == fields.TAR else aioiter.TFRecordWriter
         writer = kind(args.output, shard_bytes=args.shard_bytes)
@@ -124,13 +184,20 @@ def _write_records(args: argparse.Namespace, target: str, items: Iterator[_Item]
     with writer:
         for item in items:
             key = item.key if keeps_keys else None
+            if len(item.label) and target != inputs.RECORDS:
+                own = _LabelForm.of(item.label)
+                form = form or own
+                common = _LabelForm(form.is_whole and own.is_whole, form.is_single and own.is_single)
+                if common != form:
+                    raise _WiderLabel(common)
+                item = item._replace(label=form.typed(item.label))
             if target == inputs.RECORDS:
                 label = item.label[0] if len(item.label) == 1 else item.label if len(item.label) else None
                 writer.write(item.content, label, key if isinstance(key, int) else None)
             elif target == fields.TFRECORD:
                 writer.write(_by_name(args, item, _as_features(item)))
             else:
-                writer.write(_by_name(args, item, _as_fields(item)), key)
+                writer.write(_by_name(args, item, _as_fields(item, form == _LabelForm(True, True))), key)
             count += 1
     return count
 
@@ -139,16 +206,16 @@ def _as_features(item: _Item) -> Iterator[tuple[str, Any]]:
     if item.content is not None:
         yield "data", item.content
     if len(item.label):
-        yield "label", int(item.label[0]) if item.has_class else item.label
+        yield "label", item.label
     if isinstance(item.key, str) and "key" not in item.others:
         yield "key", item.key
     yield from item.others.items()
 
 
-def _as_fields(item: _Item) -> Iterator[tuple[str, Any]]:
+def _as_fields(item: _Item, has_classes: bool) -> Iterator[tuple[str, Any]]:
     if (content := item.content) is not None:
         yield _field_for(content), content
-    if item.has_class:
+    if has_classes and len(item.label):
         yield "cls", int(item.label[0])
     elif len(item.label):
         yield "label.json", fields.as_file(item.label)[0]

@@ -11,7 +11,7 @@ import numpy as np
 
 import aioiter
 from aioiter._cli import inputs
-from aioiter._cli.common import UsageError, one_line, progress_bar, refuse_to_overwrite
+from aioiter._cli.common import one_line, progress_bar, refuse_to_overwrite
 from aioiter._core.arrays import is_ascending
 from aioiter._formats.recordio.frames import unpack
 from aioiter._formats.recordio.index import index_names
@@ -41,10 +41,8 @@ def open_stored(args: argparse.Namespace, path: str, *, needs_labels: bool) -> I
 
 
 def check_outputs(args: argparse.Namespace, sources: list[str], outputs: list[str]) -> None:
-    places = inputs.with_files(lambda files, cancel: [files.location(path) for path in sources + outputs])
-    if len(set(places[len(sources) :])) < len(outputs) or set(places[: len(sources)]) & set(places[len(sources) :]):
-        raise UsageError("every output must be a file of its own, and none may be an input")
-    refuse_to_overwrite(args.force, *outputs, *(index_names(path)[0] for path in outputs))
+    indexes = [index_names(path)[0] for path in outputs]
+    refuse_to_overwrite(args.force, *outputs, *indexes, inputs=inputs.with_indexes(sources))
 
 
 def copy(reader: aioiter.Reader, writer: aioiter.RecordWriter, path: str, *, has_header: bool, is_faces: bool) -> str:

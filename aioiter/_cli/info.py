@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    paths, total, classes = inputs.expanded(args.files), 0, Counter[int]()
+    paths, total, classes = inputs.expanded(args.files, as_one_set=False), 0, Counter[int]()
     for number, path in enumerate(paths):
         args.file, kind = path, inputs.kind_of(path)
         facts: dict[str, Any] = {"path": path, "format": kind, "bytes": inputs.size_of(path)}

@@ -18,6 +18,7 @@ from aioiter._core.arrays import Array
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import MaybeAbsent, with_location
 from aioiter._core.protocols import RecordFormat
+from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.image_header import ImageHeader, image_header
 from aioiter._formats.image_list import ImageList
@@ -28,9 +29,11 @@ from aioiter._readers.faces import FaceSet
 from aioiter._readers.image_list import read_image_list
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.reader import handle_of
-from aioiter._readers.shards import plain_head
+from aioiter._readers.shard_sets import INDEX_SUFFIXES, candidates, find_shards
+from aioiter._readers.shards import ShardNames, open_shards, plain_head
+from aioiter._storage.compression import compression_of
 from aioiter._storage.files import Files, Opener
-from aioiter._storage.patterns import INDEX_SUFFIXES, expand
+from aioiter._storage.patterns import expand
 from aioiter._threads.executor import JobQueue, executor
 
 T = TypeVar("T")
@@ -64,8 +67,8 @@ def with_files(work: Callable[[Files, CancelToken], T]) -> T:
         future.cancel()
 
 
-def expanded(patterns: list[str]) -> list[str]:
-    """The files that some names, folders and patterns stand for."""
+def expanded(patterns: list[str], *, as_one_set: bool = True) -> list[str]:
+    """The files that some names, folders and patterns stand for. `as_one_set` checks them as a reader would."""
 
     def run(files: Files, cancel: CancelToken) -> list[str]:
         names: list[str] = []
@@ -73,10 +76,36 @@ def expanded(patterns: list[str]) -> list[str]:
             try:
                 names.append(files.stat(pattern, cancel).name)
             except (FileNotFoundError, IsADirectoryError, MaybeAbsent):
-                names += expand(files, pattern, _is_known_kind, cancel)
+                if as_one_set:
+                    names += find_shards(files, pattern, _is_known_kind, cancel)
+                    continue
+                matches = expand(files, pattern, cancel)
+                if not (found := candidates(files, matches, _is_known_kind, cancel)):
+                    raise matches.nothing_found() from None
+                names += found
         return names
 
-    return with_files(run)
+    names = with_files(run)
+    if as_one_set and (len(names) > 1 or names != patterns) and kind_of(names[0]) in (RECORDS, *fields.FORMATS):
+        with_files(partial(_require_whole, names, format_of(kind_of(names[0]))))
+    return names
+
+
+def _require_whole(names: list[str], stored: RecordFormat, files: Files, cancel: CancelToken) -> None:
+    """The commands go on to open each file alone, which does not compare it with its manifest and its neighbours."""
+    kind = kind_of(names[0])
+    open_shards(files, ShardNames.of([name for name in names if kind_of(name) == kind], False), stored, cancel)
+
+
+def with_indexes(paths: list[str]) -> list[str]:
+    """These files, and the indexes that reading them may use."""
+
+    def run(files: Files, cancel: CancelToken) -> list[str]:
+        finders = [IndexFinder(files, stored) for stored in (RecordIO(), fields.FORMATS[fields.TAR])]
+        local = [path for path in paths if not scheme_of(path)]
+        return [index for path in local for finder in finders for index in finder.all_of(path, cancel)]
+
+    return paths + with_files(run)
 
 
 def _is_known_kind(path: str) -> bool:
@@ -101,11 +130,12 @@ def kind_of(path: str) -> str:
         stored = fields.FORMATS[kind]
         if re.search(rf"\{stored.suffix}s?\b", os.path.basename(path).lower()) and not path.endswith(INDEX_SUFFIXES):
             return kind
-    for kind, stored in fields.FORMATS.items():
-        with contextlib.suppress(ModuleNotFoundError):  # Without its extra, TFRecord is known by its name alone.
+    for kind, stored in {RECORDS: RecordIO(), **fields.FORMATS}.items():
+        # Without its extra, TFRecord is known by its name alone.
+        with contextlib.suppress(ModuleNotFoundError) if kind == fields.TFRECORD else contextlib.nullcontext():
             if stored.record_bytes(with_files(partial(_plain_head, path, stored))) is not None:
                 return kind
-    if head.startswith((b"\0\0", b"\x1f\x8b", b"\xfd7zXZ")) or head[2:4] == b"\0\0":
+    if head.startswith(b"\0\0") or compression_of(head) or head[2:4] == b"\0\0":
         return IDX
     raise aioiter.FormatError(f"not a RecordIO, TFRecord, tar or IDX file, or a .lst: {describe(head)}", path=path)
 
@@ -170,6 +200,10 @@ class ListedImages:
         self.images = images or with_files(lambda _, cancel: read_image_list(path, opener, cancel))
         self._files = opener.open(self._root)
 
+    @property
+    def paths(self) -> list[str]:
+        return [os.path.join(self._root, path) for path in self.images.paths]
+
     def read(self, position: int) -> Record:
         images, name = self.images, os.path.join(self._root, self.images.paths[position])
         try:
@@ -185,6 +219,10 @@ class ListedImages:
             line = images.lines[position] or None
             raise aioiter.FormatError(reason, path=self.path, line=line, key=images.keys[position]) from None
         return Record(content, np.frombuffer(images.labels[position], "<f4"), images.keys[position])
+
+
+def listed_files(args: argparse.Namespace, kind: str) -> list[str]:
+    return ListedImages(args.file, args.root).paths if kind == LIST else []
 
 
 def spread_out(count: int, most: int) -> list[int]:

@@ -14,6 +14,7 @@ from aioiter import AioiterError
 from aioiter._cli import bench, convert, index, info, merge, pack, show, split, unpack, verify
 from aioiter._cli.common import BAD_DATA, BAD_USAGE, UsageError, late_progress_bar, one_line
 from aioiter._core import progress
+from aioiter._core.urls import redacted
 
 _COMMANDS = info, verify, index, pack, unpack, convert, split, merge, show, bench
 _INTERRUPTED = 128 + signal.SIGINT
@@ -30,7 +31,7 @@ class _Parser(argparse.ArgumentParser):
     """Reports a mistake in one line."""
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see `{self.prog} --help`)")
+        raise UsageError(f"{redacted(message)} (see `{self.prog} --help`)")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -12,9 +12,17 @@ import numpy as np
 
 import aioiter
 from aioiter._cli import inputs
-from aioiter._cli.common import SOUND, UsageError, add_force, one_line, positive, progress_bar, refuse_to_overwrite
+from aioiter._cli.common import (
+    SOUND,
+    UsageError,
+    add_force,
+    one_line,
+    path_or_url,
+    positive,
+    progress_bar,
+    refuse_to_overwrite,
+)
 from aioiter._core.errors import with_location
-from aioiter._core.urls import hide_secrets
 from aioiter._formats.image_header import image_header, is_named_as_image
 from aioiter._formats.recordio.index import index_names
 from aioiter._readers.class_folders import scan_class_folders
@@ -25,11 +33,11 @@ _READS_AT_ONCE = 16
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", type=hide_secrets, metavar="SOURCE", help="a folder with a folder for each class, or a .lst"
+        "source", type=path_or_url, metavar="SOURCE", help="a folder with a folder for each class, or a .lst"
     )
     parser.add_argument("output", metavar="OUT.rec")
     parser.add_argument(
-        "--root", type=hide_secrets, help="what the list's paths are relative to (default: the list's folder)"
+        "--root", type=path_or_url, help="what the list's paths are relative to (default: the list's folder)"
     )
     parser.add_argument(
         "--classes", metavar="FILE", help="number the folders as in this file, which an earlier pack saved"
@@ -68,6 +76,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--classes numbers folders, but a list has its own labels")
     else:
         listed = inputs.ListedImages(args.source, args.root)
+    if os.path.lexists(args.output) or os.path.lexists(index):
+        refuse_to_overwrite(args.force, args.output, index, inputs=[args.source, args.classes, *listed.paths])
     with aioiter.RecordWriter(args.output) as writer:
         written = _write(args, listed, writer, notes)
         if not written:

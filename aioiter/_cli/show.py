@@ -11,10 +11,18 @@ import numpy as np
 
 import aioiter
 from aioiter._cli import inputs
-from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, positive, refuse_to_overwrite
+from aioiter._cli.common import (
+    SOUND,
+    UsageError,
+    add_force,
+    add_input,
+    one_line,
+    path_or_url,
+    positive,
+    refuse_to_overwrite,
+)
 from aioiter._core.arrays import Array
 from aioiter._core.errors import errors_in
-from aioiter._core.urls import hide_secrets
 from aioiter._writers.atomic import replacing
 
 _MOST = 1024
@@ -25,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="OUT.png", help="default: the file's name with .png, in this folder")
     parser.add_argument("--count", type=positive, default=24, help="images, from all over the file (default: 24)")
     parser.add_argument(
-        "--labels", metavar="FILE", type=hide_secrets, help="an IDX file's labels (default: found by MNIST's naming)"
+        "--labels", metavar="FILE", type=path_or_url, help="an IDX file's labels (default: found by MNIST's naming)"
     )
     add_force(parser)
 
@@ -37,16 +45,18 @@ def run(args: argparse.Namespace) -> int:
     if args.count > _MOST:
         raise UsageError(f"--count is at most {_MOST}")
     kind, output = inputs.kind_of(args.file), args.output or f"{Path(args.file).stem}.png"
-    refuse_to_overwrite(args.force, output)
+    refuse_to_overwrite(
+        args.force, output, inputs=[*inputs.with_indexes([args.file]), args.labels, *inputs.listed_files(args, kind)]
+    )
     if kind == inputs.IDX:
         tiles = [Tile.of(_as_pixels(each.data), each.key, np.ravel(each.label)) for each in _idx_samples(args)]
     else:
         _, sampled = inputs.sampled_records(args, kind, args.count)
         objects: Sequence[Array | None] | None = inputs.detected_objects([record for _, record in sampled])
-        decode = aioiter.image.DecodeImage(dtype="uint8", layout="NHWC")
+        decode = aioiter.image.DecodeImage(layout="NHWC")
         with errors_in(args.file):
             tiles = [
-                Tile.of(decode(aioiter.Sample(record.content, key=key)).data, key, record.label, boxes)
+                Tile.of(_as_pixels(decode(aioiter.Sample(record.content, key=key)).data), key, record.label, boxes)
                 for (key, record), boxes in zip(sampled, objects or [None] * len(sampled), strict=True)
             ]
     if not tiles:
@@ -72,7 +82,7 @@ def _idx_samples(args: argparse.Namespace) -> list[aioiter.Sample]:
 def _as_pixels(item: Array) -> Array:
     if not item.size or item.ndim not in (2, 3) or item.shape[2:] not in ((), (1,), (3,)):
         raise UsageError(f"items of shape {item.shape} are not images")
-    if item.dtype != np.uint8:
-        values = np.nan_to_num(item.astype(np.float64), posinf=0, neginf=0)
-        item = (255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
-    return np.broadcast_to(np.atleast_3d(item), (*item.shape[:2], 3))
+    values = np.nan_to_num(item.astype(np.float64), posinf=0, neginf=0)
+    if not np.array_equal(values, values.clip(0, 255).round()):
+        values = 255 * (values - values.min()) / (np.ptp(values) or 1)
+    return np.broadcast_to(np.atleast_3d(values.astype(np.uint8)), (*item.shape[:2], 3))

@@ -6,6 +6,7 @@ import argparse
 import json
 import os
 import re
+import secrets
 import shutil
 import sys
 from pathlib import Path
@@ -18,7 +19,6 @@ from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_force, add_inpu
 from aioiter._cli.salvage import sound_rows
 from aioiter._formats.image_list import list_line
 from aioiter._readers.reader import handle_of
-from aioiter._writers.atomic import temporary_name
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     exists = os.path.exists(folder)
     if exists and os.listdir(folder) and not args.force:
         raise UsageError(f"{args.folder} is not empty; pass --force to overwrite files in it")
-    staging = Path(temporary_name(os.path.join(folder, "unpack") if exists else folder))
+    staging = Path(folder if exists else os.path.dirname(folder), f".unpack.{secrets.token_hex(4)}.part")
     with fields.open_reader(args, kind) if kind in fields.FORMATS else inputs.payloads(args) as reader:
         try:
             staging.mkdir(parents=True)
@@ -48,6 +48,8 @@ def run(args: argparse.Namespace) -> int:
                     raise UsageError(
                         f"{os.path.join(args.folder, links[0])} is a link, which could lead out of the folder"
                     )
+                targets = [os.path.join(folder, each.relative_to(staging)) for each in staging.rglob("*")]
+                refuse_to_overwrite(True, *targets, inputs=inputs.with_indexes([args.file]))
                 shutil.copytree(staging, folder, copy_function=os.replace, dirs_exist_ok=True)
             else:
                 staging.rename(folder)

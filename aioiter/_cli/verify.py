@@ -24,7 +24,7 @@ from aioiter._formats.recordio.index import distances_to_next, parse_index
 from aioiter._readers.reader import handle_of
 from aioiter._readers.records import every_label
 from aioiter._readers.sharded_records import ShardedRecords
-from aioiter._readers.shards import Shard
+from aioiter._readers.shards import Shard, ShardNames, open_shards
 from aioiter._readers.survey import Survey
 from aioiter._storage.files import Files
 
@@ -156,7 +156,8 @@ def _check_list(args: argparse.Namespace) -> tuple[int, list[FormatError]]:
 
 
 def _read_labels(args: argparse.Namespace, found: Survey, files: Files, cancel: CancelToken) -> list[bytes]:
-    file, stored = files.stat(args.file, cancel), RecordIO(parts=args.parts, contents=False)
+    stored = RecordIO(parts=args.parts, contents=False)
+    file = open_shards(files, ShardNames.of(args.file, False), stored, cancel)[0].file
     shard = Shard(file, b"", RecordIndex(found.offsets, distances_to_next(found.offsets, file.size)))
     return list(every_label(ShardedRecords(files, [shard], stored, cancel), cancel))
 
@@ -180,7 +181,7 @@ def _box_faults(labels: list[bytes], in_pixels: bool) -> dict[int, str]:
 def _decoder() -> Any:
     from aioiter.image import DecodeImage
 
-    return DecodeImage(dtype="uint8", layout="NHWC", strict=True)
+    return DecodeImage(1, crop="stretch", interpolation="nearest", strict=True)
 
 
 def _decode_fault(decoder: Any, load: Callable[[Any], inputs.Record], stored: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aioiter._core.urls import hide_secrets, scheme_of
+from aioiter._core.urls import hide_secrets, redacted, scheme_of
 
 StrPath: TypeAlias = "str | os.PathLike[str]"
 T = TypeVar("T")
@@ -81,3 +81,8 @@ def layout_of(name: str, layout: str | None, rank: int | None = None, *, batched
     if rank is not None and len(layout) != rank:
         raise ValueError(f"{name} {layout!r} names {len(layout)} axes, but a batch has {rank}")
     return layout
+
+
+def shown(value: Any) -> str:
+    """A wrong argument as a message quotes it: short, and without the secrets of a URL."""
+    return redacted(repr(value)[:1000])[:60]

@@ -38,6 +38,7 @@ class FormatError(AioiterError, ValueError):
         self.line = line
         self.key = key
         self._listed: str | None = None  # The file that the line names.
+        self._lost: int | None = 1  # How many records it stands for, or None if nothing tells.
 
     def __str__(self) -> str:
         numbers = {"line": self.line, "key": self.key, "offset": self.offset}
@@ -90,6 +91,16 @@ def with_location(
         if getattr(error, name) is None:
             setattr(error, name, value)
     return error
+
+
+def costing(error: FormatError, records: int | None) -> FormatError:
+    """Say how many records an error stands for. None means that there could be any number."""
+    error._lost = records
+    return error
+
+
+def records_lost(error: FormatError) -> int | None:
+    return error._lost
 
 
 @contextlib.contextmanager

@@ -156,10 +156,6 @@ class RecordFormat(Protocol):
     def suffix(self) -> str:
         """What the names of its files usually contain, such as ".rec"."""
 
-    @property
-    def may_be_compressed(self) -> bool:
-        """Whether its files are commonly compressed as a whole."""
-
     def check_start(self, head: bytes) -> bool:
         """Whether a record starts the file. Raises if these first bytes show that it is of another kind."""
 
@@ -228,6 +224,14 @@ class Source(Protocol):
         return None
 
     def fingerprint(self) -> Fingerprint: ...
+
+    def contents(self, cancel: CancelToken) -> list[str]:
+        """A digest of each of its files, in their order. They tell apart data whose sizes agree."""
+        return []
+
+    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
+        """Its positions and its fingerprint as they were up to 0.2.0, which sorted a range's names, if they differ."""
+        return None
 
     @property
     def sample_bytes(self) -> int:

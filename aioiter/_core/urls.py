@@ -1,17 +1,29 @@
-"""Names that are URLs. A link's password and query may be secret, so they are taken out as soon as it is given.
+"""Names that are URLs. A link's login and query may be secret, so they are taken out as soon as it is given.
 
-A random tag stands in their place: `https://hidden-1f2e3d4c@host/train.rec`. Messages can then show any name, and the
-names of an index or a shard can be made from it as from a path.
+A random tag stands in their place: `https://hidden-1f2e3d4c5b6a7988@host/train.rec`. Messages can then show any name,
+and the names of an index or a shard can be made from it as from a path.
 """
 
 from __future__ import annotations
 
+import hashlib
 import re
 import secrets
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from aioiter._core.secret import Secret, find_secret
 
 _SCHEME = re.compile(r"(https?|s3|gs|az|hf)://", re.IGNORECASE)
 _LINK = re.compile(r"(https?://)(?:([^/?#]*)@)?([^?#]*)(?:\?([^#]*))?(?:#.*)?", re.IGNORECASE | re.DOTALL)
+_TAG = re.compile(r"hidden-[0-9a-f]{16}")
+_HOST = re.compile(r"(\[[^\]]*\]|[^:/]*)(:\d*)?(/|$)")
+_URL_THROUGH_PATH = re.compile(r"(https?|s3|gs|az|hf):/(?!/)", re.IGNORECASE)
+# A password, or a query with a value, after anything that looks like a scheme.
+_CREDENTIALS = re.compile(r"(?<=:/)/?[^/\s]*:\S*@|(?<=\?)[\w.-]+=\S*")
+# These parameters only give access, so two links that differ in them alone lead to the same file.
+_SIGNING = re.compile(r"x-(amz|goog)-.*|expires|signature|policy|key-pair-id|awsaccesskeyid|googleaccessid")
+_AZURE_SIGNING = re.compile(r"sig|s[tepvri]|ss|srt|spr|sip|sk(oid|tid|[tesv])")
+_TAG_KEY = secrets.token_bytes(16)
 
 
 class Link(NamedTuple):
@@ -21,22 +33,19 @@ class Link(NamedTuple):
     login: str
     query: str
 
-
-_tags: dict[tuple[str, str], str] = {}
-_hidden: dict[str, tuple[str, str]] = {}
+    @property
+    def selectors(self) -> list[str]:
+        """What, besides the path, may decide which file the server gives."""
+        pairs = [(each.partition("=")[0].lower(), each) for each in self.query.split("&") if each]
+        is_azure = {"sig", "sv"} <= {name for name, _ in pairs}
+        signing = _AZURE_SIGNING if is_azure else _SIGNING
+        return [each for name, each in pairs if not signing.fullmatch(name)] + ([self.login] if self.login else [])
 
 
 class _TaggedName(str):
-    """A name whose secrets go with it when it is pickled for another process."""
+    """A name that keeps its secret alive. Names that are made from it work for as long as it lives."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        tag = self.partition("://")[2].partition("@")[0]
-        return _restore, (str(self), tag, _hidden[tag])
-
-
-def _restore(name: str, tag: str, hidden: tuple[str, str]) -> str:
-    _hidden[tag] = hidden
-    return _TaggedName(name)
+    secret: Secret
 
 
 def scheme_of(name: str) -> str:
@@ -44,18 +53,43 @@ def scheme_of(name: str) -> str:
     return match[1].lower() if (match := _SCHEME.match(name)) else ""
 
 
+def redacted(text: str) -> str:
+    """Text that may quote a URL, without its password and query."""
+    return _CREDENTIALS.sub(lambda match: "/..." if match[0][0] == "/" else "...", text) if ":/" in text else text
+
+
 def hide_secrets(name: str) -> str:
-    """Other names come back as they are, and so does one that has been through here."""
-    if not (match := _LINK.fullmatch(name)) or not (match[2] or match[4]):
+    """A path comes back as it is. A name that has a tag already keeps it, and gets hold of its secret."""
+    if _URL_THROUGH_PATH.match(name.lstrip()):
+        raise ValueError(f"{name.split(':')[0]}:/ has lost a slash, as a URL does in a Path; give the URL as a string")
+    if scheme_of(name.strip()) and name != name.strip():
+        name = name.strip()
+    match = _LINK.fullmatch(name)
+    if match is None:
+        if "://" in name and redacted(name) != name:
+            raise ValueError(
+                f"{redacted(name)} has a password or a query, which only an http or https link may have. Put "
+                "credentials in ReadOptions(storage_options=...)"
+            )
         return name
-    if (tag := match[2]) not in _hidden:
-        hidden = match[2] or "", match[4] or ""
-        tag = _tags.setdefault(hidden, f"hidden-{secrets.token_hex(4)}")
-        _hidden[tag] = hidden
-    return _TaggedName(f"{match[1]}{tag}@{match[3]}")
+    scheme, login, rest, query = (part or "" for part in match.groups())
+    if not _HOST.match(rest):
+        raise ValueError("the link's host is malformed. In a password, write / as %2F, ? as %3F and # as %23")
+    if not (login or query):
+        return name
+    tag, hidden = login, None
+    if not _TAG.fullmatch(login):
+        hidden = login, query
+        tag = "hidden-" + hashlib.blake2b(ascii(hidden).encode(), digest_size=8, key=_TAG_KEY).hexdigest()
+    tagged = _TaggedName(f"{scheme}{tag}@{rest}")
+    tagged.secret = find_secret(tag, hidden)
+    return tagged
 
 
 def reveal(name: str) -> Link:
     match = _LINK.fullmatch(name)
     assert match is not None
-    return Link(match[1] + match[3], *_hidden.get(match[2], (match[2] or "", match[4] or "")))
+    scheme, login, rest, query = (part or "" for part in match.groups())
+    if _TAG.fullmatch(login):
+        login, query = find_secret(login).reveal()
+    return Link(scheme + rest, login, query)

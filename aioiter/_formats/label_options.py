@@ -48,7 +48,9 @@ class LabelOptions:
         for label in every_label():
             with contextlib.suppress(FormatError):  # It is reported with its batch.
                 objects, own_flaw = parse_objects(label)
-                most, width, flaw = max(most, len(objects)), width or objects.shape[1], flaw or own_flaw
+                width, flaw = width or objects.shape[1], flaw or own_flaw
+                if objects.shape[1] == width:  # Others are errors, and must not multiply the size of every label.
+                    most = max(most, len(objects))
             if width and self.max_objects:
                 break
         if flaw and not most and not self.max_objects:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from aioiter._core.protocols import ScannedRecords
+from aioiter._formats.diagnose import CUT_OFF
+from aioiter._formats.tar.members import SORTING_ADVICE
 
 MAX_RECORD_BYTES = 2**31 - 4
 
@@ -57,3 +59,11 @@ class HeaderScanner:
 
     def _finish(self, found: Findings) -> None:
         raise NotImplementedError
+
+
+def records_in_stretch(reason: str, stretch_bytes: int, usual_bytes: float) -> int | None:
+    """About how many records a scan has lost to this damage. None if what is lost has left no trace."""
+    if reason == CUT_OFF or SORTING_ADVICE in reason:
+        return None
+    is_one_record = "max_record_bytes" in reason or not usual_bytes
+    return 1 if is_one_record else max(round(stretch_bytes / usual_bytes), 1)

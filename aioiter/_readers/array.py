@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from aioiter._core.arguments import layout_of, numeric_dtype
+from aioiter._core.arguments import layout_of, numeric_dtype, shown
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices, in_native_byte_order
 from aioiter._core.batch import DataDesc
 from aioiter._core.cancel import CancelToken
@@ -77,7 +77,7 @@ class _Input:
             values = list(values) if values and isinstance(values[0], bytes | str) else np.asarray(values)
         shape = getattr(values, "shape", None)
         if shape == () or isinstance(values, str | bytes) or not hasattr(values, "__getitem__"):
-            raise TypeError(f"{name!r} must be an array with a row for each sample, not {values!r:.60}")
+            raise TypeError(f"{name!r} must be an array with a row for each sample, not {shown(values)}")
         self._values = values
         self._axis = DataDesc.get_batch_axis(layout_of(f"the layout of {name!r}", layout, shape and len(shape)))
         self.count: int = shape[self._axis] if shape else len(values)

@@ -16,6 +16,7 @@ from aioiter._storage.files import Files
 
 _LARGEST_OWN_NUMBER = 1 << 22
 _EXAMPLES = 5
+_MADE_BY_TOOLS = {"__MACOSX", "__pycache__", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 
 
 class ClassFolders(NamedTuple):
@@ -48,7 +49,7 @@ def scan_class_folders(files: Files, root: str, classes: Sequence[str] | None, c
             found[name] = walk.images
         else:
             left_out["folders with no image"].append(name)
-    names = _number(list(found)) if classes is None else list(classes)
+    names = _number(list(found), left_out.get("folders with no image", [])) if classes is None else list(classes)
     labels = {name: label for label, name in enumerate(names)}
     if unknown := [name for name in found if name not in labels]:
         raise FormatError(
@@ -63,13 +64,20 @@ def scan_class_folders(files: Files, root: str, classes: Sequence[str] | None, c
     return ClassFolders(images, names, dict(left_out))
 
 
-def _number(names: list[str]) -> list[str]:
-    """The name of each label. Folders that are all plain numbers, as `unpack` writes them, keep those numbers."""
-    if not names or not all(name.isascii() and name.isdecimal() for name in names):
-        return sorted(names)
-    names = sorted(names, key=lambda name: (int(name), name))
+def _number(names: list[str], empty: list[str]) -> list[str]:
+    """The name of each label. Folders that are all plain numbers, as `unpack` writes them, keep those numbers.
+
+    A folder with no image keeps its number too, as the same class may have images in another split.
+    """
+    if not names or not all(map(_is_number, names)):
+        return sorted(names + [name for name in empty if name not in _MADE_BY_TOOLS])
+    names = sorted([*names, *filter(_is_number, empty)], key=lambda name: (int(name), name))
     are_labels = all(name == str(int(name)) for name in names) and int(names[-1]) <= _LARGEST_OWN_NUMBER
     return list(map(str, range(int(names[-1]) + 1))) if are_labels else names
+
+
+def _is_number(name: str) -> bool:
+    return name.isascii() and name.isdecimal()
 
 
 class _Walk:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from aioiter._core.arguments import shown
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices, equal_runs
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns
@@ -37,7 +38,7 @@ def concat(readers: Iterable[Reader], *, offset_labels: bool = False) -> Reader:
     """
     parts = [readers] if isinstance(readers, Reader) else list(readers)
     if isinstance(readers, Reader) or not parts or not all(isinstance(part, Reader) for part in parts):
-        raise TypeError(f"concat needs a list of one or more readers, not {readers!r:.60}")
+        raise TypeError(f"concat needs a list of one or more readers, not {shown(readers)}")
     handles = list(map(handle_of, parts))
     is_async = any(handle.is_async for handle in handles)
     return Reader(handles[0].name, partial(_Concatenation, handles, offset_labels), is_async=is_async)
@@ -141,7 +142,23 @@ class _Concatenation(Source):
         return parts, np.arange(parts, dtype=np.min_scalar_type(parts)).repeat(np.diff(self._edges))
 
     def fingerprint(self) -> Fingerprint:
-        parts = [part.fingerprint() for part in self._parts]
+        return self._joined([part.fingerprint() for part in self._parts])
+
+    def contents(self, cancel: CancelToken) -> list[str]:
+        return [digest for part in self._parts for digest in part.contents(cancel)]
+
+    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
+        formers = [part.sorted_by_name(cancel) for part in self._parts]
+        if not any(formers):
+            return None
+        positions, fingerprints = np.arange(self.known_count), [part.fingerprint() for part in self._parts]
+        for number, former in enumerate(formers):
+            if former is not None:
+                start, end = self._edges[number : number + 2]
+                positions[start:end], fingerprints[number] = start + former[0], former[1]
+        return positions, self._joined(fingerprints)
+
+    def _joined(self, parts: list[Fingerprint]) -> Fingerprint:
         described = f" concat {self._edges.tolist()} {self._offsets} {[part.digest for part in parts]}"
         return Fingerprint(self.known_count, [size for part in parts for size in part.sizes], described)
 

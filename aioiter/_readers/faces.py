@@ -27,6 +27,7 @@ from aioiter._storage.ranges import OFFSET_BITS
 from aioiter._threads.forks import Lazy
 
 _EXACT_UP_TO = 2**24
+_LARGEST_KEY = 2**31  # Up to here, float32 is off by at most 128.
 _HEADER_BYTES = 64
 
 
@@ -46,7 +47,7 @@ def find_layouts(records: ShardedRecords, shards: dict[int, range], cancel: Canc
     layouts = {}
     for (number, header), label in zip(headers.items(), read.label["label"], strict=True):
         claimed, end = np.frombuffer(label.ljust(8, b"\0"), "<f4")[:2].tolist()
-        is_header = len(label) in (8, 12) and claimed.is_integer() and end.is_integer() and 1 <= claimed < 2**62
+        is_header = len(label) in (8, 12) and claimed.is_integer() and end.is_integer() and 1 <= claimed <= _LARGEST_KEY
         if is_header and (layout := _split(records, shards[number], header, int(claimed), end == claimed, cancel)):
             layouts[number] = layout
     return layouts
@@ -139,8 +140,11 @@ class FaceSet(Selection):
         keys, ranges, images = self._records.table.entries.keys, _array(layout.ranges), _array(layout.images)
         labels = self._heads.read(ranges, cancel).label["label"]
         bounds = np.frombuffer(b"".join(label[:8].ljust(8, b"\xff") for label in labels), "<f4").reshape(-1, 2)
-        if not np.isfinite(bounds).all():
-            position = int(ranges[np.isfinite(bounds).all(axis=1).argmin()])
+        # A bound decides how many records are read around it, so it must lie among the images' keys.
+        end = np.array(min(int(keys[images].max(initial=0)) + 2, _LARGEST_KEY))
+        are_sound = ((bounds >= 0) & (bounds <= end + _slack(end))).all(axis=1)
+        if not are_sound.all():
+            position = int(ranges[are_sound.argmin()])
             error = FormatError("a face set has an identity's range here, but this is none", key=int(keys[position]))
             raise with_location(error, **self._records.locate(position))
         found: Indices = keys[images].searchsorted(bounds.astype(np.int64)).astype(np.int64)

@@ -24,7 +24,9 @@ class SourceHandle:
     """A reader's source, opened or not. Batchers, iterators and views use a reader through this."""
 
     def __init__(self, name: Hashable, open_source: Callable[[CancelToken], Source], *, is_async: bool) -> None:
-        self.name, self._open_source = object() if name is None else name, open_source
+        # `str` drops a link's secret, which only `open_source` may keep.
+        self.name = object() if name is None else str(name) if isinstance(name, str) else name
+        self._open_source = open_source
         self.is_async = is_async  # Reading runs async code of the user's, so only awaited calls can read.
         self._source: Lazy[Source] = Lazy()
         self._closing = CancelToken()
@@ -97,6 +99,7 @@ class SourceHandle:
 
     def close(self) -> Future[None] | None:
         self._closing.cancelled = True
+        self._open_source = _closed
         source, self._source.value = self._source.value, None
         return None if source is None else in_background(source.close, self.name)
 
@@ -105,3 +108,7 @@ class SourceHandle:
 
     def _run(self, work: Callable[[Source, CancelToken], T], cancel: CancelToken) -> T:
         return work(self.open(cancel), cancel)
+
+
+def _closed(cancel: CancelToken) -> Source:
+    raise ValueError("the reader is closed")

@@ -103,6 +103,10 @@ class _IdxSource(Source):
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count, [self._parts[0].header.file_bytes])
 
+    def contents(self, cancel: CancelToken) -> list[str]:
+        data = self._parts[0]
+        return [data.digest(cancel)] if data.whole_items else []
+
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         whole, present, missing = self._shortest.whole_items, positions, []
         if whole < self.known_count and len(positions):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices, is_ascending
+from aioiter._core.arrays import Array, Indices, digest, is_ascending
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, errors_in, with_location
@@ -17,9 +17,10 @@ from aioiter._core.protocols import FileInfo
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.gathering import gather
 from aioiter._formats.idx import Header, parse_header
+from aioiter._formats.manifest import DIGEST_END_BYTES
+from aioiter._storage.compression import Inflater, compression_of
 from aioiter._storage.files import Files
-from aioiter._storage.inflate import Inflater, is_compressed
-from aioiter._threads.forks import process_lock
+from aioiter._threads.forks import Lazy, process_lock
 
 _FEWEST_IN_A_RUN = 16
 
@@ -34,10 +35,11 @@ class IdxFile:
         self._file = _stat(files, path, cancel)
         self._memory: Array | None = None
         self._in_memory: Array | None = None  # Which items `_memory` holds, until it holds them all.
+        self._digest: Lazy[str] = Lazy()
         self._lock, self._buffers = process_lock(), BufferPool()
         with errors_in(path):
             head = files.read_at(self._file, 0, HEAD_BYTES, cancel)
-            self.is_compressed = is_compressed(head)
+            self.is_compressed = compression_of(head) is not None
             if self.is_compressed:
                 size = self._inflate(cancel)
             else:
@@ -51,6 +53,13 @@ class IdxFile:
     @property
     def is_loaded(self) -> bool:
         return self._memory is not None and self._in_memory is None
+
+    def digest(self, cancel: CancelToken) -> str:
+        """Of the items at both ends, so that it is the same however the file is compressed."""
+        count = min(-(-DIGEST_END_BYTES // max(self.header.item_bytes, 1)), self.whole_items)
+        ends = np.concatenate([np.arange(count), np.arange(self.whole_items - count, self.whole_items)])
+        is_at_hand = self.is_loaded or not self.header.item_bytes
+        return self._digest.get(lambda: digest((self.items if is_at_hand else self._read)(ends, cancel)))
 
     def cut_off(self) -> FormatError:
         return with_location(self.header.cut_off(self.whole_items), path=self.path)
@@ -107,7 +116,7 @@ class IdxFile:
         return size
 
     def _inflated_pieces(self, cancel: CancelToken) -> Iterator[bytes]:
-        inflater = Inflater()
+        inflater = Inflater(is_kept=True)
         chunks = itertools.chain(self._files.chunks(self._file, cancel), [b""])
         pieces = itertools.chain.from_iterable(map(inflater.feed, chunks))
         head, size = b"", 0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from aioiter._core.arguments import StrPath, file_path
+from aioiter._core.arguments import StrPath, file_path, shown
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, warn
 from aioiter._core.protocols import Source
@@ -42,7 +42,7 @@ class ImageFolderReader(Reader):
     ) -> None:
         names = None if classes is None else list(classes)
         if names is not None and (isinstance(classes, str) or len(set(names)) < len(names)):
-            raise ValueError(f"classes must be a list of different names, not {classes!r:.60}")
+            raise ValueError(f"classes must be a list of different names, not {shown(classes)}")
         labels = LabelOptions(label_dtype, label_layout, None, False, None)
         self._opening = _Opening(file_path("root", root), names, labels, Opener(read_options(options)))
         super().__init__(self._opening.root, self._opening.run)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 from dataclasses import replace
 from functools import partial
@@ -102,6 +103,7 @@ class ListedFiles(Source):
         with errors_in(path):
             self._form: LabelForm = form or labels.form(first, len(first) > 4, lambda: images.labels)
         self._all_labels: Lazy[dict[str, Array]] = Lazy()
+        self._digest: Lazy[str] = Lazy()
         self._warnings = Warnings()
         self._path_characters = sum(map(len, images.paths))
         self._recent_bytes = _USUAL_IMAGE_BYTES
@@ -128,6 +130,9 @@ class ListedFiles(Source):
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count, [self._path_characters])
+
+    def contents(self, cancel: CancelToken) -> list[str]:
+        return [self._digest.get(lambda: hashlib.sha256(ascii(self._images.paths).encode()).hexdigest())]
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         chosen = positions.tolist()

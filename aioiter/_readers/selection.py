@@ -59,6 +59,17 @@ class Selection(Source):
         own = self._digest.get(lambda: digest(self._all_in_parent()))
         return Fingerprint(self.known_count, parent.sizes, f"{parent.digest} select {own}")
 
+    def contents(self, cancel: CancelToken) -> list[str]:
+        return self._parent.contents(cancel)
+
+    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
+        if self._parent.sorted_by_name(cancel) is None:
+            return None
+        raise ValueError(
+            "the state was saved when the names of a range were sorted, as in 0, 1, 10, 2, so this view then had other "
+            "samples. To go on with those, give the reader a sorted list of the names"
+        )
+
     @property
     def sample_bytes(self) -> int:
         return self._parent.sample_bytes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import copy
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,15 +14,15 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices, digest, equal_runs, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
-from aioiter._core.errors import FormatError, Warnings, with_location
+from aioiter._core.errors import FormatError, Warnings, costing, with_location
 from aioiter._core.excerpts import Excerpt, reopened
 from aioiter._core.protocols import Decoded, Fingerprint, RecordFormat, RecordIndex, Source
 from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
-from aioiter._formats.scanning import MAX_RECORD_BYTES
+from aioiter._formats.scanning import MAX_RECORD_BYTES, records_in_stretch
 from aioiter._readers.labels import KeptLabels, read_labels, through_cache
 from aioiter._readers.record_table import Entries, RecordTable
-from aioiter._readers.shards import Shard, reopen
+from aioiter._readers.shards import Shard, digest_of, reopen
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, address, file_and_offset
 from aioiter._threads.forks import Lazy
@@ -93,6 +94,18 @@ class ShardedRecords(Source):
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count if self.table.is_indexed else None, [file.size for file in self._infos])
+
+    def contents(self, cancel: CancelToken) -> list[str]:
+        return self.files.each(lambda at: digest_of(self.files, self.shards[at], cancel), len(self.shards), cancel)
+
+    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
+        numbers = sorted(range(len(self.shards)), key=lambda number: self.shards[number].rank_by_name)
+        if numbers == sorted(numbers):
+            return None
+        self.count(cancel, allow_damage=True)
+        ranks = np.argsort(numbers)[self.table.entries.addresses >> OFFSET_BITS]
+        sizes = [self._infos[number].size for number in numbers]
+        return ranks.argsort(kind="stable"), self.fingerprint()._replace(sizes=sizes)
 
     def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
         def read(some: Indices | None) -> dict[str, Array]:
@@ -198,7 +211,7 @@ class ShardedRecords(Source):
         shard, offset = file_and_offset(at)
         file = self._infos[shard]
         if not listed_bytes:
-            raise self._unreadable(at)
+            raise self._with_cost(self._unreadable(at), at, cancel)
         if self.format.record_bytes(self.files.read_at(file, offset + listed_bytes, HEAD_BYTES, cancel)) is not None:
             raise FormatError("the record's length runs over the start of the next record; the file is damaged")
         if needed > (room := min(file.size - offset, MAX_RECORD_BYTES)):
@@ -217,6 +230,21 @@ class ShardedRecords(Source):
             f"the file ends at byte {shard.file.size:,}, before this record: it is truncated, or the index "
             f"{shard.index_name} belongs to another file"
         )
+
+    def _with_cost(self, error: FormatError, at: int, cancel: CancelToken) -> FormatError:
+        """Without an index, a damaged stretch has one position, however many records it held."""
+        number, offset = file_and_offset(at)
+        if self.table.damage_at(number, offset) is None:
+            return error
+        entries = self.table.entries
+        position = bisect.bisect_left(entries.addresses, at)
+        self.table.extend(position + 2, cancel, allow_damage=True)
+        entries = self.table.entries
+        following = entries.addresses[position + 1 : position + 2].tolist()
+        end = min([address(number, self._infos[number].size), *following])
+        nearby = entries.sizes[max(position - 256, 0) : position + 256]
+        usual = float(nearby.sum()) / max(int(np.count_nonzero(nearby)), 1)
+        return costing(error, records_in_stretch(error.reason, end - at, usual))
 
     def _mark_cut_records(self, cancel: CancelToken) -> None:
         """Give size 0 to the last listed record of each file, if the file ends inside it."""

@@ -19,10 +19,12 @@ from aioiter._core.errors import FormatError, MaybeAbsent, errors_in
 from aioiter._core.protocols import FileInfo, RecordFormat, RecordIndex
 from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES, describe
+from aioiter._formats.manifest import DIGEST_END_BYTES, shard_digest
 from aioiter._readers.indexes import IndexFinder
+from aioiter._readers.shard_sets import HOW_TO_MEND, Listing, find_shards, listings_of
+from aioiter._storage.compression import COMPRESSED_SUFFIXES, compression_of, inflated
 from aioiter._storage.files import CHUNK_BYTES, Files
-from aioiter._storage.inflate import compression_of, inflated
-from aioiter._storage.patterns import expand
+from aioiter._storage.patterns import Matches, expand
 from aioiter._storage.ranges import MAX_FILES
 from aioiter._storage.spill import is_spilled
 
@@ -40,6 +42,8 @@ class Shard:
     # An index may leave records out, so the bytes up to its next entry can be far more than a record has.
     first_read: int = 2**31
     lists_most_records: bool = True
+    digest: str = ""  # It is read when it is first needed.
+    rank_by_name: tuple[int, str] = (0, "")  # Its place among the shards when every pattern's matches are sorted.
 
 
 class ShardNames(NamedTuple):
@@ -66,40 +70,90 @@ def _listed(paths: Any) -> list[Any]:
     return [paths] if is_one else list(paths)
 
 
+class _Wanted(NamedTuple):
+    """A shard to open."""
+
+    name: str
+    file: FileInfo | None  # If it has been looked at already.
+    given_index: str | bool
+    rank_by_name: tuple[int, str]
+
+
 def open_shards(files: Files, names: ShardNames, record_format: RecordFormat, cancel: CancelToken) -> list[Shard]:
     finder = IndexFinder(files, record_format)
     if scheme_of(names.paths[0]):  # That takes no request, so even the first file is opened beside the others.
         files.decide_plan(names.paths[0], cancel)
-    found = files.each(
-        lambda at: _resolve(files, names.paths[at], names.indexes[at], record_format, cancel), len(names.paths), cancel
-    )
-    pairs = [pair for each in found for pair in each]
-    if len(pairs) > MAX_FILES:
-        raise ValueError(f"paths must name from 1 to {MAX_FILES:,} files, not {len(pairs):,}")
-    return files.each(lambda at: _open(files, *pairs[at], record_format, finder, cancel), len(pairs), cancel)
+    found = files.each(lambda at: _resolve(files, names, at, record_format, cancel), len(names.paths), cancel)
+    wanted = [shard for each in found for shard in each]
+    if len(wanted) > MAX_FILES:
+        raise ValueError(f"paths must name from 1 to {MAX_FILES:,} files, not {len(wanted):,}")
+    listings = listings_of(files, [each.name for each in wanted], cancel)
+    is_alone = [each.name for each in wanted] == names.paths[:1]
+
+    def open_one(number: int) -> Shard:
+        shard = _open(files, wanted[number], record_format, finder, cancel)
+        if listing := listings.get(shard.file.name):
+            _require_as_listed(files, shard, listing, cancel)
+        elif not is_alone and not any(shard.head) and shard.index is None and not finder.find(shard.file.name, cancel):
+            raise FormatError(
+                "the shard is empty or starts with zeros, as a failed copy leaves it. If it is meant to have no "
+                "records, give it an index with `aioiter index`",
+                path=shard.file.name,
+            )
+        return shard
+
+    return files.each(open_one, len(wanted), cancel)
 
 
 def _resolve(
-    files: Files, path: str, index: str | bool, record_format: RecordFormat, cancel: CancelToken
-) -> list[tuple[FileInfo | str, str | bool]]:
-    """The file, or the names that its folder or pattern stands for, each with its index."""
+    files: Files, given: ShardNames, number: int, record_format: RecordFormat, cancel: CancelToken
+) -> list[_Wanted]:
+    """The file that one of the paths names, or those that its folder or pattern stands for."""
+    path, index = given.paths[number], given.indexes[number]
     if path not in files.expansions:
         with contextlib.suppress(FileNotFoundError, IsADirectoryError, MaybeAbsent):
-            return [(files.stat(path, cancel), index)]
-    names = expand(files, path, partial(_is_of_format, files, record_format, cancel), cancel)
-    if not isinstance(index, str) or (len(names) == 1 and files.stat_if_there(index, cancel)):
-        return [(name, index) for name in names]
-    if len(indexes := [index] if files.stat_if_there(index, cancel) else expand(files, index, None, cancel)) != len(
-        names
-    ):
-        raise ValueError(f"index must name one file for each of the {len(names)} files of {path}, not {len(indexes)}")
-    return list(zip(names, indexes, strict=True))
+            return [_Wanted(path, files.stat(path, cancel), index, (number, ""))]
+    names = find_shards(files, path, partial(_is_of_format, files, record_format, cancel), cancel)
+    indexes: dict[str, str | bool] = dict.fromkeys(names, index)
+    if isinstance(index, str):
+        found = (
+            Matches(index, [index], False, []) if files.stat_if_there(index, cancel) else expand(files, index, cancel)
+        )
+        if len(found.names) != len(names):
+            raise ValueError(
+                f"index must name one file for each of the {len(names)} files of {path}, not {len(found.names)}"
+            )
+        indexes = dict(zip(sorted(names) if found.is_listed else names, found.names, strict=True))
+    return [_Wanted(name, None, indexes[name], (number, name)) for name in names]
+
+
+def digest_of(files: Files, shard: Shard, cancel: CancelToken) -> str:
+    if not shard.digest:
+        shard.digest = file_digest(files, shard.file, cancel)
+    return shard.digest
+
+
+def file_digest(files: Files, file: FileInfo, cancel: CancelToken) -> str:
+    head = files.read_at(file, 0, DIGEST_END_BYTES, cancel, sparse=True)
+    tail = files.read_at(file, max(file.size - DIGEST_END_BYTES, 0), DIGEST_END_BYTES, cancel, sparse=True)
+    return shard_digest(file.size, head, tail)
+
+
+def _require_as_listed(files: Files, shard: Shard, listing: Listing, cancel: CancelToken) -> None:
+    if shard.file.size != listing.shard.content_bytes:
+        cause = f"it has {shard.file.size:,} bytes, and {listing.manifest} says {listing.shard.content_bytes:,}"
+    elif digest_of(files, shard, cancel) != listing.shard.digest:
+        cause = f"its content is not what {listing.manifest} says"
+    else:
+        return
+    raise FormatError(f"the shard is damaged or was replaced: {cause}. {HOW_TO_MEND}", path=shard.file.name)
 
 
 def _is_of_format(files: Files, record_format: RecordFormat, cancel: CancelToken, name: str) -> bool:
     """A data set's folder also holds lists, metadata and benchmarks."""
-    base = os.path.basename(name).lower()
-    if re.search(rf"{re.escape(record_format.suffix)}s?([-.]\d.*)?(\.(gz|xz|zlib|zz))?$", base):
+    base, suffix = os.path.splitext(os.path.basename(name).lower())
+    base += "" if suffix in COMPRESSED_SUFFIXES else suffix
+    if re.search(rf"{re.escape(record_format.suffix)}s?([-.]\d.*)?$", base):
         return True
     return record_format.record_bytes(plain_head(files, files.stat(name, cancel), record_format, cancel)) is not None
 
@@ -114,8 +168,7 @@ def plain_head(files: Files, file: FileInfo, record_format: RecordFormat, cancel
 
 
 def compression_around(record_format: RecordFormat, head: bytes) -> str | None:
-    is_plain = not record_format.may_be_compressed or record_format.record_bytes(head) is not None
-    return None if is_plain else compression_of(head)
+    return compression_of(head) if record_format.record_bytes(head) is None else None
 
 
 def _inflate(files: Files, file: FileInfo, kind: str, cancel: CancelToken) -> Shard:
@@ -140,18 +193,17 @@ def reopen(files: Files, shard: Shard, cancel: CancelToken) -> Shard:
 
 def _open(
     files: Files,
-    given: FileInfo | str,
-    index: str | bool,
+    wanted: _Wanted,
     record_format: RecordFormat,
     finder: IndexFinder,
     cancel: CancelToken,
 ) -> Shard:
-    file = files.stat(given, cancel) if isinstance(given, str) else given
-    name = file.name
+    name, index, file = wanted.name, wanted.given_index, wanted.file or files.stat(wanted.name, cancel)
     shard = Shard(file, files.read_at(file, 0, HEAD_BYTES, cancel))
     with errors_in(name):
         if kind := compression_around(record_format, shard.head):
             file = (shard := _inflate(files, file, kind, cancel)).file
+        shard.rank_by_name = wanted.rank_by_name
         starts_well = record_format.check_start(shard.head)
     index_file = files.stat(index, cancel) if isinstance(index, str) else None
     if index is True:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from aioiter._core.arguments import shown
 from aioiter._core.arrays import Array, Indices, digest, in_native_byte_order
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
@@ -31,7 +32,7 @@ def checked_choice(positions: Any) -> slice | Array:
     if chosen.dtype.kind == "O" and all(isinstance(each, int) for each in chosen.ravel().tolist()):
         raise PositionError("a position is out of range")
     if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
-        raise TypeError(f"positions must be integers, a slice or a boolean mask, not {positions!r:.60}")
+        raise TypeError(f"positions must be integers, a slice or a boolean mask, not {shown(positions)}")
     return chosen
 
 
@@ -78,7 +79,7 @@ def checked_labels(labels: Any) -> dict[str, Array]:
         is_text = isinstance(values, list | tuple) and values and isinstance(values[0], bytes | str)
         named[name] = as_array(list(values)) if is_text else np.asarray(values)
         if not named[name].ndim:
-            raise TypeError(f"labels must have a value for each sample, not {values!r:.60}")
+            raise TypeError(f"labels must have a value for each sample, not {shown(values)}")
     return named
 
 
@@ -103,7 +104,13 @@ class Relabelled(Selection):
         return pick(self._labels, positions)
 
     def fingerprint(self) -> Fingerprint:
-        parent = self._parent.fingerprint()
+        return self._relabelled(self._parent.fingerprint())
+
+    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
+        former = self._parent.sorted_by_name(cancel)
+        return former and (former[0], self._relabelled(former[1]))
+
+    def _relabelled(self, parent: Fingerprint) -> Fingerprint:
         return Fingerprint(self.known_count, parent.sizes, f"{parent.digest} labels {digest(*self._labels.values())}")
 
     def storage_order(self) -> Indices | None:

@@ -7,12 +7,14 @@ in part, and is never evicted to make room for itself, which would fetch a whole
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import os
 import re
 import shutil
 import time
 import zlib
+from typing import BinaryIO
 
 from filelock import FileLock
 
@@ -23,6 +25,7 @@ from aioiter._threads.forks import process_lock
 _SUBFOLDER = "aioiter-cache-1"
 _ENTRY = re.compile(r"([0-9a-f]{32})-\d+\.block")
 _LOCK_SECONDS = 5
+_NO_LINKS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
 _DISABLED_SECONDS = 10  # A cache that was full or failing is tried again after this long.
 
 _log = logging.getLogger("aioiter")
@@ -31,8 +34,10 @@ _log = logging.getLogger("aioiter")
 class CacheFolder:
     """Stores entries, and makes room for them."""
 
-    def __init__(self, parent: str, limit: int | None) -> None:
-        self._folder = os.path.join(os.path.abspath(os.path.expanduser(parent)), _SUBFOLDER)
+    def __init__(self, parent: str, limit: int | None, *, shared: bool = False) -> None:
+        folder = os.path.join(os.path.abspath(os.path.expanduser(parent)), _SUBFOLDER)
+        self._folder = f"{folder}-shared" if shared else _private_folder(folder)
+        self._folder_mode, self._file_mode = (0o777, 0o666) if shared else (0o700, 0o600)
         self._limit = limit
         self._own: set[str] = set()
         self._started = time.time_ns()
@@ -68,15 +73,19 @@ class CacheFolder:
     def store(self, path: str, entry: bytes) -> None:
         """A cache that fails only makes reading slower. An entry that is half written fails its checksums."""
         try:
-            os.makedirs(self._folder, exist_ok=True)
+            self._make_folder()
             if self._evictable is None:  # filelock would fall back on a marker file, which a kill leaves behind.
+                self._create(self._file("lock")).close()
                 require_locks(self._file("lock"))
-            with self._lock(), FileLock(self._file("lock"), timeout=_LOCK_SECONDS):
+            with self._lock(), FileLock(self._file("lock"), _LOCK_SECONDS, self._file_mode):
                 if not self._reserve(path, len(entry)):
                     self._disabled_until = time.monotonic() + _DISABLED_SECONDS
                     self._evictable = None
                     return
-            with contextlib.suppress(FileNotFoundError), open(path, "r+b") as file:  # It may be evicted already.
+            with (
+                contextlib.suppress(FileNotFoundError),  # It may be evicted already.
+                open(os.open(path, os.O_WRONLY | _NO_LINKS), "wb") as file,
+            ):
                 file.write(entry)
         except OSError as error:
             if path in self._unwritten:
@@ -88,6 +97,18 @@ class CacheFolder:
                 _log.warning("cannot write to the cache in %s, so reading goes on without it: %s", self._folder, error)
         finally:
             self._unwritten.pop(path, None)
+
+    def _make_folder(self) -> None:
+        with contextlib.suppress(FileExistsError):
+            os.makedirs(self._folder, self._folder_mode)
+            os.chmod(self._folder, self._folder_mode)  # The umask may have narrowed it.
+
+    def _create(self, path: str) -> BinaryIO:
+        """Open a file for writing, and keep what it holds. A link that another user has planted is not followed."""
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | _NO_LINKS, self._file_mode)
+        with contextlib.suppress(OSError):  # It may be another user's.
+            os.chmod(path, self._file_mode)
+        return open(descriptor, "wb")
 
     def _reserve(self, path: str, size: int) -> bool:
         # The total is raised before an entry appears and lowered after one goes, so a kill leaves it too high.
@@ -103,7 +124,7 @@ class CacheFolder:
         self._write_total(used + fits * size)
         if fits:
             self._unwritten[path] = size
-            with open(path, "xb") as file:
+            with self._create(path) as file:
                 file.truncate(size)
         return fits
 
@@ -134,11 +155,27 @@ class CacheFolder:
 
     def _write_total(self, used: int) -> None:
         # Overwritten in place: some file systems flush a file to the disk whenever it is truncated.
-        with open(os.open(self._file("total"), os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        with self._create(self._file("total")) as file:
             file.write(_encode_total(max(used, 0)))
 
     def _file(self, name: str) -> str:
         return os.path.join(self._folder, name)
+
+
+def _private_folder(folder: str) -> str:
+    """This folder, closed to other users. If it belongs to one of them, this user gets a folder beside it."""
+    if not hasattr(os, "getuid"):
+        return folder
+    for candidate in folder, f"{folder}-{os.getuid()}":
+        try:
+            status = os.lstat(candidate)
+        except OSError:
+            return candidate
+        if status.st_uid == os.getuid():
+            with contextlib.suppress(OSError):
+                os.chmod(candidate, 0o700)
+            return candidate
+    raise PermissionError(errno.EACCES, "this cache belongs to another user; choose another cache_dir", candidate)
 
 
 def _encode_total(used: int) -> bytes:

@@ -18,7 +18,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, MaybeAbsent, StorageError, is_outage
 from aioiter._core.protocols import FileInfo, FolderEntry, Reads, Store
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
-from aioiter._core.urls import scheme_of
+from aioiter._core.urls import hide_secrets, scheme_of
 from aioiter._storage.cache_entries import entry_name
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.options import ReadOptions
@@ -46,6 +46,7 @@ class Opener:
         self.options, self._folder = options, folder
         self._versions = {file.name: file for file in versions}
         self._expansions: dict[str, list[str]] = {}
+        self._links = list(map(hide_secrets, filter(scheme_of, self._versions)))  # They take their secrets along.
 
     def open(self, root: str = "") -> Files:
         """Loose files lie under `root`."""
@@ -90,10 +91,14 @@ class Files:
         self.distrusts_caches = False
         self.recent = RecentBytes()
         self._cache = (
-            None if options.cache_dir is None else CacheFolder(os.fspath(options.cache_dir), options.cache_bytes)
+            None
+            if options.cache_dir is None
+            else CacheFolder(os.fspath(options.cache_dir), options.cache_bytes, shared=options.cache_shared)
         )
         self._stores = {"": open_store("", folder, options, self._cache, root)}  # By scheme.
-        self._listed: dict[str, Lazy[set[str]]] = {}
+        self._listings: dict[str, Lazy[dict[str, str]]] = {}
+        self._unlistable: set[str] = set()
+        self.manifests: dict[FileInfo, Any] = {}  # Those that have been parsed.
         self._spill, self._buffers = SpillFile(), BufferPool()
         self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
 
@@ -142,6 +147,17 @@ class Files:
     def list_folder(self, folder: str, cancel: CancelToken) -> Sequence[FolderEntry]:
         return self._store(folder).list(folder, cancel)
 
+    def listing(self, folder: str, cancel: CancelToken) -> dict[str, str]:
+        """The kind of each name in a folder, which is listed only once."""
+        listing = self._listings.setdefault(os.path.join(folder, ""), Lazy())
+        return listing.get(lambda: dict(self.list_folder(folder, cancel)))
+
+    def was_listed(self, name: str, *, default: bool) -> bool:
+        """Whether the name was in its folder's listing, or `default` if there has been none."""
+        folder, base = os.path.split(name)
+        listing = self._listings.get(os.path.join(folder, ""))
+        return default if listing is None or listing.value is None else base in listing.value
+
     def read(
         self,
         files: Sequence[FileInfo],
@@ -174,8 +190,13 @@ class Files:
         self._perform(reads, cancel, fresh)
         return reads.buffer, merged.wanted_starts
 
-    def read_at(self, file: FileInfo, offset: int, size: int, cancel: CancelToken, *, fresh: bool = False) -> bytes:
+    def read_at(
+        self, file: FileInfo, offset: int, size: int, cancel: CancelToken, *, fresh: bool = False, sparse: bool = False
+    ) -> bytes:
         """One range, or as much of it as the file has."""
+        if sparse:
+            sizes = np.array([min(size, file.size - offset)])
+            return self.read([file], np.array([offset]), sizes, cancel, fresh=fresh, sparse=True)[0].tobytes()
         return self._read_range(file, offset, size, fresh, cancel).tobytes()
 
     def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
@@ -258,6 +279,7 @@ class Files:
 
     def close(self) -> None:
         self.recent.clear()
+        self._spill.close()
         for store in list(self._stores.values()):
             store.close()
 
@@ -269,18 +291,17 @@ class Files:
     def _is_listed(self, name: str, cancel: CancelToken) -> bool:
         """Whether a listing shows a file that the server has refused. False where listing is refused too."""
 
-        def names() -> set[str]:
-            try:
-                return {entry.name for entry in self.list_folder(folder, cancel)}
-            except PermissionError:
-                if (
-                    sibling := next((each for each in list(self.versions) if each.startswith(folder)), None)
-                ) is not None:
-                    self.stat(sibling, cancel)  # This raises if everything is being refused.
-                return set()
-
         folder, base = os.path.split(name)
-        return base in self._listed.setdefault(folder, Lazy()).get(names)
+        if folder in self._unlistable:
+            return False
+        try:
+            return base in self.listing(folder, cancel)
+        except PermissionError:
+            sibling = next((each for each in list(self.versions) if each.startswith(folder)), None)
+            if sibling is not None:
+                self.stat(sibling, cancel)  # This raises if everything is being refused.
+            self._unlistable.add(folder)
+            return False
 
     def _value_name(self, kind: str, files: Sequence[FileInfo]) -> str:
         originals = [self.versions[file.name] for file in files]

@@ -2,12 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aioiter._core.arguments import StrPath, choice, integer, local_path, number
 from aioiter._core.read_plan import ReadPlan
+from aioiter._core.secret import Secret
+
+_PUBLIC_OPTIONS = {"account_name", "anonymous", "profile", "region", "region_name", "revision", "verify"}
+
+
+class _StorageOptions(Mapping[str, Any]):
+    """The user's `storage_options`. Whatever is not known to be harmless counts as a secret."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._values = {name: value if _is_public(name, value) else Secret([value]) for name, value in options.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._values[name]
+        return value.reveal()[0] if isinstance(value, Secret) else value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+
+def _is_public(name: str, value: Any) -> bool:
+    return name in _PUBLIC_OPTIONS or (name == "endpoint_url" and not {"@", "?"} & set(str(value)))
 
 
 @dataclass(frozen=True)
@@ -24,7 +51,9 @@ class ReadOptions:
         request_bytes: The size into which long reads are cut.
         gap_bytes: Where wanted records lie close together, gaps up to this size are read through.
         storage_options: For URLs: `endpoint_url`, `profile`, `region`, `anonymous`, `headers` and `verify`. Others go
-            to the cloud's own library. They never show in a `repr`.
+            to the cloud's own library. They never show in a `repr`, and secrets are left out of a pickle.
+        cache_shared: Whether every user who can enter `cache_dir` may read and change the cache. By default it is
+            private.
     """
 
     retry_seconds: float = 30
@@ -36,10 +65,13 @@ class ReadOptions:
     request_bytes: int | None = None
     gap_bytes: int | None = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
+    cache_shared: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.storage_options, Mapping | None):
             raise TypeError(f"storage_options must be a dict, not {type(self.storage_options).__name__}")
+        if self.storage_options is not None and not isinstance(self.storage_options, _StorageOptions):
+            object.__setattr__(self, "storage_options", _StorageOptions(self.storage_options))
         number("retry_seconds", self.retry_seconds)
         integer("memory_bytes", self.memory_bytes)
         choice("method", self.method, (None, "local", "hints", "threads", "streams"))
@@ -64,5 +96,5 @@ def with_overrides(plan: ReadPlan, options: ReadOptions) -> ReadPlan:
 
 def read_options(options: ReadOptions | None) -> ReadOptions:
     if not isinstance(options, ReadOptions | None):
-        raise TypeError(f"options must be a ReadOptions, not {options!r}")
+        raise TypeError(f"options must be a ReadOptions, not {type(options).__name__}")
     return options or ReadOptions()

@@ -9,51 +9,56 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.urls import scheme_of
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_FILES
 
-INDEX_SUFFIXES = ".idx", ".index", ".tfindex"
-
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})(?:\.\.(\d{1,18}))?|([^{}]*,[^{}]*))\}")
 _SHARD_COUNT = re.compile(r"(.*)@(\d{1,18})(\.[^/@]*)?")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
-def expand(files: Files, pattern: str, in_folder: Callable[[str], bool] | None, cancel: CancelToken) -> list[str]:
-    """The matches of a name that is no file's, sorted. A member of a range that is missing fails when it is opened.
+class Matches(NamedTuple):
+    """The files that a name stands for. Those of a folder or a glob are sorted, and a range keeps its own order."""
 
-    `in_folder` picks a folder's files. Without it, the pattern is for index files, which are otherwise left out.
-    """
-    if pattern not in files.expansions:
-        try:
-            names = [os.path.join(pattern, name) for name in _visible(files, pattern, "file", cancel)]
-        except PermissionError:  # A range of names needs no right to list.
-            if not scheme_of(pattern):
-                raise
-            names = []
-        if not (is_folder := bool(names)):
-            spelt = _spell_out(pattern)
-            names = [name for each in spelt for name in (_glob(files, each, cancel) if _has_wildcard(each) else [each])]
-            names = [name for name in names if name != pattern]
-        if in_folder is not None:
-            names = [name for name in names if not name.lower().endswith(INDEX_SUFFIXES)]
-            names = (
-                list(itertools.compress(names, files.each(lambda at: in_folder(names[at]), len(names), cancel)))
-                if is_folder
-                else names
-            )
-        if not names:
-            is_plain = not is_folder and _spell_out(pattern) == [pattern] and not _has_wildcard(pattern)
-            if is_plain and scheme_of(pattern):
-                files.stat(pattern, cancel)  # This raises what the server says.
-            reason = "there is no such file in this folder" if is_folder else "no file matches this pattern"
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT) if is_plain else reason, pattern)
-        files.expansions[pattern] = sorted(set(names))
-    return files.expansions[pattern]
+    pattern: str
+    names: list[str]
+    is_folder: bool
+    globs: list[str]
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the storage chose the names, so that nothing but a check shows that one is missing."""
+        return self.is_folder or bool(self.globs)
+
+    def nothing_found(self) -> FileNotFoundError:
+        reason = "no file matches this pattern" if self.globs else os.strerror(errno.ENOENT)
+        if self.is_folder:
+            reason = "there is no such file in this folder"
+        return FileNotFoundError(errno.ENOENT, reason, self.pattern)
+
+
+def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
+    """For a name that is no file's. A member of a range that is missing fails when it is opened."""
+    try:
+        names = [os.path.join(pattern, name) for name in _visible(files, pattern, "file", cancel)]
+    except PermissionError:  # A range of names needs no right to list.
+        if not scheme_of(pattern):
+            raise
+        names = []
+    if names:
+        return Matches(pattern, sorted(names), True, [])
+    spelt = _spell_out(pattern)
+    for each in spelt:
+        names += sorted(_glob(files, each, cancel)) if _has_wildcard(each) else [each]
+    globs = list(filter(_has_wildcard, spelt))
+    if spelt == [pattern] and not globs and scheme_of(pattern):
+        files.stat(pattern, cancel)  # This raises what the server says.
+    return Matches(pattern, [name for name in dict.fromkeys(names) if name != pattern], False, globs)
 
 
 def _has_wildcard(name: str) -> bool:
@@ -114,5 +119,7 @@ def _visible(files: Files, folder: str, kinds: str, cancel: CancelToken) -> list
     """A broken link counts as a file, so that a shard that has gone missing is an error."""
     wanted = {"file": ("file", "other"), "folder": ("folder",), "folder linked": ("folder", "linked folder")}[kinds]
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        return [name for name, kind in files.list_folder(folder, cancel) if kind in wanted and not name.startswith(".")]
+        return [
+            name for name, kind in files.listing(folder, cancel).items() if kind in wanted and not name.startswith(".")
+        ]
     return []

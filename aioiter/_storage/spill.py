@@ -23,12 +23,14 @@ def is_spilled(file: FileInfo) -> bool:
 
 
 class SpillFile:
-    """Holds the copies until it is collected. A forked child can read its parent's, and writes a file of its own."""
+    """Holds the copies until it is closed. A forked child can read its parent's, and writes a file of its own."""
 
     def __init__(self) -> None:
         self._own: ProcessLocal[list[IO[bytes]]] = ProcessLocal(list)
         self._lock = process_lock()
-        self._is_used = False
+        self._is_used = self._is_closed = False
+        self._files: list[IO[bytes]] = []  # Those of the parent process too.
+        weakref.finalize(self, _close_later, self._files)
 
     def __bool__(self) -> bool:
         return self._is_used
@@ -37,7 +39,7 @@ class SpillFile:
         with self._lock():
             if not self._own():
                 self._own().append(tempfile.TemporaryFile(prefix="aioiter-"))  # noqa: SIM115
-                weakref.finalize(self, in_background, self._own()[0].close)  # Freeing many blocks takes a while.
+                self._files += self._own()
             file, self._is_used = self._own()[0], True
             start = file.seek(0, os.SEEK_END)
             for piece in pieces:
@@ -52,6 +54,19 @@ class SpillFile:
     def read(self, reads: Reads, cancel: CancelToken) -> None:
         columns = reads.file_numbers, reads.offsets, reads.sizes, reads.starts
         with self._lock():  # On some platforms reading moves the file's position.
+            if self._is_closed:
+                raise ValueError("the reader is closed")
             for number, offset, size, start in zip(*(column.tolist() for column in columns), strict=True):
                 descriptor, first = reads.files[number].stamp
                 system.read_into(descriptor, reads.buffer.data[start : start + size], first + offset)
+
+    def close(self) -> None:
+        with self._lock():
+            self._is_closed = True
+            while self._files:
+                self._files.pop().close()
+
+
+def _close_later(files: list[IO[bytes]]) -> None:
+    for file in files:
+        in_background(file.close)  # Freeing many blocks takes a while.

@@ -16,7 +16,7 @@ from aioiter._core.errors import FormatError, errors_in
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.idx import Header, header_bytes, parse_header
 from aioiter._formats.idx_items import IdxItems
-from aioiter._storage.inflate import Inflater
+from aioiter._storage.compression import Inflater
 from aioiter._storage.options import ReadOptions
 from aioiter._streams.stream import PIECE_BYTES, Parser, Stream, pieces
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import SampleOrError
-from aioiter._core.errors import FormatError, Warnings, errors_in
+from aioiter._core.errors import FormatError, Warnings, costing, errors_in, with_location
 from aioiter._core.protocols import Decoded, RecordFormat, ScannedRecords
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
+from aioiter._formats.scanning import records_in_stretch
 from aioiter._readers.shards import compression_around
-from aioiter._storage.inflate import Inflater
+from aioiter._storage.compression import Inflater
 from aioiter._streams.stream import Parser, pieces
 
 
@@ -33,7 +34,8 @@ class RecordParser:
         self._name, self._format, self._decode_rows = name, record_format, decode or record_format.decode
         self._scanner = record_format.scanner(max_record_bytes)
         self._buffer = bytearray()  # It ends where the scanner has got to.
-        self._count = 0
+        self._count = self._sound = self._sound_bytes = 0
+        self._stretch: FormatError | None = None  # Damage that has been reported, and whose end has not been seen.
         self._warnings = Warnings()
         self._ended = False
 
@@ -54,7 +56,7 @@ class RecordParser:
                 chunk = yield from self._next_chunk()
             if inflater:
                 inflater.require_end()
-        yield self._feed(b"")
+        yield self._feed(b"") + self._end_stretch(self._scanner.fed)
 
     def _next_chunk(self) -> Generator[int, bytes, bytes]:
         chunk = b"" if self._ended else (yield 0)
@@ -81,4 +83,27 @@ class RecordParser:
             self._warnings.add(FormatError(flaw, path=self._name, offset=starts[row], key=columns.key(row)))
         columns.errors |= {row: FormatError(found.damage.get(starts[row], CUT_OFF)) for row in incomplete}
         items = columns.samples_or_errors(lambda row: {"path": self._name, "offset": starts[row]})
-        return [item for item in items if not isinstance(item, NotASample)] if columns.errors else items
+        self._sound += int(np.count_nonzero(found.sizes))
+        self._sound_bytes += int(found.sizes.sum())
+        if not columns.errors and self._stretch is None:
+            return items
+        kept: list[SampleOrError] = []
+        for start, item in zip(starts, items, strict=True):
+            kept += self._end_stretch(start)
+            if isinstance(item, FormatError) and start in found.damage:
+                self._stretch = costing(item, records_in_stretch(item.reason, 0, 0))
+            if not isinstance(item, NotASample):
+                kept.append(item)
+        return kept
+
+    def _end_stretch(self, end: int) -> list[SampleOrError]:
+        """Damage is reported at once, as one record. If it turns out to have held more, a second error says so."""
+        first, self._stretch = self._stretch, None
+        if first is None:
+            return []
+        usual = self._sound_bytes / max(self._sound, 1)
+        more = (records_in_stretch(first.reason, end - (first.offset or 0), usual) or 1) - 1
+        error = FormatError(
+            f"about {more:,} more records were lost with this one", path=self._name, offset=first.offset
+        )
+        return [costing(with_location(error, key=first.key), more)] if more else []

@@ -43,7 +43,7 @@ class AsyncRecordWriter:
                 self._require_open()
             record = self._writer._records.accept(data, label, key, id2)
             self._pending.append(record)
-            self._pending_bytes += len(record.data) + _RECORD_OVERHEAD
+            self._pending_bytes += len(record.content) + _RECORD_OVERHEAD
             if self._pending_bytes >= _FLUSH_BYTES:
                 self._submit(_append)
         return record.key

@@ -6,25 +6,18 @@ import contextlib
 import errno
 import io
 import os
-import secrets
+import shutil
 import stat
-import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aioiter._core.errors import StorageError
 from aioiter._storage.local.folder_lock import folder_lock
+from aioiter._writers.claim import Claim
 
 _BUFFER_BYTES = 64 << 10
-_NAME_BYTES = 100  # Most file systems allow 255, and the temporary name adds to the real one.
 _CANNOT_RENAME = errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV, errno.EINVAL
 _LOCK_SECONDS = 600
-
-
-def temporary_name(path: str) -> str:
-    folder, name = os.path.split(path)
-    short = os.fsencode(name)[:_NAME_BYTES].decode(errors="ignore")
-    return os.path.join(folder, f".{short}.{secrets.token_hex(4)}.part")
 
 
 @contextlib.contextmanager
@@ -41,22 +34,22 @@ def naming(path: str) -> Iterator[None]:
 class AtomicFile:
     """A file under way. It has its own buffer, since a forked child would flush one of Python's a second time."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, claim: Claim) -> None:
+        self.claim = claim
         self.given_path, self.path = path, os.path.realpath(path)  # A link stays a link.
         self.size = 0
         self._buffer = bytearray()
-        self._owned: list[Any] = []  # The open file and its name, until they are given up.
-        self.discard = weakref.finalize(self, _discard, self._owned, os.getpid())
+        self.is_pending = True  # It is neither committed nor given up.
+        self._owner = os.getpid()
         with naming(path):
             existing = _existing_file(self.path)
-            self.name = temporary_name(self.path)
-            if not _can_rename(self.path):
+            self.name = claim.temporary_name(self.path)
+            if not _can_rename(self.path, claim):
                 if existing is not None:
                     reason = "this file system cannot rename, so the file cannot be replaced safely; delete it first"
                     raise FileExistsError(errno.EEXIST, reason)
                 self.name = self.path
             self._file = io.FileIO(self.name, "x")
-            self._owned += self._file, self.name
             if existing is not None:
                 _copy_permissions(existing, self.name)
 
@@ -76,7 +69,7 @@ class AtomicFile:
 
     def finish(self) -> None:
         """Errors such as a full disk can surface as late as this."""
-        if self._file.closed and self._owned:
+        if self._file.closed:
             return
         self.flush()
         with naming(self.given_path):
@@ -85,7 +78,21 @@ class AtomicFile:
 
     def keep(self) -> None:
         """From now on, `discard` leaves the file alone."""
-        self._owned.clear()
+        self.is_pending = False
+
+    def move_to(self, folder: str) -> None:
+        """Keep the file under its own name in another folder, unless it has been committed."""
+        if self.is_pending and self.name != self.path:
+            shutil.move(self.name, os.path.join(folder, os.path.basename(self.given_path)))
+        self.keep()
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        if self.is_pending and os.getpid() == self._owner:
+            with contextlib.suppress(OSError):
+                os.remove(self.name)
+        self.keep()
 
     def _write_all(self, data: Any) -> None:
         left = memoryview(data).cast("B")
@@ -106,9 +113,9 @@ def _existing_file(path: str) -> os.stat_result | None:
     return status
 
 
-def _can_rename(path: str) -> bool:
+def _can_rename(path: str, claim: Claim) -> bool:
     """Some bucket mounts cannot, and that must come out before the first record, not after the last."""
-    names = temporary_name(path), temporary_name(path)
+    names = claim.temporary_name(path), claim.temporary_name(path)
     try:
         io.FileIO(names[0], "x").close()
         try:
@@ -130,15 +137,6 @@ def _copy_permissions(existing: os.stat_result, name: str) -> None:
         os.chmod(name, stat.S_IMODE(existing.st_mode))
 
 
-def _discard(owned: list[Any], owner: int) -> None:
-    if owned:
-        with contextlib.suppress(OSError):
-            owned[0].close()
-        if os.getpid() == owner:
-            with contextlib.suppress(OSError):
-                os.remove(owned[1])
-
-
 def commit(data: AtomicFile, index: AtomicFile | None = None, outdated: Sequence[str] = ()) -> None:
     """Give finished files their names. `outdated` are indexes of the file that `data` replaces, and go first.
 
@@ -147,7 +145,7 @@ def commit(data: AtomicFile, index: AtomicFile | None = None, outdated: Sequence
     """
     with folder_lock(os.path.dirname(data.path), exclusive=True, seconds=_LOCK_SECONDS):
         stale = {*map(os.path.realpath, outdated), *([index.path] if index and index.name != index.path else [])}
-        aside = {path: temporary_name(path) for path in stale if os.path.lexists(path)}
+        aside = {path: data.claim.temporary_name(path) for path in stale if os.path.lexists(path)}
         before, own = _sample(data.path), _sample(data.name)
         try:
             for path, name in aside.items():
@@ -206,12 +204,14 @@ def _keeping(error: OSError, *files: AtomicFile | None) -> StorageError:
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[AtomicFile]:
+def replacing(path: str, claim: Claim | None = None) -> Iterator[AtomicFile]:
     """A file that takes this name if the block ends without an exception."""
-    file = AtomicFile(path)
-    try:
+    with contextlib.ExitStack() as stack:
+        if claim is None:
+            claim = Claim(os.path.realpath(path))
+            stack.callback(claim.release)
+        file = AtomicFile(path, claim)
+        stack.callback(file.discard)
         yield file
         file.finish()
         commit(file)
-    finally:
-        file.discard()

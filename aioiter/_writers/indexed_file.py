@@ -11,47 +11,64 @@ from collections.abc import Callable
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.errors import FormatError
 from aioiter._core.protocols import RecordFormat
+from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, shard_digest
 from aioiter._readers.indexes import IndexFinder
+from aioiter._storage.compression import compressor_for
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions
 from aioiter._writers.atomic import AtomicFile, commit
+from aioiter._writers.claim import Claim
 
 # An index of any format is text whose first line ends in a number, or has one after a separator.
 _INDEX_START = re.compile(rb"[^\0]*?[\t ,;]\"?\d|\s*$")
 
 
 class IndexedFile:
-    """`index` is a path, True for the usual name beside the file, or False."""
+    """`index` is a path, True for the usual name beside the file, or False. The file's suffix may compress it."""
 
-    def __init__(self, path: str, index: str | bool, record_format: RecordFormat) -> None:
+    def __init__(self, path: str, index: str | bool, record_format: RecordFormat, claim: Claim) -> None:
         self._path, self._format = path, record_format
         index_path = usable_index_name(path, record_format) if index is True else index
         if index_path and not may_replace_as_index(index_path):
             reason = "this file is no index, and the writer's index would replace it; pass index=False or another path"
             raise FileExistsError(errno.EEXIST, reason, index_path)
-        self.data = AtomicFile(path)
-        self.index = AtomicFile(index_path) if index_path else None
+        self._compressor = compressor_for(path)
+        self.size = self.count = 0  # The size is that before compression, which is what the index counts in.
+        self._head = self._tail = b""
+        self.data = AtomicFile(path, claim)
+        try:
+            self.index = AtomicFile(index_path, claim) if index_path else None
+        except BaseException:
+            self.data.discard()
+            raise
+        self.files = [self.data] if self.index is None else [self.data, self.index]
 
-    def finish(self) -> None:
-        for file in self.data, self.index:
-            if file is not None:
-                file.finish()
+    def write(self, content: bytes) -> None:
+        self.size += len(content)
+        self._head += content[: DIGEST_END_BYTES - len(self._head)]
+        self._tail = (self._tail + content[-DIGEST_END_BYTES:])[-DIGEST_END_BYTES:]
+        self.data.write(content if self._compressor is None else self._compressor.compress(content))
+
+    def finish(self) -> ListedShard:
+        """Complete the files under their temporary names."""
+        if self._compressor is not None:
+            self.data.write(self._compressor.flush())
+        for file in self.files:
+            file.finish()
+        digest = shard_digest(self.size, self._head, self._tail)
+        self._compressor, self._head, self._tail = None, b"", b""
+        return ListedShard(os.path.basename(self._path), self.data.size, self.size, self.count, digest)
 
     def commit(self) -> None:
-        self.finish()
         # A reader would pair the new records with an old index beside them, even if the new one goes elsewhere.
-        stale = _with_finder(self._format, lambda finder: finder.all_of(self._path, NEVER_CANCELLED))
         own = self.index.path if self.index else None
-        commit(
-            self.data,
-            self.index,
-            [each for each in stale if may_replace_as_index(each) and os.path.realpath(each) != own],
-        )
+        stale = [each for each in indexes_of(self._path, self._format) if os.path.realpath(each) != own]
+        commit(self.data, self.index, stale)
 
-    def discard(self) -> None:
-        for file in self.data, self.index:
-            if file is not None:
-                file.discard()
+
+def indexes_of(path: str, record_format: RecordFormat) -> list[str]:
+    found = _with_finder(record_format, lambda finder: finder.all_of(path, NEVER_CANCELLED))
+    return list(filter(may_replace_as_index, found))
 
 
 def usable_index_name(path: str, record_format: RecordFormat) -> str:

@@ -13,28 +13,29 @@ from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.frames import check_payload_size, encode_header, frame
 from aioiter._formats.recordio.index import index_line
 from aioiter._writers.indexed_file import IndexedFile
-from aioiter._writers.writer import Writer, output_path
+from aioiter._writers.shards import Output, output_path
+from aioiter._writers.writer import Writer
 
 
 class Record(NamedTuple):
     """A record that has been accepted."""
 
     key: int
-    header: bytes
-    data: bytes
+    content: bytes
 
 
-class RecordOutput:
+class RecordOutput(Output):
     """The `Output` for RecordIO, which also checks each record before it is accepted."""
 
-    def __init__(self, path: StrPath, index: StrPath | bool | None, header: bool) -> None:
-        self.path = output_path("path", path)
-        self._index = index is not False if isinstance(index, bool | None) else output_path("index", index)
-        if isinstance(self._index, str) and os.path.normpath(self._index) == os.path.normpath(self.path):
+    def __init__(self, path: StrPath, index: StrPath | bool | None, header: bool, shard_bytes: int | None) -> None:
+        index_path = index is not False if isinstance(index, bool | None) else output_path("index", index)
+        super().__init__(path, shard_bytes, index_path, RecordIO())
+        if isinstance(index_path, str) and os.path.normpath(index_path) == os.path.normpath(self.path):
             raise ValueError(f"the records and their index cannot both be written to {self.path}")
+        if isinstance(index_path, str) and shard_bytes:
+            raise ValueError("with shard_bytes, each shard's index goes beside it, so index must be True or False")
         self._header = header
         self._keys: set[int] = set()
-        self._file: IndexedFile | None = None
 
     def accept(self, data: Any, label: Any, key: int | None, id2: int) -> Record:
         key = len(self._keys) if key is None else integer("key", key)
@@ -50,24 +51,11 @@ class RecordOutput:
         except ValueError as error:
             raise ValueError(f"{self.path}, key {key}: {error}") from None
         self._keys.add(key)
-        return Record(key, header, bytes(data))
+        return Record(key, frame(header, bytes(data)))
 
-    def create(self) -> IndexedFile:
-        self._file = self._file or IndexedFile(self.path, self._index, RecordIO())
-        return self._file
-
-    def append(self, record: Record) -> None:
-        file = self.create()
+    def _list(self, file: IndexedFile, record: Record) -> None:
         if file.index is not None:
-            file.index.write(index_line(record.key, file.data.size))
-        file.data.write(frame(record.header, record.data))
-
-    def commit(self) -> None:
-        self.create().commit()
-
-    def discard(self) -> None:
-        if self._file is not None:
-            self._file.discard()
+            file.index.write(index_line(record.key, file.size))
 
 
 def _exact_label(label: Any) -> Any:
@@ -76,7 +64,8 @@ def _exact_label(label: Any) -> Any:
     values = np.asarray(label)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"a label must be a number or a sequence of numbers that float32 can hold, not {label!r:.60}")
-    pack_exactly(values.ravel().tolist())
+    # NumPy would already have rounded a list that mixes large integers with other numbers.
+    pack_exactly([each.item() if isinstance(each, np.generic) else each for each in np.asarray(label, object).flat])
     return label
 
 
@@ -89,11 +78,15 @@ class RecordWriter(Writer):
         path: Where the records go.
         index: Where the index goes. By default that is beside the records, and False writes none.
         header: False writes the bare data, with no label or id.
+        shard_bytes: Begin another file before one would grow past this size. `path` then has a place for a number, as
+            in "train-%05d.rec".
     """
 
-    def __init__(self, path: StrPath, *, index: StrPath | bool | None = None, header: bool = True) -> None:
-        self._records = RecordOutput(path, index, header)
-        super().__init__(self._records.path, self._records)
+    def __init__(
+        self, path: StrPath, *, index: StrPath | bool | None = None, header: bool = True, shard_bytes: int | None = None
+    ) -> None:
+        self._records = RecordOutput(path, index, header, shard_bytes)
+        super().__init__(self._records)
 
     def write(self, data: bytes, label: Any = None, key: int | None = None, *, id2: int = 0) -> int:
         """Add a record, and return its key.

@@ -1,73 +1,185 @@
-"""Files of records that roll over at a size, and all get their names at the end."""
+"""One file of records, or a set of them that rolls over at a size. All get their names at the end."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from aioiter._core.arguments import StrPath, choice, integer
-from aioiter._core.errors import warn
+from aioiter._core.arguments import StrPath, integer, local_path
+from aioiter._core.errors import FormatError, warn
 from aioiter._core.protocols import RecordFormat
-from aioiter._writers.indexed_file import IndexedFile
-from aioiter._writers.writer import output_path
+from aioiter._formats.manifest import ListedShard, Manifest, manifest_name, parse_manifest
+from aioiter._storage.compression import compressor_for
+from aioiter._writers.atomic import replacing
+from aioiter._writers.claim import Claim
+from aioiter._writers.indexed_file import IndexedFile, indexes_of
 
-_NUMBER = re.compile(r"%(0\d+)?d")
+_PLACE = re.compile(r"%(0\d+)?d")
 
 
-class ShardedOutput:
-    """An `Output`. A subclass says how a record and its index entry are written."""
+def output_path(name: str, value: Any) -> str:
+    """An absolute path, so that a later change of the working folder changes nothing."""
+    path = local_path(name, value)
+    # The kernel knows the working folder without I/O, so this is safe on an event loop too.
+    return path if os.path.isabs(path) else os.path.join(os.fsdecode(os.getcwdb()), path)
+
+
+class ShardPattern(NamedTuple):
+    """A name with a place for a number, such as `train-%05d.tar`, taken apart."""
+
+    folder: str
+    before: str
+    place: str
+    after: str
+
+    @classmethod
+    def of(cls, path: str) -> ShardPattern:
+        folder, name = os.path.split(path)
+        places = list(_PLACE.finditer(name))
+        if len(places) != 1:
+            raise ValueError(f"with shard_bytes, {name} needs one place for a number, as in train-%05d.tar")
+        before, after = name[: places[0].start()], name[places[0].end() :]
+        if before[-1:].isdigit() or after[:1].isdigit():
+            raise ValueError(f"the place for the number in {name} touches a digit; put a dash between them")
+        return cls(folder, before, places[0][0], after)
+
+    @property
+    def manifest(self) -> str:
+        return os.path.join(self.folder, manifest_name(self.before, self.after))
+
+    def path(self, number: int) -> str:
+        return os.path.join(self.folder, self.before + self.place % number + self.after)
+
+    def matches(self, name: str) -> bool:
+        return bool(re.fullmatch(f"{re.escape(self.before)}[0-9]+{re.escape(self.after)}", name))
+
+    def existing(self) -> list[str]:
+        """The files that a reader would take for shards of this set."""
+        with contextlib.suppress(FileNotFoundError):
+            return [
+                os.path.join(self.folder, name) for name in sorted(os.listdir(self.folder or ".")) if self.matches(name)
+            ]
+        return []
+
+
+class Output:
+    """The files of one data set. A subclass says how a record and its index entry are written."""
 
     _end_bytes = 0  # What `_end` adds to a shard.
 
-    def __init__(self, path: StrPath, shard_bytes: int | None, index: bool, record_format: RecordFormat) -> None:
-        self.path, self._index, self._format = (
-            output_path("path", path),
-            choice("index", index, (True, False)),
-            record_format,
-        )
+    def __init__(self, path: StrPath, shard_bytes: int | None, index: str | bool, record_format: RecordFormat) -> None:
+        self.path, self._index, self._format = output_path("path", path), index, record_format
         self._limit = None if shard_bytes is None else integer("shard_bytes", shard_bytes, 1)
-        if self._limit and len(_NUMBER.findall(os.path.basename(self.path))) != 1:
-            raise ValueError(
-                f"with shard_bytes, the name needs one place for a number, as in train-%05d{record_format.suffix}"
-            )
+        self._pattern = ShardPattern.of(self.path) if self._limit else None
+        compressor_for(self.path)  # This reports a missing extra before any work is done.
         self.count = 0
+        self._claim: Claim | None = None
         self._files: list[IndexedFile] = []
+        self._finished: list[ListedShard] = []
+        self._has_marked_early = False
+
+    def create(self) -> None:
+        if not self._files:
+            self._begin_shard()
 
     def append(self, record: Any) -> None:
         """A record's `content` is what goes into the shard."""
-        size = self._files[-1].data.size if self._files else 0
-        if not self._files or (self._limit and size + len(record.content) + self._end_bytes > self._limit):
+        self.create()
+        size = self._files[-1].size
+        if self._limit and size and size + len(record.content) + self._end_bytes > self._limit:
+            self._finish_shard()
             self._begin_shard()
-        self._list(self._files[-1], record)
-        self._files[-1].data.write(record.content)
+        file = self._files[-1]
+        self._list(file, record)
+        file.write(record.content)
+        file.count += 1
         self.count += 1
 
     def commit(self) -> None:
-        if not self._files:
-            self._begin_shard()
+        self.create()
         self._finish_shard()
-        for file in self._files:
-            file.commit()
-        if self._limit and os.path.exists(following := self._name(len(self._files))):
-            warn(f"{following} is left from an earlier, longer run, and a pattern would read it too")
+        if self._pattern is None:
+            self._files[0].commit()
+        else:
+            self._commit_set(self._pattern)
+        self._has_marked_early = False
+        self.discard()
 
     def discard(self) -> None:
+        """Remove whatever has not been committed."""
         for file in self._files:
-            file.discard()
+            for each in file.files:
+                each.discard()
+        if self._has_marked_early and self._pattern is not None:
+            with contextlib.suppress(OSError):
+                os.remove(self._pattern.manifest)
+        if self._claim is not None:
+            self._claim.release()
+
+    def set_aside(self) -> str:
+        """Keep what has not been committed in a hidden folder, and return that."""
+        assert self._claim is not None
+        if len(self._finished) < len(self._files):
+            self._finish_shard()
+        folder = self._claim.temporary_name(self.path, "unclosed")
+        os.mkdir(folder)
+        for file in self._files:
+            for each in file.files:
+                each.move_to(folder)
+        self._has_marked_early = False
+        return folder
 
     def _begin_shard(self) -> None:
-        if self._files:
-            self._finish_shard()
-        self._files.append(IndexedFile(self._name(len(self._files)), self._index, self._format))
+        self._claim = self._claim or Claim(os.path.realpath(self.path))
+        path = self.path if self._pattern is None else self._pattern.path(len(self._files))
+        file = IndexedFile(path, self._index, self._format, self._claim)
+        self._files.append(file)
+        if self._pattern is not None and len(self._files) == 1 and file.data.name == file.data.path:
+            # This file system cannot rename, so the shards are in view from the start.
+            self._store(self._pattern, Manifest([], finished=False))
+            self._has_marked_early = True
 
     def _finish_shard(self) -> None:
         self._end(self._files[-1])
-        self._files[-1].finish()
+        self._finished.append(self._files[-1].finish())
 
-    def _name(self, number: int) -> str:
-        folder, name = os.path.split(self.path)
-        return os.path.join(folder, _NUMBER.sub(lambda match: match[0] % number, name)) if self._limit else self.path
+    def _commit_set(self, pattern: ShardPattern) -> None:
+        """Readers refuse the set from before the first shard is replaced until the last old one is gone."""
+        own = {shard.name for shard in self._finished}
+        outdated = [name for name in _listed_in(pattern) if name not in own]
+        if not self._has_marked_early:
+            self._store(pattern, Manifest(list(map(ListedShard, [*own, *outdated])), finished=False))
+        try:
+            self._replace_shards(pattern, outdated)
+        except KeyboardInterrupt:  # The old set is broken by now, so stopping would leave neither.
+            self._replace_shards(pattern, outdated)
+            raise
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                error.add_note(f"The shards that did not get their names are in {self.set_aside()}.")
+            raise
+        for path in [path for path in pattern.existing() if os.path.basename(path) not in own][:1]:
+            warn(
+                f"{path} is named like these shards but is not one of them, so readers refuse the set until it is gone"
+            )
+
+    def _replace_shards(self, pattern: ShardPattern, outdated: list[str]) -> None:
+        for file in self._files:
+            if file.data.is_pending:
+                file.commit()
+        for path in (os.path.join(pattern.folder, name) for name in outdated):
+            for each in *indexes_of(path, self._format), path:
+                Path(each).unlink(missing_ok=True)
+        if self._has_marked_early:
+            os.remove(pattern.manifest)
+        self._store(pattern, Manifest(self._finished))
+
+    def _store(self, pattern: ShardPattern, manifest: Manifest) -> None:
+        with replacing(pattern.manifest, self._claim) as file:
+            file.write(manifest.encode())
 
     def _list(self, file: IndexedFile, record: Any) -> None:
         """Note the record that is about to be written, for the index."""
@@ -75,3 +187,11 @@ class ShardedOutput:
 
     def _end(self, file: IndexedFile) -> None:
         """Write whatever follows the last record."""
+
+
+def _listed_in(pattern: ShardPattern) -> list[str]:
+    """The shards of the set that is being replaced. Other files are never deleted, whatever their names."""
+    with contextlib.suppress(FileNotFoundError, FormatError):
+        shards = parse_manifest(Path(pattern.manifest).read_bytes()).shards
+        return [shard.name for shard in shards if pattern.matches(shard.name)]
+    return []

@@ -7,14 +7,17 @@ import tarfile
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from aioiter._core.arguments import StrPath
+from aioiter._core.arguments import StrPath, choice
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tar.index import index_line, index_title
 from aioiter._formats.tar.members import BLOCK, Member, key_and_field
 from aioiter._writers.indexed_file import IndexedFile
-from aioiter._writers.shards import ShardedOutput
+from aioiter._writers.shards import Output
 from aioiter._writers.writer import Writer
+
+# WebDataset adds these to a sample when it reads one, and they are not stored as members.
+_WEBDATASET_METADATA = "__key__", "__url__", "__local_path__"
 
 
 class _Sample(NamedTuple):
@@ -23,17 +26,21 @@ class _Sample(NamedTuple):
     members: list[Member]
 
 
-class _Output(ShardedOutput):
+class _Output(Output):
     _end_bytes = 2 * BLOCK
 
     def __init__(self, path: StrPath, shard_bytes: int | None, index: bool) -> None:
-        super().__init__(path, shard_bytes, index, Tar())
+        super().__init__(path, shard_bytes, choice("index", index, (True, False)), Tar())
         self._keys: set[str] = set()
         self._lines: list[bytes] = []  # The index starts with their number.
 
     def accept(self, fields: Mapping[str, Any], key: str | int | None) -> _Sample:
         if not isinstance(fields, Mapping) or not all(isinstance(field, str) for field in fields):
             raise TypeError(f"a sample must be a dict of fields by name, not {fields!r:.60}")
+        if key is not None and fields.get("__key__", key) != key:
+            raise ValueError(f"{self.path}: the key {key!r} differs from the sample's __key__, {fields['__key__']!r}")
+        key = fields.get("__key__", key)
+        fields = {field: value for field, value in fields.items() if field not in _WEBDATASET_METADATA}
         name = key if isinstance(key, str) else f"{self.count if key is None else key:09d}"
         if name in self._keys:
             raise ValueError(f"{self.path}: the key {name!r} was already written")
@@ -52,11 +59,11 @@ class _Output(ShardedOutput):
         return _Sample(bytes(content), name, members)
 
     def _list(self, file: IndexedFile, record: _Sample) -> None:
-        self._lines.append(index_line([each._replace(start=file.data.size + each.start) for each in record.members]))
+        self._lines.append(index_line([each._replace(start=file.size + each.start) for each in record.members]))
 
     def _end(self, file: IndexedFile) -> None:
         lines, self._lines = self._lines, []
-        file.data.write(bytes(self._end_bytes))
+        file.write(bytes(self._end_bytes))
         if file.index is not None:
             file.index.write(index_title(len(lines)) + b"".join(lines))
 
@@ -68,16 +75,19 @@ def _member_name(key: str, field: str) -> str:
         or not name.isprintable()
         or {"", ".."} & set(key.split("/"))
         or field.split() != [field]
+        or field.startswith("__")
     ):
         raise ValueError(
             f"the key {key!r} and the field {field!r} would not read back: a key is a relative path with no dot in its "
-            "last part, and a field has no slash or space"
+            "last part, and a field has no slash, space or leading __"
         )
     return name
 
 
 def _as_bytes(field: str, value: Any) -> bytes:
     if isinstance(value, numbers.Integral):
+        if field.lower() == "cls" and not -(2**63) <= int(value) < 2**63:
+            raise ValueError(f"the field {field!r} is read as an int64, which cannot hold {value}")
         return b"%d" % int(value)
     if not isinstance(value, str | bytes | bytearray | memoryview):
         raise TypeError(f"the field {field!r} must be bytes, text or a whole number, not {type(value).__name__}")
@@ -97,13 +107,13 @@ class TarWriter(Writer):
 
     def __init__(self, path: StrPath, *, shard_bytes: int | None = None, index: bool = True) -> None:
         self._samples = _Output(path, shard_bytes, index)
-        super().__init__(self._samples.path, self._samples)
+        super().__init__(self._samples)
 
     def write(self, fields: Mapping[str, Any], key: str | int | None = None) -> str:
         """Add a sample, and return its key.
 
         Args:
             fields: Such as `{"jpg": content, "cls": 3}`.
-            key: What its members' names start with. By default it is the sample's position.
+            key: What its members' names start with. By default it is the field "__key__", or else its position.
         """
         return self._write(lambda: self._samples.accept(fields, key)).key

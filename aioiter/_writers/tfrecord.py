@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from aioiter._core.arguments import StrPath
+from aioiter._core.arguments import StrPath, choice
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tfrecord.example import encode_example
 from aioiter._formats.tfrecord.format import TFRecord, index_line
 from aioiter._formats.tfrecord.frames import FRAME_BYTES, frame
 from aioiter._writers.indexed_file import IndexedFile
-from aioiter._writers.shards import ShardedOutput
+from aioiter._writers.shards import Output
 from aioiter._writers.writer import Writer
 
 
@@ -20,18 +20,24 @@ class _Record(NamedTuple):
     key: int
 
 
-class _Output(ShardedOutput):
+class _Output(Output):
+    def __init__(self, path: StrPath, shard_bytes: int | None, index: bool) -> None:
+        super().__init__(path, shard_bytes, choice("index", index, (True, False)), TFRecord())
+        self._kinds: dict[str, int] = {}  # Of each feature, as it was first written.
+
     def accept(self, record: Any) -> _Record:
         if not isinstance(record, Mapping | bytes | bytearray | memoryview):
             raise TypeError(f"a record must be a dict of features or bytes, not {type(record).__name__}")
-        payload = encode_example(record) if isinstance(record, Mapping) else bytes(record)
+        kinds = dict(self._kinds)
+        payload = encode_example(record, kinds) if isinstance(record, Mapping) else bytes(record)
         if len(payload) + FRAME_BYTES > MAX_RECORD_BYTES:
             raise ValueError(f"{self.path}: a record may have at most {MAX_RECORD_BYTES:,} bytes")
+        self._kinds = kinds
         return _Record(frame(payload), self.count)
 
     def _list(self, file: IndexedFile, record: _Record) -> None:
         if file.index is not None:
-            file.index.write(index_line(file.data.size, len(record.content)))
+            file.index.write(index_line(file.size, len(record.content)))
 
 
 class TFRecordWriter(Writer):
@@ -46,14 +52,15 @@ class TFRecordWriter(Writer):
     """
 
     def __init__(self, path: StrPath, *, shard_bytes: int | None = None, index: bool = True) -> None:
-        self._records = _Output(path, shard_bytes, index, TFRecord())
-        super().__init__(self._records.path, self._records)
+        self._records = _Output(path, shard_bytes, index)
+        super().__init__(self._records)
 
     def write(self, record: Mapping[str, Any] | bytes) -> int:
         """Add a record, and return its position.
 
         Args:
             record: A dict of features for a `tf.train.Example`, or any payload as bytes. A feature is bytes, text, a
-                number or a flat list of one of them. Fractions are rounded to float32.
+                number or a flat list of one of them. Fractions are rounded to float32. A feature keeps the kind that it
+                first had, so one that was written as a whole number refuses a fraction.
         """
         return self._write(lambda: self._records.accept(record)).key

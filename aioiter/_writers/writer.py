@@ -4,38 +4,24 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Callable
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from aioiter._core.arguments import local_path
+from aioiter._core.errors import warn
+from aioiter._writers.shards import Output
 
 T = TypeVar("T")
 
 OPEN, CLOSED, ABORTED, FAILED = "open", "closed", "aborted", "broken by an earlier failure, so nothing was written"
 
 
-def output_path(name: str, value: Any) -> str:
-    """An absolute path, so that a later change of the working folder changes nothing."""
-    path = local_path(name, value)
-    # The kernel knows the working folder without I/O, so this is safe on an event loop too.
-    return path if os.path.isabs(path) else os.path.join(os.fsdecode(os.getcwdb()), path)
-
-
-class Output(Protocol):
-    """The files of one data set. They are made when the first record comes, and appear on `commit`."""
-
-    def append(self, record: Any) -> None: ...
-
-    def commit(self) -> None: ...
-
-    def discard(self) -> None: ...
-
-
 class Writer:
     """Threads may share a writer. A forked child may not use its parent's, and leaves it unharmed."""
 
-    def __init__(self, path: str, output: Output) -> None:
-        self._path, self._output = path, output
+    def __init__(self, output: Output) -> None:
+        self._path, self._output = output.path, output
+        self._if_forgotten = weakref.finalize(self, _rescue, output, os.getpid())
         self._state, self._owner = OPEN, os.getpid()
         self._lock = threading.RLock()
 
@@ -48,6 +34,7 @@ class Writer:
                 self._require_open()
                 self._guarded(self._output.commit)
                 self._state = CLOSED
+                self._if_forgotten.detach()
 
     def abort(self) -> None:
         """Throw away what was written. After `close()` this does nothing."""
@@ -87,4 +74,21 @@ class Writer:
         if os.getpid() == self._owner:
             with self._lock:
                 self._state = state if self._state == OPEN else self._state
+                self._if_forgotten.detach()
                 self._output.discard()
+
+
+def _rescue(output: Output, owner: int) -> None:
+    """Nothing says that the data set is complete, so it must not take its name. But it may be hours of work."""
+    if os.getpid() != owner:
+        return
+    try:
+        if output.count:
+            warn(
+                f"the writer of {output.path} was never closed, so that was not written. Its {output.count:,} records "
+                f"are in {output.set_aside()}. Use a `with` block, or call close()"
+            )
+    except OSError as error:
+        warn(f"the writer of {output.path} was never closed, and its records could not be kept: {error}")
+    finally:
+        output.discard()

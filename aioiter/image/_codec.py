@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+import zlib
 
 import cv2
 import numpy as np
@@ -16,9 +17,11 @@ from aioiter._formats.image_header import ImageHeader, image_header, jpeg_withou
 MAX_PIXELS = 100_000_000
 
 _END_OF_IMAGE = b"\xff\xd9"
+_ZEROS, _ZEROED_STRETCH = bytes(4), bytes(512)
 _LOST_PIXELS = re.compile(r"[Pp]remature end|bad (Huffman|arithmetic) code|instead of RST")
 _ANY_DAMAGE = re.compile(r"Corrupt|[Pp]remature end|Inconsistent progression")
 _ROWS_LEFT_OVER = re.compile(r"extraneous bytes before marker 0xd9")
+_PNG_GREY, _PNG_PALETTE = 0, 3
 _UPSAMPLING_MARGIN = 4  # a row's colour is blended with that of the rows next to it
 _KEPT_SCRATCH_BYTES = 64 << 20
 
@@ -53,18 +56,9 @@ def checked_header(data: bytes, max_pixels: int = MAX_PIXELS) -> ImageHeader:
 
 
 def check_jpeg(data: bytes, header: ImageHeader) -> None:
-    """Raise if libjpeg-turbo finds any damage in the whole of a JPEG. It reads all the data, but makes few pixels."""
-    try:
-        simplejpeg.decode_jpeg(
-            jpeg_without_extras(data),
-            "CMYK" if header.components == 4 else "GRAY",
-            min_factor=8,
-            min_height=1,
-            min_width=1,
-        )
-    except ValueError as error:
-        if _ANY_DAMAGE.search(str(error)):
-            raise FormatError(f"cannot decode the image, which is damaged or cut off: {error}") from None
+    """Raise if libjpeg-turbo finds any damage in the whole of a JPEG."""
+    if _ANY_DAMAGE.search(complaint := _complaint(data, header)):
+        raise FormatError(f"cannot decode the image, which is damaged or cut off: {complaint}")
 
 
 def is_plain_jpeg(header: ImageHeader, exif: bool) -> bool:
@@ -72,17 +66,43 @@ def is_plain_jpeg(header: ImageHeader, exif: bool) -> bool:
     return header.components in (1, 3) and not (exif and header.turned)
 
 
-def decode(data: bytes, header: ImageHeader, channels: int, exif: bool) -> Array:
-    """A new uint8 array of (height, width, channels), in RGB."""
+def decode(data: bytes, header: ImageHeader, channels: int, exif: bool, *, any_depth: bool = False) -> Array:
+    """A new array of (height, width, channels), in RGB. It is uint8, unless `any_depth` keeps the stored type."""
     if is_plain_jpeg(header, exif):
         return decode_jpeg(data, header, np.empty((header.height, header.width, channels), np.uint8), header.height)
-    return _decode_with_opencv(data, channels, exif)
+    if header.components:  # OpenCV makes up the pixels that a JPEG has lost.
+        _require_all_pixels(data, header)
+        data = data if data.endswith(_END_OF_IMAGE) else data + _END_OF_IMAGE
+    return _decode_with_opencv(data, channels, exif, any_depth)
+
+
+def _complaint(data: bytes, header: ImageHeader) -> str:
+    """What libjpeg-turbo says of the whole of a JPEG. It reads all the data, but makes few pixels."""
+    colours = "CMYK" if header.components == 4 else "GRAY"
+    try:
+        simplejpeg.decode_jpeg(jpeg_without_extras(data), colours, min_factor=8, min_height=1, min_width=1)
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
+def _require_all_pixels(data: bytes, header: ImageHeader) -> None:
+    """Zeros decode like any other bits, so where the data is not sound as it is, those at its end are left out."""
+    end = data.find(_END_OF_IMAGE, header.length)
+    body = data if end < 0 else data[:end]
+    complaint = _complaint(body + _END_OF_IMAGE, header)
+    if (complaint or end < 0) and body.endswith(_ZEROS):
+        complaint = _complaint(body.rstrip(b"\0") + _END_OF_IMAGE, header)
+    if _LOST_PIXELS.search(complaint) or (complaint and _ZEROED_STRETCH in body[header.length :].rstrip(b"\0")):
+        raise FormatError(f"cannot decode the image, which is damaged or cut off: {complaint}")
 
 
 def decode_jpeg(data: bytes, header: ImageHeader, into: Array, rows: int) -> Array:
     """Decode at least the first `rows` rows. `into` may be the image's size, or that divided by 2, 4 or 8."""
     height, width, channels = into.shape
     colours, rows = "RGB" if channels == 3 else "GRAY", rows + _UPSAMPLING_MARGIN
+    if not data.endswith(_END_OF_IMAGE) or data.endswith(_ZEROS + _END_OF_IMAGE):
+        _require_all_pixels(data, header)
     if rows < height == header.height and (at := header.height_offset):
         # Told that the image is shorter, the decoder stops early, and its first complaint is of what it left.
         try:
@@ -103,19 +123,65 @@ def decode_jpeg(data: bytes, header: ImageHeader, into: Array, rows: int) -> Arr
             if data.endswith(_END_OF_IMAGE):
                 raise FormatError(f"cannot decode the image, which is damaged or cut off: {error}") from None
             return decode_jpeg(data + _END_OF_IMAGE, header, into, height)  # perhaps only that was missing
+        _require_all_pixels(data, header)
         image = _decode_with_opencv(data, channels, exif=False)
         into[:] = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA).reshape(into.shape)
     return into
 
 
-def _decode_with_opencv(data: bytes, channels: int, exif: bool) -> Array:
-    flags = (cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE) | (
-        0 if exif else cv2.IMREAD_IGNORE_ORIENTATION
-    )
+def _decode_with_opencv(data: bytes, channels: int, exif: bool, any_depth: bool = False) -> Array:
+    flags = cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE
+    flags |= (0 if exif else cv2.IMREAD_IGNORE_ORIENTATION) | (cv2.IMREAD_ANYDEPTH if any_depth else 0)
     image = decode_as_stored(data, flags)
     if image is None:
-        raise FormatError("cannot decode the image, which is damaged or cut off")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image) if channels == 3 else image.reshape(*image.shape[:2], 1)
+        image = _with_own_conversion(data, channels, any_depth)
+    if channels == 1:
+        return image.reshape(*image.shape[:2], 1)
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image) if image.dtype == np.uint8 else image[..., ::-1]
+
+
+def _with_own_conversion(data: bytes, channels: int, any_depth: bool) -> Array:
+    """OpenCV reads a TIFF of 32-bit or 64-bit values only with the channels that it has."""
+    stored = decode_as_stored(data, cv2.IMREAD_UNCHANGED)
+    if stored is None or (stored.ndim == 3 and stored.shape[2] == 2):
+        raise FormatError("cannot decode the image: either it is damaged or cut off, or OpenCV cannot read its kind")
+    if not any_depth:
+        raise ValueError(f"the image has {stored.dtype} values, which have no fixed range to scale to 8 bits")
+    colours = np.atleast_3d(stored)[..., :3].astype(np.float32)
+    if colours.shape[2] == channels:
+        return colours
+    return cv2.cvtColor(colours, cv2.COLOR_GRAY2BGR if channels == 3 else cv2.COLOR_BGR2GRAY)
+
+
+def decode_mask(data: bytes, max_pixels: int, exif: bool) -> Array:
+    """The numbers as they are stored. For a PNG with a palette, those are the palette's and not its colours."""
+    suffix = checked_header(data, max_pixels).suffix
+    depth, colour_type = data[24:26].ljust(2) if suffix == ".png" else (8, None)
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | (0 if exif else cv2.IMREAD_IGNORE_ORIENTATION)
+    mask = decode_as_stored(_with_grey_palette(data, depth) if colour_type == _PNG_PALETTE else data, flags)
+    if mask is None:
+        raise FormatError("cannot decode the mask: either it is damaged or cut off, or OpenCV cannot read its kind")
+    if colour_type == _PNG_PALETTE:
+        return np.ascontiguousarray(np.atleast_3d(mask)[..., 0])
+    if colour_type == _PNG_GREY and depth < 8:  # OpenCV stretches these to 255.
+        return mask // np.uint8(255 // (2**depth - 1))
+    if mask.ndim == 3 and suffix in (".gif", ".bmp", ".tif"):
+        raise ValueError(f"a {suffix} mask may have a palette, whose numbers OpenCV does not give; save it as a PNG")
+    return mask if mask.ndim == 2 else np.ascontiguousarray(mask[..., ::-1])
+
+
+def _with_grey_palette(png: bytes, depth: int) -> bytes:
+    """The same PNG, in which each colour of the palette is its own number."""
+    at, chunks = 8, [png[:8]]
+    while at + 12 <= len(png):
+        end, kind = at + 12 + int.from_bytes(png[at : at + 4]), png[at + 4 : at + 8]
+        if kind == b"PLTE":
+            body = kind + bytes(number for number in range(2 ** min(depth, 8)) for _ in "RGB")
+            chunks.append((len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4))
+        elif kind != b"tRNS":
+            chunks.append(png[at:end])
+        at = end
+    return b"".join(chunks)
 
 
 def decode_as_stored(data: bytes, flags: int) -> Array | None:

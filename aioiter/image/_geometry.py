@@ -96,6 +96,19 @@ class Placement(NamedTuple):
         else:
             resize(image, self.size, self.interpolation, into)
 
+    def move_mask(self, mask: Array, fill: int, mirror: bool) -> Array:
+        """Each pixel of the result is the mask's nearest one. Only their numbers move, so any type stays exact."""
+        numbers = np.arange(mask.shape[0] * mask.shape[1], dtype=np.int32).reshape(mask.shape[:2])
+        numbers = _nearest(numbers, self.resized)
+        if self.warp:
+            numbers = self.warp.apply(numbers.astype(np.float64), "nearest", -1).astype(np.int32)
+        numbers = _nearest(np.pad(numbers, self.padding, constant_values=-1), self.canvas)
+        numbers = _nearest(_boxes.cut_out(numbers, self.crop), self.size)[:, :: -1 if mirror else 1]
+        moved: Array = mask.reshape(-1, *mask.shape[2:])[numbers]
+        if self.warp or self.padding:
+            moved[numbers < 0] = fill
+        return moved
+
     def move_boxes(self, objects: Array, mirror: bool) -> Array:
         """The objects, clipped to the crop. Those that are lost become filler, at the end."""
         padded = _on_padded_image(objects, self.resized, self.warp, self.padding)
@@ -104,6 +117,12 @@ class Placement(NamedTuple):
         kept = moved[_boxes.has_area(moved)]
         moved[: len(kept)], moved[len(kept) :] = kept, -1
         return moved
+
+
+def _nearest(plane: Array, size: tuple[int, int]) -> Array:
+    """Resize by the pixels' centres, as the smooth interpolations do. OpenCV's "nearest" is half a pixel off."""
+    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(plane.shape, size, strict=True))
+    return plane if plane.shape == size else plane[rows[:, None], columns]
 
 
 def _on_padded_image(objects: Array, size: tuple[int, int], warp: Warp | None, padding: int) -> Array:

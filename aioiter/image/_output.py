@@ -1,4 +1,4 @@
-"""From uint8 pixels to the batch's layout and type, several images at a time."""
+"""From pixels to the batch's layout and type, several images at a time."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import cv2
 import numpy as np
 
 from aioiter._core.arrays import Array
+
+_FLOAT16_EXACT_UP_TO = 2048
 
 
 class Output:
@@ -38,6 +40,9 @@ class Output:
     def write(self, images: Array, into: Array) -> None:
         """`images` is contiguous (count, height, width, channels), and `into` is as many rows of the batch."""
         count, channels = len(images), images.shape[3]
+        if images.dtype != np.uint8:
+            self._write_deep(images, into)
+            return
         if self.layout == "NHWC" and self.dtype == np.uint8:
             into[:] = images
             return
@@ -58,6 +63,14 @@ class Output:
         if not direct:
             ordered = staged if self.layout == "NCHW" else cv2.merge(list(staged.swapaxes(0, 1)))
             into[:] = ordered.reshape(into.shape)
+
+    def _write_deep(self, images: Array, into: Array) -> None:
+        values = images * np.array(self._scales, np.float32) + np.array(self._shifts, np.float32)
+        if self.dtype == np.float16 and np.nanmax(np.abs(values), initial=0) > _FLOAT16_EXACT_UP_TO:
+            raise ValueError(
+                "float16 cannot hold the values of this 16-bit or float image; pass scale=, or use float32"
+            )
+        into[:] = values if self.layout == "NHWC" else np.moveaxis(values, 3, 1)
 
 
 def _per_channel(name: str, values: Any, default: float, channels: int) -> Array:

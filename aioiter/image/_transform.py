@@ -18,10 +18,10 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, with_location
 from aioiter._formats.image_header import ImageHeader
-from aioiter._formats.labels import are_pixels
 from aioiter._order.randomness import SampleSeeds
 from aioiter.image import _codec
 from aioiter.image._colour import Colour
+from aioiter.image._followers import Followers, Rules
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
 from aioiter.image._output import Output
 
@@ -47,7 +47,7 @@ class _DecodePlan(NamedTuple):
     rng: np.random.Generator
     mirror: bool
     placement: Placement | None  # None if there is nothing to place, or only decoding tells which way up it is.
-    objects: Array | None
+    followers: Followers | None
 
 
 class DecodeImage:
@@ -58,9 +58,11 @@ class DecodeImage:
     Args:
         input: Which of several inputs holds the image. The others pass through.
         max_pixels: A larger image is refused from its header.
-        strict: Report all damage that libjpeg can find in a JPEG. By default, damage below the crop goes unnoticed, and
-            so may damage in a JPEG that is turned by EXIF, is CMYK or progressive, or has stray bytes in its header.
-        channels: 3 for RGB, or 1 for grey. Alpha is dropped, and 16-bit images keep their high byte.
+        strict: Report all damage that libjpeg can find in a JPEG. By default, that is only damage that costs pixels,
+            and rows below the crop are not read.
+        channels: 3 for RGB, or 1 for grey. Alpha is dropped.
+        bits: 8 scales 16-bit images down to 8 bits. By default, 16-bit and float images keep their values, which rules
+            out the colour steps, `augment` and "uint8".
         exif: Whether to turn an image upright as its EXIF data says.
         reduced_decoding: Decode large JPEGs at 1/2, 1/4 or 1/8 scale. It is faster, but changes the pixels.
         resize: Scale the shorter side to this.
@@ -81,14 +83,19 @@ class DecodeImage:
         hue: Turn the colours by up to this share of the colour circle either way, which is at most 0.5.
         lighting: The standard deviation of AlexNet's PCA noise.
         augment: `augment(image, rng)` takes and returns uint8 (height, width, channels).
-        scale: Multiply the pixels, which run from 0 to 255, by this. Pass 1 / 255 with a `mean` and `std` below 1.
+        scale: Multiply the pixels, which run from 0 to 255 in most images, by this. Pass 1 / 255 with a `mean`
+            and `std` below 1.
         mean: Subtract this number, or one for each channel.
         std: Divide by this number, or one for each channel.
         layout: "NCHW" or "NHWC".
         dtype: "float32", "float16" or "uint8".
         boxes: True if float labels of shape (objects, 5 or more) hold boxes in fractions of the image, which then
             follow it, and are removed if they are cropped away. "pixels" takes them in pixels, and also gives
-            fractions. False leaves such labels alone.
+            fractions. False leaves such labels alone. By default they follow only if every row is a sound box.
+        masks: The names of the inputs that are masks, such as `["label"]`. Each is an encoded image, or an array that
+            starts with the image's (height, width). It follows the image with nearest-neighbour sampling, and keeps its
+            numbers. By default, what looks like a mask is an error if the image moves, and `[]` leaves it alone.
+        mask_fill: A mask's value in the border, and in the corners that a rotation leaves empty.
     """
 
     def __init_subclass__(cls) -> None:
@@ -117,7 +124,7 @@ class DecodeImage:
         saturation: float = 0,
         lighting: float = 0,
         augment: Callable[[Array, np.random.Generator], Array] | None = None,
-        boxes: bool | str = True,
+        boxes: bool | str | None = None,
         exif: bool = True,
         reduced_decoding: bool = False,
         max_pixels: int = _codec.MAX_PIXELS,
@@ -126,6 +133,9 @@ class DecodeImage:
         input: str | None = None,
         rotation: float = 0,
         hue: float = 0,
+        masks: Sequence[str] | None = None,
+        mask_fill: int = 0,
+        bits: int | None = None,
     ) -> None:
         if choice("crop", crop, CROPS) != "center" and size is None:
             raise ValueError(f"crop={crop!r} needs a size")
@@ -162,34 +172,43 @@ class DecodeImage:
             std,
             None if scale is None else number("scale", scale),
         )
-        self._augment, self._boxes, self._exif, self._reduced = (
-            augment,
-            choice("boxes", boxes, (True, False, "pixels")),
-            exif,
-            reduced_decoding,
-        )
+        self._augment, self._exif, self._reduced = augment, exif, reduced_decoding
+        self._any_depth = choice("bits", bits, (None, 8)) is None
         self._strict, self._input, self._buffers = strict, input, BufferPool()
         self._draws_more = bool(colour or augment) or self._geometry.is_random
         self._max_pixels = integer("max_pixels", max_pixels, 1)
+        self._rules = Rules(
+            choice("boxes", boxes, (None, True, False, "pixels")),
+            None if masks is None else [masks] if isinstance(masks, str) else list(masks),
+            integer("mask_fill", mask_fill, -(2**63)),
+            self._max_pixels,
+            exif,
+        )
 
     def __call__(self, sample: Any, rng: np.random.Generator | None = None) -> Any:
         """Decode one sample, with the same result as in a batch. Given an image's bytes alone, it returns the array."""
         if not isinstance(sample, tuple | list):
             return self(Sample(sample), rng).data
         data, label, key = Sample(*sample)
-        label = label.copy() if self._are_boxes(label, 2) else label
-        name = self._image_input(data) if isinstance(data, Mapping) else None
+        inputs = dict(data) if isinstance(data, Mapping) else {"data": data}
+        labels = dict(label) if isinstance(label, Mapping) else {"label": label}
+        name = self._image_input(inputs)
+        followers = self._followers(name, inputs, labels)
         try:
             rng = rng or np.random.default_rng()
-            plan = self._plan(
-                data[name] if name else data, rng, rng.random(), label if self._are_boxes(label, 2) else None
-            )
-            image = self._render(plan, None)
+            image = self._render(self._plan(inputs[name], rng, rng.random(), followers), None)
         except FormatError as error:
             raise with_location(error, key=key) from None
         result = np.empty((1, *self._output.shape(*image.shape)), self._output.dtype)
         self._output.write(image[None], result)
-        return Sample({**data, name: result[0]} if name else result[0], label, key)
+        inputs[name] = result[0]
+        for each, value in followers.values.items() if followers else ():
+            (labels if each in labels else inputs)[each] = value
+        return Sample(
+            inputs if isinstance(data, Mapping) else inputs["data"],
+            labels if isinstance(label, Mapping) else labels["label"],
+            key,
+        )
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         """The batcher's way in, which decodes straight into the batch."""
@@ -211,12 +230,21 @@ class DecodeImage:
         """Whether this image's EXIF orientation applies."""
         return self._exif
 
-    def _are_boxes(self, label: Any, rank: int) -> bool:
-        fits = isinstance(label, np.ndarray) and label.ndim == rank and label.shape[-1] >= 5
-        return bool(self._boxes) and fits and label.dtype.kind == "f"
+    def _followers(self, image: str, inputs: Mapping[str, Any], labels: Mapping[str, Any]) -> Followers | None:
+        values = {name: value for name, value in {**inputs, **labels}.items() if name != image}
+        if absent := [name for name in self._rules.masks or () if name not in values]:
+            raise TypeError(
+                f"DecodeImage has the mask {absent[0]!r}, but beside the image there are only {list(values)}"
+            )
+        values = {
+            name: each for name, each in values.items() if self._rules.concerns(name, each, is_label=name in labels)
+        }
+        return Followers(self._rules, values, labels) if values else None
 
-    def _plan(self, data: Any, rng: np.random.Generator, mirror_draw: float, objects: Array | None) -> _DecodePlan:
-        """Decide all that the header allows. `objects` move in place."""
+    def _plan(
+        self, data: Any, rng: np.random.Generator, mirror_draw: float, followers: Followers | None
+    ) -> _DecodePlan:
+        """Decide all that the header allows."""
         data = data if isinstance(data, bytes) else _as_bytes(data)
         info = self._latest  # The images of a data set tend to start with the very same bytes.
         if info is None or not data.startswith(info.prefix):
@@ -229,40 +257,36 @@ class DecodeImage:
             _codec.check_jpeg(data, info.header)
         mirror = mirror_draw < 0.5 if self._mirror is True else bool(self._mirror)
         placement = None
-        if info.is_plain and not (info.is_untouched and objects is None):
-            placement = self._place(info.header.height, info.header.width, rng, objects, mirror)
-        return _DecodePlan(data, info, rng, mirror, placement, objects)
+        if info.is_plain and not (info.is_untouched and followers is None):
+            placement = self._place(info.header.height, info.header.width, rng, followers, mirror)
+        return _DecodePlan(data, info, rng, mirror, placement, followers)
 
     def _place(
-        self, height: int, width: int, rng: np.random.Generator, objects: Array | None, mirror: bool
+        self, height: int, width: int, rng: np.random.Generator, followers: Followers | None, mirror: bool
     ) -> Placement:
-        if objects is not None:
-            if self._boxes == "pixels":
-                objects[:, 1:5] /= (width, height, width, height)
-            elif are_pixels(objects):
-                raise FormatError(
-                    'the label\'s boxes are in pixels, not in fractions of the image. Pass boxes="pixels" to '
-                    "DecodeImage, or boxes=False if they are no boxes"
-                )
+        moves = bool(self._mirror) or not self._geometry.leaves_alone(height, width)
+        objects = followers.objects((height, width), moves=moves) if followers else None
         placement = self._geometry.place(height, width, objects, rng)
         if math.prod(placement.canvas) > self._max_pixels:
             raise FormatError(
                 f"resized, the image of {width}x{height} pixels would exceed max_pixels={self._max_pixels:,}"
             )
-        if objects is not None:
-            objects[:] = placement.move_boxes(objects, mirror)
+        if followers is not None:
+            followers.move(placement, mirror)
         return placement
 
     def _render(self, plan: _DecodePlan, into: Array | None) -> Array:
         """Everything before normalising. The result is `into`, if that has its shape."""
-        data, (_, header, plain, _), rng, mirror, placement, objects = plan
+        data, (_, header, plain, _), rng, mirror, placement, followers = plan
         if plain and placement is None:
             image = _fitting(into, (header.height, header.width, self._channels))
             _codec.decode_jpeg(data, header, image, header.height)
         else:
             if placement is None:  # only decoding tells which way up it is
-                whole = _codec.decode(data, header, self._channels, self._turns(header))
-                placement = self._place(whole.shape[0], whole.shape[1], rng, objects, mirror)
+                whole = _codec.decode(data, header, self._channels, self._turns(header), any_depth=self._any_depth)
+                placement = self._place(whole.shape[0], whole.shape[1], rng, followers, mirror)
+                if whole.dtype != np.uint8:
+                    return self._render_deep(whole, placement, mirror)
             else:
                 whole, placement = self._decode_enough(data, header, placement)
             image = _fitting(into, (*placement.size, self._channels))
@@ -272,6 +296,17 @@ class DecodeImage:
         if self._colour is not None:
             self._colour.apply(image, rng)
         return image if self._augment is None else self._augmented(image.copy(), rng)
+
+    def _render_deep(self, whole: Array, placement: Placement, mirror: bool) -> Array:
+        """For an image of more than 8 bits, as float32."""
+        if self._colour or self._augment or self._output.dtype == np.uint8:
+            raise ValueError(
+                f"the image has {whole.dtype} values, but the colour steps, augment= and a dtype of uint8 take only 8 "
+                "bits. Do without those, or pass bits=8 to scale 16 bits down"
+            )
+        image = np.empty((*placement.size, self._channels), np.float32)
+        placement.render(np.ascontiguousarray(whole, np.float32), self._fill, image)
+        return image[:, ::-1] if mirror else image
 
     def _decode_enough(self, data: bytes, header: ImageHeader, placement: Placement) -> tuple[Array, Placement]:
         height, width = header.height, header.width
@@ -298,13 +333,11 @@ class _Batch:
         self._decoder, self._columns, self._seeds = decoder, columns, seeds
         self._name = decoder._image_input(columns.data)
         self._encoded = columns.data[self._name]
-        self._labels = dict(columns.label)
-        self._objects: Any = None
-        for name, column in columns.label.items() if len(columns.label) == 1 else ():
-            if decoder._are_boxes(column, 3):
-                self._labels[name] = self._objects = np.array(column)
-            elif isinstance(column, list) and decoder._are_boxes(column[0], 2):
-                self._labels[name] = self._objects = list(map(np.array, column))
+        self._others = {name: column for name, column in (columns.data | columns.label).items() if name != self._name}
+        self._may_have_followers = decoder._rules.masks or any(
+            isinstance(column, list) or column.ndim > 2 for column in self._others.values()
+        )
+        self._followers: dict[int, Followers] = {}
         self._errors: dict[int, FormatError] = {}
         self._mirror_draws = seeds.random()
         self._images: Array | list[Array] | None = None  # A list once their shapes prove unequal.
@@ -313,33 +346,46 @@ class _Batch:
         # Planning first keeps the Python between two decodes short, and so the threads out of each other's way.
         decoder, plans = self._decoder, self._plan(rows)
         group, spaces = np.empty(0), list[Array]()  # Images wait in the group to be normalised together.
-        first = rows.start
+        first, deep = rows.start, dict[int, Array]()
         for row in rows:
             cancel.raise_if_cancelled()
             space = spaces[row - first] if spaces else None
             try:
                 if row in plans and (image := decoder._render(plans[row], space)) is not space:
-                    if space is None or space.shape != image.shape:
+                    if image.dtype != np.uint8:
+                        deep[row] = image
+                    elif space is None or space.shape != image.shape:
                         self._write(group[: row - first], first)
                         group = np.empty((min(max(_GROUP_BYTES // image.size, 1), len(rows)), *image.shape), np.uint8)
                         spaces, first = list(group), row
-                    group[row - first] = image
+                    if row not in deep:
+                        group[row - first] = image
             except FormatError as error:
                 self._errors[row] = error
             if spaces and (row + 1 == first + len(spaces) or row + 1 == rows.stop):
                 self._write(group[: row + 1 - first], first)
                 first = row + 1
+        for row, image in deep.items():
+            self._write(image[None], row)
 
     def _plan(self, rows: range) -> dict[int, _DecodePlan]:
         decoder, plans = self._decoder, {}
         for row in rows:
             rng = self._seeds.rng(row) if decoder._draws_more else _UNUSED_RNG
-            objects = None if self._objects is None else self._objects[row]
+            followers = self._followers_of(row) if self._may_have_followers else None
             try:
-                plans[row] = decoder._plan(self._encoded[row], rng, self._mirror_draws[row], objects)
+                plans[row] = decoder._plan(self._encoded[row], rng, self._mirror_draws[row], followers)
             except FormatError as error:
                 self._errors[row] = error
         return plans
+
+    def _followers_of(self, row: int) -> Followers | None:
+        inputs, labels = (
+            {name: column[row] for name, column in each.items()} for each in (self._columns.data, self._columns.label)
+        )
+        if followers := self._decoder._followers(self._name, inputs, labels):
+            self._followers[row] = followers
+        return followers
 
     def _write(self, images: Array, first: int) -> None:
         if not len(images):
@@ -358,9 +404,13 @@ class _Batch:
     def result(self) -> Columns:
         images = np.empty((len(self._columns), 0, 0, 0)) if self._images is None else self._images
         layouts = {**self._columns.layouts, self._name: self._decoder._output.layout}
-        return Columns(
-            self._columns.data | {self._name: images}, self._labels, self._columns.keys, self._errors, layouts
-        )
+        data, label = self._columns.data | {self._name: images}, dict(self._columns.label)
+        for name in {name for followers in self._followers.values() for name in followers.values}:
+            values = list(self._others[name])
+            for row, followers in self._followers.items():
+                values[row] = followers.values.get(name, values[row])
+            (label if name in label else data)[name] = values
+        return Columns(data, label, self._columns.keys, self._errors, layouts)
 
 
 def _fitting(into: Array | None, shape: tuple[int, ...]) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import aioiter
-from aioiter._core.arguments import StrPath
+from aioiter._core.arguments import StrPath, file_path
 from aioiter.mx._errors import as_mxnet_errors
 from aioiter.mx._native import NativeIter, native_keywords, warn_of_unknown
 from aioiter.mx._parts import part_of
@@ -43,6 +43,7 @@ class MNISTIter(NativeIter):
         self._dtype = np.dtype(data_dtype or dtype or np.float32)
         self._flat, self._layout, self._data_name = bool(flat), layout, data_name
         self._label = label_name, label_dtype or np.float32, label_layout
+        self._paths = str(file_path("image", image)), str(file_path("label", label))
         reader = aioiter.IdxReader(image, label, dtype=self._dtype, scale=1 / 256 if self._dtype.kind == "f" else None)
         part = part_of(reader, num_parts, part_index)
         super().__init__(aioiter.Batcher(part, batch_size, shuffle=bool(shuffle), seed=seed, last_batch="discard"))
@@ -59,6 +60,10 @@ class MNISTIter(NativeIter):
 
     def _describe_data(self, stored: tuple[int, ...]) -> DataDesc:
         count, *item = stored
+        if not item:
+            raise aioiter.FormatError(
+                "this holds labels, not images; are image and label swapped?", path=self._paths[0]
+            )
         if self._flat:
             return arranged(self._data_name, (count, int(np.prod(item))), self._dtype, self._layout)
         shape = (count, *item, 1) if self._layout == "NHWC" else (count, 1, *item)
@@ -66,6 +71,10 @@ class MNISTIter(NativeIter):
 
     def _describe_label(self, stored: tuple[int, ...]) -> DataDesc:
         name, dtype, layout = self._label
+        if len(stored) > 2:
+            raise aioiter.FormatError(
+                "this holds images, not labels; are image and label swapped?", path=self._paths[1]
+            )
         return arranged(name, stored, dtype, layout)
 
     def _convert(self, batch: aioiter.DataBatch) -> DataBatch:

@@ -95,6 +95,7 @@ class RecordDecoder(DecodeImage):
             contrast=given.contrast,
             saturation=given.saturation,
             lighting=given.pca_noise,
+            bits=8,
         )
         self._geometry = RecordGeometry(**vars(self._geometry) | _warps_and_crops(given))
         self._gain = (1 / std).astype(np.float32)[:, None, None]

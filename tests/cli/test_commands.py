@@ -207,7 +207,7 @@ def test_an_interrupt_leaves_no_partial_output(tmp_path, number):
     with subprocess.Popen(
         [sys.executable, "-m", "aioiter", "pack", "a.lst", "a.rec"], cwd=tmp_path, stderr=subprocess.PIPE
     ) as child:
-        eventually(lambda: list(tmp_path.glob(".a.rec*")) and list(tmp_path.glob(".a.idx*")))
+        eventually(lambda: any(part.stat().st_size for part in tmp_path.glob(".a.rec*.part")))
         child.send_signal(number)
         assert (child.communicate(timeout=60)[1], child.returncode) == (b"aioiter: interrupted\n", 130)
     assert sorted(os.listdir(tmp_path)) == ["a.lst", "small"]

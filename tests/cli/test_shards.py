@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import aioiter
+from aioiter import TFRecordReader
 from tests.golden.shards import HERE
 from tests.support.files import face_records, overwrite, write_keyed
 from tests.support.shards import plain
@@ -72,5 +73,6 @@ def test_unpacking_never_uses_a_members_name(run, tmp_path):
     assert json.loads((tmp_path / "a/b/out/keys.json").read_text())["000000003"] == "../../up"
 
 
-def test_an_index_cannot_point_into_compressed_data(run, tmp_path):
-    assert "compressed" in run("index", shutil.copy(HERE / "theirs.tfrecord.gz", tmp_path), status=2)
+def test_the_index_of_a_compressed_shard_is_of_its_content(run, tmp_path):
+    run("index", path := shutil.copy(HERE / "theirs.tfrecord.gz", tmp_path))
+    assert list(TFRecordReader(path, index=f"{path}.idx")) == list(TFRecordReader(HERE / "theirs.tfrecord.gz"))

@@ -79,6 +79,16 @@ def test_fields_compressed_shards_urls_and_nothing(read, bucket):
 
 
 @isolated
+def test_tasks_get_the_secrets_that_a_pickle_does_not(read, bucket):
+    for number in range(2):
+        numbered(bucket.folder / f"{number}.rec", 5, first=5 * number)
+    options = aioiter.ReadOptions(storage_options={"headers": {"X-Key": "SECRET"}})
+    reader = aioiter.RecordReader(f"{bucket.url}/{{0..1}}.rec?sig=SECRET", options=options)
+    assert b"SECRET" not in pickle.dumps(tasks_of(reader, 1)[0].read_fn)
+    assert [label for _, label, _ in rows_of(read(reader))] == list(range(10))
+
+
+@isolated
 def test_a_task_carries_its_own_run_of_the_index(read, tmp_path):
     reader = aioiter.RecordReader(numbered(tmp_path / "a.rec", 20_000, index=False))
     tasks = tasks_of(reader.select(np.random.default_rng(0).permutation(20_000)), 100)

@@ -60,7 +60,8 @@ def results(folder):
         options = {"shuffle": shuffle, "last_batch": policy, "rank": rank, "world_size": world}
         batcher = aioiter.Batcher(reader, 11, seed=5, transform=noisy, **options)
         first = summary([*iter(batcher), next(iter(batcher))])
-        state = json.dumps(batcher.state_dict())
+        state = json.dumps({key: value for key, value in batcher.state_dict().items() if key != "contents"})
+        batcher.load_state_dict(json.loads(state))  # That version's states had no digest of the contents.
         found[f"{name} {kind} {policy}"] = [first, state, summary([*iter(batcher), *iter(batcher)])]
     buffered = aioiter.Batcher(range(300), 7, shuffle=aioiter.BufferShuffle(40), transform=noisy)
     found["buffer"] = summary([*iter(buffered), *iter(buffered)])

@@ -59,10 +59,12 @@ KINDS = {
 def test_every_kind_decodes_as_opencv_does(kind):
     data = KINDS[kind]
     assert image_header(data)[1:3] == (45, 67)
-    np.testing.assert_array_equal(pixels(data), opencv_rgb(data), strict=True)
-    np.testing.assert_array_equal(pixels(data, channels=1)[..., 0], opencv_rgb(data, cv2.IMREAD_GRAYSCALE)[:, ::-1])
+    np.testing.assert_array_equal(pixels(data, bits=8), opencv_rgb(data), strict=True)
+    np.testing.assert_array_equal(
+        pixels(data, channels=1, bits=8)[..., 0], opencv_rgb(data, cv2.IMREAD_GRAYSCALE)[:, ::-1]
+    )
     top, left = ((side - 10) // 2 for side in opencv_rgb(data).shape[:2])
-    np.testing.assert_array_equal(pixels(data, size=10), opencv_rgb(data)[top : top + 10, left : left + 10])
+    np.testing.assert_array_equal(pixels(data, size=10, bits=8), opencv_rgb(data)[top : top + 10, left : left + 10])
 
 
 def test_exif_can_be_ignored_and_an_end_marker_missing():

@@ -99,7 +99,7 @@ def test_a_reader_has_one_label_shape(tmp_path):
 def test_several_files_with_and_without_indexes(tmp_path, shuffle):
     counts = [3, 0, 4, 5, 0, 2]
     paths = [
-        numbered(tmp_path / f"{at}.rec", count, index=at in (0, 1, 3), first=sum(counts[:at]))
+        numbered(tmp_path / f"{at}.rec", count, index=at in (0, 1, 3, 4), first=sum(counts[:at]))
         for at, count in enumerate(counts)
     ]
     reader = RecordReader(paths)

@@ -18,11 +18,11 @@ ODD = [
     ("./d", "5"),
     ("./1.JPG", b"a"),
     ("./._1.JPG", b"resource fork"),
-    ("./1.link", "2"),
+    ("./link", "2"),
     ("README", b"no dot"),
     ("./1.Seg.PNG", b"b"),
     ("__meta__/1.json", b"{}"),
-    ("2.hard", "1"),
+    ("hard", "1"),
     ("__x__.json", b"c"),
     (f"a/b.c/{'n' * 120}.txt.gz", b"d"),
     ("../../up.pkl", b"cos\nsystem\n"),
@@ -119,8 +119,13 @@ def test_bad_archives(tmp_path, content, message):
 
 
 def test_a_missing_field_is_that_samples_error(tmp_path):
+    advice = "If the field lies elsewhere in the archive, make the archive with tar --sort=name"
     path = saved(tmp_path, tar_bytes([(f"{at}.{'png' if at == 3 else 'jpg'}", b"%d" % at) for at in range(10)]))
-    assert outcomes(TarReader(path, data="jpg"))[2:5] == [b"2", "there is no field 'jpg'; this record has 'png'", b"4"]
+    assert outcomes(TarReader(path, data="jpg"))[2:5] == [
+        b"2",
+        f"there is no field 'jpg'; this record has 'png'. {advice}",
+        b"4",
+    ]
     assert len(next(Batcher(TarReader(path, data="jpg"), 10, on_error="skip")).trimmed().key) == 9
 
 

@@ -68,7 +68,7 @@ def test_a_bad_record_is_refused_and_the_writer_goes_on(tmp_path, arguments, mes
     assert list(RecordReader(tmp_path / "a.rec")) == [(b"first", np.float32(0.1), 0), (b"second", 0, 1)]
 
 
-def test_an_exception_an_abort_or_neglect_leaves_the_old_files(rec):
+def test_an_exception_or_an_abort_leaves_the_old_files(rec):
     before = snapshot(rec.parent)
     with pytest.raises(KeyError), RecordWriter(rec) as writer:
         writer.write(b"new")
@@ -76,7 +76,6 @@ def test_an_exception_an_abort_or_neglect_leaves_the_old_files(rec):
     with RecordWriter(rec) as writer:
         writer.write(b"new")
         writer.abort()
-    RecordWriter(rec).write(b"new")
     assert snapshot(rec.parent) == before
 
 

@@ -31,7 +31,7 @@ class RecordIO:
     layouts: Mapping[str, str | None] = field(default_factory=dict)
     contents: bool = True
 
-    name, suffix, may_be_compressed = "RecordIO", ".rec", False
+    name, suffix = "RecordIO", ".rec"
 
     def check_start(self, head: bytes) -> bool:
         if frames.MAGIC_BYTES.startswith(head[:4]):

@@ -23,7 +23,7 @@ from aioiter._formats.tar.many_samples import common_fields
 from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK, Incomplete, Member
 from aioiter._formats.tar.scanner import SampleScanner
 
-_CLASS = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,18})\s*")
+_CLASS = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,19})\s*")
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,12 @@ class Tar:
     label: Inputs | None = None
     keys_only: bool = False
 
-    name, suffix, may_be_compressed = "tar", ".tar", True
+    name, suffix = "tar", ".tar"
 
     def check_start(self, head: bytes) -> bool:
-        if head in (b"", ZERO_BLOCK) or members.is_header(head[:BLOCK]):
+        if not head:
+            raise FormatError("not a tar file: it is empty, without even an end mark", offset=0)
+        if head == ZERO_BLOCK or members.is_header(head[:BLOCK]):
             return True
         if head[257:262] != b"ustar" and (kind := recognise(head)):
             raise FormatError(f"not a tar file: {kind}", offset=0)
@@ -120,6 +122,8 @@ def sample_members(stored: bytes | memoryview, *, first_only: bool = False) -> l
                 raise unfitting_index(f"it takes {key!r:.100} and {member.key!r:.100} for one sample")
             if found.setdefault(member.field.lower(), member) is not member:
                 raise FormatError(members.field_twice(key, member.field))
+            if member.is_link:
+                raise FormatError(members.stored_as_link(member))
             if first_only:
                 return [member]
         at = member.end
@@ -136,10 +140,13 @@ def _choose(wanted: str, present: Collection[str]) -> str:
     for field in wanted.lower().split(";"):
         if field in present:
             return field
-    raise missing("field", wanted, present)
+    error = missing("field", wanted, present)
+    error.reason += f". If the field lies elsewhere in the archive, {members.SORTING_ADVICE}"
+    raise error
 
 
 def _class_of(text: bytes) -> int:
-    if not (match := _CLASS.fullmatch(text)):
-        raise FormatError(f"the field 'cls' must be a whole number, not {text[:40]!r}")
+    match = _CLASS.fullmatch(text)
+    if not match or not -(2**63) <= int(match[1]) < 2**63:
+        raise FormatError(f"the field 'cls' must be a whole number that fits int64, not {text[:40]!r}")
     return int(match[1])

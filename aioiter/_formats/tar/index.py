@@ -15,12 +15,18 @@ from aioiter._formats.lines import whole_lines
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tar.members import BLOCK, Member, not_adjacent
 
+_LONGEST_WITH_SPACES = 64 << 10  # This bounds the time that `_SAME_KEY` takes.
 _TITLE = re.compile(rb"\s*v1\.([12])\s+(\d{1,18})\s*", re.IGNORECASE)
-# Each finds the last member of a line. Version 1.1 has no names, and a name may have spaces.
+# Each finds the last member of a line. Version 1.1 has no names.
 _LAST = {
-    b"1": re.compile(rb"(?:.*\s)?\S+\s+(\d{1,15})\s+(\d{1,15})()"),
-    b"2": re.compile(rb"(?:.*\s)?\S+\s+(\d{1,15})\s+(\d{1,15})\s+((?:.*/)?[^./]+)\.[^/]*"),
+    b"1": re.compile(rb"(?:.*\s)?\S+\s+(\d{1,15})\s+(\d{1,15})"),
+    b"2": re.compile(rb"(?:.*\s)?\S+\s+(\d{1,15})\s+(\d{1,15})\s+(?:.*/)?[^./]+\.[^/]*"),
 }
+# Names may hold spaces and numbers, but all members of a line have the same key, and a name ends in its field.
+_SAME_KEY = re.compile(
+    rb"([^/]{1,255}?) (\d{1,15}) (\d{1,15}) ((?:[^./]*+(?:\.[^/]*+)?/)*?[^./]++)\.\1"
+    rb"(?: ([^/]{1,255}?) (\d{1,15}) (\d{1,15}) \4\.\5(?= |$))*"
+)
 
 
 def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
@@ -28,20 +34,18 @@ def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
     title, ends, keys = None, list[int](), set[bytes]()
     for first, text in whole_lines(chunks):
         for number, line in enumerate(text.split(b"\n"), first):
-            words = line.rsplit(None, 4)
-            if (
-                title
-                and len(words) > 3
-                and words[-1].endswith(b"." + words[-4])
-                and _are_numbers(words[-3] + words[-2])
-            ):
-                offset, size, key = words[-3], words[-2], words[-1][: -len(words[-4]) - 1]
+            words = line.split()
+            key = words[3][: -len(words[0]) - 1] if len(words) > 3 and len(words) % 4 == 0 else b""
+            if title and key and words[-1] == key + b"." + words[-4] and _are_numbers(words[-3] + words[-2]):
+                offset, size = words[-3], words[-2]
             elif not words:
                 continue
             elif title is None:
                 if not (title := _TITLE.fullmatch(line)):
                     raise FormatError(f"a tar index must start like 'v1.2 1000', but {describe(line)}", line=number)
                 continue
+            elif len(line) < _LONGEST_WITH_SPACES and (match := _SAME_KEY.fullmatch(line.rstrip())):
+                offset, size, key = match[6] or match[2], match[7] or match[3], match[4]
             elif match := _LAST[title[1]].fullmatch(line.strip()[-1000:]):
                 offset, size, key = match[1], match[2], b""
             else:

@@ -12,7 +12,8 @@ BLOCK = 512
 ZERO_BLOCK = bytes(BLOCK)
 BAD_HEADER = "a member's header has the wrong checksum; the archive is damaged"
 
-_FILES, _WITHOUT_CONTENT, _EXTENSIONS = b"0\x007", b"123456", b"xXgLK"
+_FILES, _LINKS, _WITHOUT_CONTENT, _EXTENSIONS = b"0\x007", b"12", b"3456", b"xXgLK"
+SORTING_ADVICE = "make the archive with tar --sort=name"
 _MOST_EXTENSION_BYTES = 1 << 20
 _ADLER_MODULUS = 65521
 _OCTAL = re.compile(rb" *([0-7]*)[ \0]*")
@@ -28,12 +29,13 @@ class Incomplete(Exception):
 
 
 class Member(NamedTuple):
-    """`key` is None for what belongs to no sample: a folder, a link, metadata or a hidden file."""
+    """`key` is None for what belongs to no sample: a folder, metadata or a hidden file."""
 
     key: str | None
     field: str  # As it is spelt.
     start: int  # Of its content.
     size: int
+    is_link: bool = False
 
     @property
     def end(self) -> int:
@@ -86,9 +88,10 @@ def read_member(data: bytes | memoryview, at: int) -> Member:
         if not stated.isdigit() or len(stated) > 18:
             raise FormatError("a member's PAX size is no number; the archive is damaged")
         size = int(stated)
-    if kind not in _FILES:
+    if kind not in _FILES + _LINKS:
         return Member(None, "", at, 0 if kind in _WITHOUT_CONTENT else size)
-    return Member(*key_and_field((overrides.get(b"path") or name).decode(errors="surrogateescape")), at, size)
+    key, field = key_and_field((overrides.get(b"path") or name).decode(errors="surrogateescape"))
+    return Member(key, field, at, 0 if kind in _LINKS else size, kind in _LINKS)
 
 
 def _size(stored: bytes) -> int:
@@ -114,4 +117,9 @@ def field_twice(key: str, field: str) -> str:
 
 
 def not_adjacent(key: str) -> str:
-    return f"the members of the sample {key!r:.100} are not next to each other; make the archive with tar --sort=name"
+    return f"the members of the sample {key!r:.100} are not next to each other; {SORTING_ADVICE}"
+
+
+def stored_as_link(member: Member) -> str:
+    name = f"{member.key}.{member.field}"
+    return f"{name!r:.100} is a link, with no content of its own; make the archive with tar -h --hard-dereference"

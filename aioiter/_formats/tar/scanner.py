@@ -9,6 +9,9 @@ from aioiter._formats.tar import members
 from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK
 
 _AFTER_THE_END = "there is data after the archive's end mark: archives were joined with cat, or a stretch was zeroed"
+ZEROED_END = "the archive ends in far more zeros than tar pads with, as a failed copy leaves it; copy it again"
+# tar fills the file up to a multiple of 10,240 bytes, or of up to 64 KiB with the blocking factors in common use.
+_USUAL_PADDING, _MOST_PADDING = 10240 + 2 * BLOCK, (64 << 10) + 2 * BLOCK
 
 
 class SampleScanner(HeaderScanner):
@@ -22,6 +25,7 @@ class SampleScanner(HeaderScanner):
         self._keys: dict[int, int] = {}  # Where each sample started, by the hash of its key.
         self._fault: str | None = None
         self._has_ended = False
+        self._zeros = 0  # The bytes since the last block that was not all zeros.
 
     @property
     def keep_from(self) -> int:
@@ -30,13 +34,13 @@ class SampleScanner(HeaderScanner):
     def _scan(self, data: bytes, first: int, found: Findings) -> None:
         while (at := self._next - first) + BLOCK <= len(data):
             if data.startswith(ZERO_BLOCK, at):
-                if not self._fault or self._key:
+                if self._zeros == 0 and (not self._fault or self._key):
                     self._close(found)
-                self._next, self._has_ended = self._next + BLOCK, True
+                self._next, self._has_ended, self._zeros = self._next + BLOCK, True, self._zeros + BLOCK
                 continue
             if self._has_ended and self._start is None:
                 self._start, self._key, self._fault = self._next, "", _AFTER_THE_END
-            self._has_ended = False
+            self._has_ended, self._zeros = False, 0
             try:
                 member = members.read_member(data, at)
             except members.Incomplete:
@@ -47,6 +51,8 @@ class SampleScanner(HeaderScanner):
                 continue
             if member.key is not None:
                 self._add(member.key, member.field, first + member.end, found)
+                if member.is_link:
+                    self._fault = self._fault or members.stored_as_link(member)
             if self._start is not None and not self._fault:
                 self._fault = self._too_large(first + member.end - self._start) if member.key else None
             self._next = first + member.end
@@ -71,5 +77,9 @@ class SampleScanner(HeaderScanner):
         if (self.fed and not self._has_ended) or self._held.strip(b"\0"):
             self._start = min(self._next, self.fed) if self._start is None else self._start
             self._fault = self._fault or CUT_OFF
+        elif self._zeros > (_MOST_PADDING if self._keys else _USUAL_PADDING):
+            self._start = self._next - self._zeros if self._start is None else self._start
+            self._fault = self._fault or ZEROED_END
         self._close(found)
+        self._zeros = 0
         self._held, self._next, self._has_ended = b"", self.fed, True

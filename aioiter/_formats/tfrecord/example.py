@@ -11,6 +11,7 @@ from aioiter._core.arrays import Array
 from aioiter._core.errors import FormatError
 
 _BYTES, _FLOATS, _INTEGERS = 1, 2, 3  # The field numbers of a feature's kinds.
+_KIND_NAMES = {_BYTES: "bytes", _FLOATS: "float32", _INTEGERS: "int64"}
 _VARINT, _DELIMITED, _FIXED32 = 0, 2, 5
 _FIXED_SIZES = {1: 8, _FIXED32: 4}
 
@@ -116,34 +117,60 @@ def _delimited(number: int, content: bytes) -> bytes:
     return bytes([number << 3 | _DELIMITED]) + _encode_varint(len(content)) + content
 
 
-def encode_example(features: Mapping[str, Any]) -> bytes:
+def encode_example(features: Mapping[str, Any], kinds: dict[str, int] | None = None) -> bytes:
+    """`kinds` has the kind that each feature had in earlier records of the file, and gains those that are new."""
     if not all(isinstance(name, str) for name in features):
         raise TypeError(f"the names of features must be strings, not {list(features)!r:.80}")
+    kinds = {} if kinds is None else kinds
     entries = [
-        _delimited(1, name.encode()) + _delimited(2, _encode_feature(name, features[name])) for name in sorted(features)
+        _delimited(1, name.encode()) + _delimited(2, _encode_feature(name, features[name], kinds))
+        for name in sorted(features)
     ]
     return _delimited(1, b"".join(_delimited(1, entry) for entry in entries))
 
 
-def _encode_feature(name: str, value: Any) -> bytes:
-    texts = bytes, bytearray, memoryview, str
-    listed = [value] if isinstance(value, texts) else value
-    if isinstance(listed, list | tuple) and all(isinstance(each, texts) for each in listed):
-        contents = [each.encode() if isinstance(each, str) else bytes(each) for each in listed]
-        return _delimited(_BYTES, b"".join(_delimited(1, each) for each in contents)) if contents else b""
-    values = np.asarray(value)
-    if values.dtype.kind not in "biuf" or values.ndim > 1:
+def _encode_feature(name: str, value: Any, kinds: dict[str, int]) -> bytes:
+    kind, values = _kind_and_values(name, value)
+    if not kind:
+        return _delimited(kinds[name], b"") if name in kinds else b""
+    first = kinds.setdefault(name, kind)
+    if kind != first and (first, kind) != (_FLOATS, _INTEGERS):
+        raise ValueError(
+            f"the feature {name!r} has been {_KIND_NAMES[first]}, so it cannot be {_KIND_NAMES[kind]} now, as in "
+            f"{value!r:.60}. Give it one type from the first record on"
+        )
+    if first == _BYTES:
+        return _delimited(_BYTES, b"".join(_delimited(1, each) for each in values))
+    if first == _INTEGERS:
+        fits = all(-(2**63) <= number < 2**63 for number in values)
+        packed = b"".join(_encode_varint(number % 2**64) for number in values)
+    else:
+        with np.errstate(over="ignore"):
+            wide = np.array(
+                [min(max(each, -(2**200)), 2**200) if type(each) is int else each for each in values], float
+            )
+            narrow = wide.astype("<f4")
+        changed = [type(given) is int and given != kept for given, kept in zip(values, narrow.tolist(), strict=True)]
+        fits, packed = not any(changed) and np.array_equal(np.isinf(narrow), np.isinf(wide)), narrow.tobytes()
+    if not fits:
+        raise ValueError(f"the feature {name!r} has a value that is too large for {_KIND_NAMES[first]}")
+    return _delimited(first, _delimited(1, packed) if packed else b"")
+
+
+def _kind_and_values(name: str, value: Any) -> tuple[int, list[Any]]:
+    """The values are Python's own, as NumPy would round a list that mixes large integers with other numbers."""
+    if isinstance(value, bytes | bytearray | memoryview | str):
+        value = [value]
+    if not isinstance(value, list | tuple):
+        array = np.atleast_1d(value)
+        if array.dtype.kind in "biuf" and array.ndim == 1:
+            return _FLOATS if array.dtype.kind == "f" else _INTEGERS, array.tolist()
+        value = array.tolist() if array.dtype.kind == "O" else [value]
+    values = [each.item() if isinstance(each, np.number | np.bool_) else each for each in value]
+    if all(isinstance(each, bytes | bytearray | memoryview | str) for each in values):
+        return _BYTES if values else 0, [each.encode() if isinstance(each, str) else bytes(each) for each in values]
+    if not all(isinstance(each, int | float) for each in values):
         raise ValueError(
             f"the feature {name!r} must be bytes, text, a number or a flat list of one of them, not {value!r:.60}"
         )
-    if values.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            narrow = values.astype("<f4")
-        kind, packed, fits = _FLOATS, narrow.tobytes(), np.array_equal(np.isinf(narrow), np.isinf(values))
-    else:
-        numbers = values.ravel().tolist()
-        kind, packed = _INTEGERS, b"".join(_encode_varint(number % 2**64) for number in numbers)
-        fits = max(numbers, default=0) < 2**63
-    if not fits:
-        raise ValueError(f"the feature {name!r} has a value that is too large for int64 or float32")
-    return _delimited(kind, _delimited(1, packed) if packed else b"")
+    return _INTEGERS if all(isinstance(each, int) for each in values) else _FLOATS, values

@@ -28,7 +28,7 @@ class TFRecord:
     data: Inputs | None = None
     label: Inputs | None = None
 
-    name, suffix, may_be_compressed = "TFRecord", ".tfrecord", True
+    name, suffix = "TFRecord", ".tfrecord"
 
     def check_start(self, head: bytes) -> bool:
         if not head or frames.record_bytes(head) is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import re
+from collections.abc import Sequence
 from http.client import responses
 
 from aioiter._core.errors import StorageError
@@ -59,8 +60,11 @@ def error_of(answer: Exchange, name: str, *, has_worked: bool) -> OSError:
     return StorageError(errno.EPROTO, reason, name)
 
 
-def version_of(answer: Exchange, name: str, size: int | None = None) -> FileInfo:
-    """The version of the file that a successful answer is from. `size` is for a body that was not kept."""
+def version_of(answer: Exchange, name: str, headers: Sequence[str] = (), size: int | None = None) -> FileInfo:
+    """The version of the file that a successful answer is from.
+
+    `headers` are those that the user has added to the request, and `size` is for a body that was not kept.
+    """
     if answer.status == 206:
         match = _RANGE.fullmatch(answer.header("content-range"))
         if not match or answer.span is None or int(match[1]) != answer.span[0]:
@@ -70,8 +74,10 @@ def version_of(answer: Exchange, name: str, size: int | None = None) -> FileInfo
             raise OSError(errno.EIO, "the server sent fewer bytes than were asked for", name)
     elif size is None:
         size = sum(map(len, answer.pieces)) if answer.status == 200 else 0
+    # A server may make its ETag from the date and the size, so neither tells apart the files behind one path.
+    selectors = [*reveal(name).selectors, *headers] if scheme_of(name).startswith("http") else []
+    link = (hashlib.sha256(ascii(selectors).encode()).hexdigest(),) if selectors else ()
     if etag := answer.header("etag"):
-        return FileInfo(name, size, (etag,))
-    # Links that differ only in their query may be different files, which a date does not tell apart in a cache.
+        return FileInfo(name, size, (etag, *link))
     query = reveal(name).query if scheme_of(name).startswith("http") else ""
-    return FileInfo(name, size, (answer.header("last-modified"), hashlib.sha256(query.encode()).hexdigest()))
+    return FileInfo(name, size, (answer.header("last-modified"), hashlib.sha256(query.encode()).hexdigest(), *link))

@@ -47,6 +47,8 @@ class RemoteStore:
         self._heads: OrderedDict[FileInfo, bytes] = OrderedDict()  # A file's start is wanted right after its size.
         self._downloads: dict[str, Lazy[_Download]] = {}
         self._is_closed = False
+        headers = (options.storage_options or {}).get("headers") or {}
+        self._headers = sorted(f"{name}: {value}" for name, value in headers.items())
 
     @property
     def requests(self) -> int:
@@ -59,7 +61,7 @@ class RemoteStore:
         if name not in self._downloads:
             answer = self._fetch_one(Wanted(name, (0, _HEAD_BYTES)), cancel)
             if not answer.failure:
-                file = version_of(answer, name)
+                file = version_of(answer, name, self._headers)
                 self._heads[file] = answer.body if file.size else b""
                 if len(self._heads) > _KEPT_HEADS:
                     self._heads.popitem(last=False)
@@ -136,7 +138,10 @@ class RemoteStore:
         self._is_closed = True
         self._fetcher().pump.close()
         self._heads.clear()
-        self._downloads.clear()
+        downloads, self._downloads = self._downloads, {}
+        for download in downloads.values():
+            if download.value is not None:
+                download.value.copy.close()
 
     def _check(self, name: str) -> str:
         if self._is_closed:
@@ -176,7 +181,9 @@ class RemoteStore:
             return None
 
         try:
-            return _Download(version_of(self._fetch_one(Wanted(name, sink=write), cancel), name, copy.tell()), copy)
+            return _Download(
+                version_of(self._fetch_one(Wanted(name, sink=write), cancel), name, self._headers, copy.tell()), copy
+            )
         except BaseException:
             with contextlib.suppress(OSError):
                 closing()

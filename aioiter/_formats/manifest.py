@@ -1,0 +1,89 @@
+"""The manifest of a set of shards: a JSON file that says which files belong to it. docs/formats.md has the layout."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from aioiter._core.errors import FormatError
+from aioiter._formats.diagnose import describe
+
+VERSION = 1
+MAX_BYTES = 64 << 20
+DIGEST_END_BYTES = 4096
+_NAME = re.compile(r"manifest\..+\.json")
+_NUMBER = re.compile(r"[0-9]+")
+
+
+class ListedShard(NamedTuple):
+    """One shard. `content_bytes` and `digest` are of what it inflates to, if it is compressed."""
+
+    name: str
+    bytes: int = 0
+    content_bytes: int = 0
+    records: int = 0
+    digest: str = ""
+
+
+class Manifest(NamedTuple):
+    """While it is not `finished`, the shards are those of the old set and the new one, and only their names count."""
+
+    shards: Sequence[ListedShard]
+    finished: bool = True
+
+    def encode(self) -> bytes:
+        status = "finished" if self.finished else "unfinished"
+        shards = ",\n".join(json.dumps(shard._asdict()) for shard in self.shards)
+        return f'{{"aioiter_manifest": {VERSION}, "status": "{status}", "shards": [\n{shards}\n]}}\n'.encode()
+
+
+def shard_digest(size: int, head: bytes, tail: bytes) -> str:
+    """Of a shard's size, and its first and last `DIGEST_END_BYTES`."""
+    return hashlib.blake2b(size.to_bytes(8) + head + tail, digest_size=8).hexdigest()
+
+
+def manifest_name(before: str, after: str) -> str:
+    """For shards whose names have this before and after their number. It starts unlike them, so globs miss it."""
+    return f"manifest.{before}N{after}.json"
+
+
+def manifest_names(shard: str) -> list[str]:
+    """The manifests that could list a shard of this name: one for each number in it."""
+    return [manifest_name(shard[: match.start()], shard[match.end() :]) for match in _NUMBER.finditer(shard)]
+
+
+def is_manifest_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
+def parse_manifest(content: bytes) -> Manifest:
+    try:
+        stored = json.loads(content)
+        version = stored["aioiter_manifest"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise _damaged(f"it is not the JSON of one: {describe(content)}") from None
+    if version != VERSION:
+        raise FormatError(f"the manifest has version {version!r:.20}, but this release reads version {VERSION}")
+    if stored.get("status") not in ("finished", "unfinished") or not isinstance(stored.get("shards"), list):
+        raise _damaged("it lacks its status or its shards")
+    shards = list(map(_listed_shard, stored["shards"]))
+    if len({shard.name for shard in shards}) < len(shards):
+        raise _damaged("it lists a shard twice")
+    return Manifest(shards, stored["status"] == "finished")
+
+
+def _listed_shard(stored: Any) -> ListedShard:
+    shard = ListedShard._make(map(stored.get, ListedShard._fields)) if isinstance(stored, dict) else None
+    if shard is None or list(map(type, shard)) != [str, int, int, int, str] or min(shard[1:4]) < 0:
+        raise _damaged(f"this is no shard's entry: {stored!r:.100}")
+    # A writer deletes the shards that an old manifest lists, so a name must never lead elsewhere.
+    if re.search(r"[/\\\0]", shard.name) or not manifest_names(shard.name):
+        raise _damaged(f"{shard.name!r:.100} is not the name of a numbered file in its folder")
+    return shard
+
+
+def _damaged(cause: str) -> FormatError:
+    return FormatError(f"the manifest is damaged, as {cause}. Copy it again, or delete it and run `aioiter index`")

@@ -1,0 +1,176 @@
+"""Which files make up a set of shards, and the checks that the set is whole. Nothing here opens a shard."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import FormatError, errors_in
+from aioiter._core.protocols import FileInfo
+from aioiter._formats import manifest
+from aioiter._formats.manifest import ListedShard, Manifest, is_manifest_name, manifest_names
+from aioiter._storage.files import Files
+from aioiter._storage.patterns import Matches, expand
+
+INDEX_SUFFIXES = ".idx", ".index", ".tfindex"
+HOW_TO_MEND = "Write or copy the set again. If the files are as you want them, `aioiter index FOLDER` mends it"
+_N_OF_M = re.compile(r"(.*?)([0-9]+)([-_]of[-_])([0-9]{1,9})(.*)", re.DOTALL)
+_TFDS_SPLIT = re.compile(r".+-(\w+)\.tfrecord-[0-9]+-of-[0-9]+")
+_USUAL_SPLIT = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?:ing)?(?![a-z])")
+_COPY_MARK = re.compile(r"( ?\([0-9]+\)|( - |[ _-])copy( [0-9]+)?)(?=\.|$)", re.IGNORECASE)
+
+
+class Listing(NamedTuple):
+    """What a manifest says of one shard."""
+
+    manifest: str
+    shard: ListedShard
+    number: int
+
+
+def find_shards(files: Files, pattern: str, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
+    """The shards that a folder or a pattern stands for. `is_shard` tells a folder's shards from its other files."""
+    if pattern not in files.expansions:
+        matches = expand(files, pattern, cancel)
+        names = candidates(files, matches, is_shard, cancel)
+        if not names:
+            raise matches.nothing_found()
+        if matches.is_listed:
+            _require_no_copies(names)
+            _require_one_series(names, is_whole=matches.is_folder)
+            if matches.is_folder:
+                _require_one_split(names, pattern)
+            names = _by_manifests(files, names, matches, cancel)
+        files.expansions[pattern] = names
+    return files.expansions[pattern]
+
+
+def candidates(files: Files, matches: Matches, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
+    """The matches without indexes and manifests and, for a folder, without its other files."""
+    names = [
+        name
+        for name in matches.names
+        if not name.lower().endswith(INDEX_SUFFIXES) and not is_manifest_name(os.path.basename(name))
+    ]
+    if not matches.is_folder:
+        return names
+    # A file that is named like a shard beside it is one, so damage to its first bytes cannot hide it.
+    series = defaultdict(list)
+    for name in names:
+        series[re.sub(r"[0-9]+", "0", name)].append(name)
+    groups = list(series.values())
+    verdicts = files.each(lambda at: any(map(is_shard, groups[at])), len(groups), cancel)
+    return sorted(name for group, are_shards in zip(groups, verdicts, strict=True) if are_shards for name in group)
+
+
+def _require_no_copies(names: Sequence[str]) -> None:
+    present = set(names)
+    for name in names:
+        folder, base = os.path.split(name)
+        originals = [base[: match.start()] for match in re.finditer(r"[.~]", base)]
+        originals += [_COPY_MARK.sub("", base), re.sub(r"\.tgz$", ".tar", base)]
+        for original in (os.path.join(folder, each) for each in originals if each != base):
+            if original in present:
+                raise FormatError(
+                    f"this is named like a copy of {original}, so its samples would come twice. Remove one of them, "
+                    "or name the shards by a pattern that leaves it out",
+                    path=name,
+                )
+
+
+def _require_one_series(names: Sequence[str], *, is_whole: bool) -> None:
+    """Check names such as `train-00002-of-00004`. With `is_whole`, all of each series must be there."""
+    series: dict[tuple[str, str], list[re.Match[str]]] = defaultdict(list)
+    for name in names:
+        folder, base = os.path.split(name)
+        if match := _N_OF_M.fullmatch(base):
+            series[folder, match[1]].append(match)
+    for (folder, _), matches in series.items():
+        first, numbers = matches[0], {int(match[2]) for match in matches}
+        if other := next((match for match in matches if int(match[4]) != int(first[4])), None):
+            reason = f"this and {first[0]} are from different sets, one of which is left over; remove that one"
+            raise FormatError(reason, path=os.path.join(folder, other[0]))
+        total = int(first[4])
+        start = 1 if total in numbers else 0
+        absent = next((number for number in range(start, start + total) if number not in numbers), None)
+        if is_whole and absent is not None:
+            name = f"{first[1]}{absent:0{len(first[2])}}{first[3]}{first[4]}{first[5]}"
+            raise FormatError(
+                f"this shard is missing: there are only {len(numbers):,} of {total:,}. To read just those, name them "
+                "by a glob",
+                path=os.path.join(folder, name),
+            )
+
+
+def _require_one_split(names: Sequence[str], folder: str) -> None:
+    examples: dict[str, str] = {}
+    for base in map(os.path.basename, names):
+        words = _TFDS_SPLIT.findall(base) or _USUAL_SPLIT.findall(base.lower())
+        if words:
+            examples.setdefault(words[-1], base)
+    if len(examples) > 1:
+        listed = ", ".join(f"{split} ({name})" for split, name in examples.items())
+        reason = f"the folder holds several splits: {listed}. Choose one by a glob, such as *{next(iter(examples))}*"
+        raise FormatError(reason, path=folder)
+
+
+def _by_manifests(files: Files, names: list[str], matches: Matches, cancel: CancelToken) -> list[str]:
+    """Check that no shard is missing, and put the shards of each set in its order."""
+    listings, present = listings_of(files, names, cancel), set(names)
+    for path in {listing.manifest for listing in listings.values()}:
+        for shard in read_manifest(files, files.stat(path, cancel), cancel).shards:
+            name = os.path.join(os.path.dirname(path), shard.name)
+            is_wanted = matches.is_folder or any(fnmatch.fnmatchcase(name, glob) for glob in matches.globs)
+            if is_wanted and name not in present:
+                raise FormatError(f"this shard is missing, though {path} lists it. {HOW_TO_MEND}", path=name)
+    members = defaultdict(list)
+    for name in sorted(listings, key=lambda name: listings[name].number, reverse=True):
+        members[listings[name].manifest].append(name)
+    return [members[listings[name].manifest].pop() if name in listings else name for name in names]
+
+
+def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict[str, Listing]:
+    """What manifests say of these shards. Raises if a set is unfinished, or a shard is left over from an older one."""
+    possible = {
+        name: [os.path.join(os.path.dirname(name), each) for each in manifest_names(os.path.basename(name))]
+        for name in names
+    }
+    # Where the folder has not been listed, asking for a manifest pays only if several shards could be in it.
+    votes = Counter(path for paths in possible.values() for path in paths)
+    wanted = [path for path, count in votes.items() if files.was_listed(path, default=count > 1)]
+    found = files.each(lambda at: files.stat_if_there(wanted[at], cancel), len(wanted), cancel)
+    sets: dict[str, dict[str, Listing]] = {}
+    for file in filter(None, found):
+        stored = read_manifest(files, file, cancel)
+        if not stored.finished:
+            raise FormatError(
+                "the set of shards is unfinished: it is being written, or its writer was stopped, so it may mix old "
+                "and new shards. Write it again",
+                path=file.name,
+            )
+        sets[file.name] = {shard.name: Listing(file.name, shard, at) for at, shard in enumerate(stored.shards)}
+    listings = {}
+    for name, paths in possible.items():
+        base, own = os.path.basename(name), [path for path in paths if path in sets]
+        if listing := next((sets[path][base] for path in own if base in sets[path]), None):
+            listings[name] = listing
+        elif own:
+            reason = f"{own[0]} does not list this shard, so it was added later or is left from an older set"
+            raise FormatError(f"{reason}. {HOW_TO_MEND}", path=name)
+    return listings
+
+
+def read_manifest(files: Files, file: FileInfo, cancel: CancelToken) -> Manifest:
+    if file not in files.manifests:
+        if file.size > manifest.MAX_BYTES:
+            raise FormatError(f"a manifest may have at most {manifest.MAX_BYTES:,} bytes", path=file.name)
+        with errors_in(file.name):
+            files.manifests[file] = manifest.parse_manifest(files.read_at(file, 0, file.size, cancel))
+        files.release(file)
+    stored: Manifest = files.manifests[file]
+    return stored

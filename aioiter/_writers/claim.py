@@ -1,0 +1,65 @@
+"""Temporary names, and the clearing of those that a killed writer has left."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import secrets
+import sys
+
+_NAME_BYTES = 100  # Most file systems allow 255, and a temporary name adds to the real one.
+
+
+class Claim:
+    """Marks a name as being written, by a hidden file on which every live writer of that name holds a shared lock.
+
+    A mark that nobody holds is a killed writer's. Only then is the folder listed, for the files to remove.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._folder, name = os.path.split(path)
+        self._prefix = "." + os.fsencode(name)[:_NAME_BYTES].decode(errors="ignore")
+        self._mark = os.path.join(self._folder, f"{self._prefix}.writing")
+        self._descriptor: int | None = None
+        self._owner = os.getpid()
+        with contextlib.suppress(OSError):  # Without a mark, nothing is cleared, and writing reports what is wrong.
+            was_marked = os.path.lexists(self._mark)
+            self._descriptor = os.open(self._mark, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
+            if was_marked and self._lock(exclusive=True):
+                self._clear()
+            self._lock(exclusive=False)
+
+    def temporary_name(self, beside: str, suffix: str = "part") -> str:
+        return os.path.join(os.path.dirname(beside), f"{self._prefix}.{secrets.token_hex(4)}.{suffix}")
+
+    def release(self) -> None:
+        if self._descriptor is None:
+            return
+        with contextlib.suppress(OSError):
+            is_last = os.getpid() == self._owner and (sys.platform == "win32" or self._lock(exclusive=True))
+            descriptor, self._descriptor = self._descriptor, None
+            os.close(descriptor)
+            if is_last:
+                os.remove(self._mark)
+
+    def _lock(self, *, exclusive: bool) -> bool:
+        """An exclusive lock is not waited for, and a shared one only while another writer clears the folder."""
+        if sys.platform == "win32":
+            return False
+        import fcntl
+
+        assert self._descriptor is not None
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+        except BlockingIOError:
+            return False
+        except OSError:  # The file system has no such locks, so the best guess is that no other writer is at work.
+            return True
+        return True
+
+    def _clear(self) -> None:
+        temporary = re.compile(re.escape(self._prefix) + r"\.[0-9a-f]{8}\.part")
+        for name in filter(temporary.fullmatch, os.listdir(self._folder or ".")):
+            with contextlib.suppress(OSError):
+                os.remove(os.path.join(self._folder, name))
