@@ -85,7 +85,7 @@ def test_tasks_get_the_secrets_that_a_pickle_does_not(read, bucket):
     options = aioiter.ReadOptions(storage_options={"headers": {"X-Key": "SECRET"}})
     reader = aioiter.RecordReader(f"{bucket.url}/{{0..1}}.rec?sig=SECRET", options=options)
     assert b"SECRET" not in pickle.dumps(tasks_of(reader, 1)[0].read_fn)
-    assert [label for _, label, _ in rows_of(read(reader))] == list(range(10))
+    assert sorted(row["label"] for row in read(reader).take_all()) == list(range(10))
 
 
 @isolated

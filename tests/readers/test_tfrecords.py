@@ -198,7 +198,7 @@ def test_reading_in_order_needs_no_scan(bucket):
 
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['google_crc32c'] = None; import aioiter; len(aioiter.TFRecordReader(sys.argv[1]))"
-    assert "pip install 'aioiter[tfrecord]'" in script(code, HERE / "ours.tfrecord", check=False).stderr
+    assert "aioiter[tfrecord]: pip install" in script(code, HERE / "ours.tfrecord", check=False).stderr
 
 
 def test_a_long_scan_is_logged_once(monkeypatch, caplog):

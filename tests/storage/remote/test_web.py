@@ -288,7 +288,7 @@ def test_writers_refuse_a_url(write):
 
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['pycurl'] = None; import aioiter; len(aioiter.RecordReader('http://127.0.0.1:1/a'))"
-    assert "pip install 'aioiter[cloud]'" in script(code, check=False).stderr
+    assert "aioiter[cloud]: pip install" in script(code, check=False).stderr
 
 
 def test_links_that_differ_only_in_their_query_share_nothing_in_the_cache(tmp_path):
