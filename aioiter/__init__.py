@@ -1,31 +1,33 @@
 """Exactly shuffled NumPy batches from disks, mounts and buckets, without blocking an event loop."""
 
+from aioiter import abc
 from aioiter._batching.batcher import Batcher
-from aioiter._batching.data_iter import DataIter, SyncIter
-from aioiter._batching.padding import PadToLongest
 from aioiter._batching.statistics import Statistics
-from aioiter._core.batch import DataBatch, DataDesc, Sample
 from aioiter._core.errors import AioiterError, FormatError, StorageError
 from aioiter._core.read_plan import ReadPlan
-from aioiter._order.blocks import BlockShuffle
-from aioiter._order.buffer import BufferShuffle
-from aioiter._order.by_length import LengthShuffle
-from aioiter._order.grouped import GroupShuffle
-from aioiter._order.mix import MixShuffle
-from aioiter._order.weighted import WeightedShuffle
+from aioiter._items.batch import DataBatch, DataDesc
+from aioiter._items.padding import PadToLongest
+from aioiter._items.samples import Sample
 from aioiter._readers.array import ArrayReader
 from aioiter._readers.concatenation import concat
-from aioiter._readers.field_records import TarReader, TFRecordReader
+from aioiter._readers.file_readers import FileReader, TarReader, TFRecordReader
 from aioiter._readers.idx import IdxReader
 from aioiter._readers.image_folder import ImageFolderReader
 from aioiter._readers.image_list import ImageListReader
 from aioiter._readers.reader import Reader
 from aioiter._readers.records import RecordReader
 from aioiter._readers.sequence import SequenceReader
+from aioiter._shuffles.blocks import BlockShuffle
+from aioiter._shuffles.buffer import BufferShuffle
+from aioiter._shuffles.by_length import LengthShuffle
+from aioiter._shuffles.grouped import GroupShuffle
+from aioiter._shuffles.mix import MixShuffle
+from aioiter._shuffles.weighted import WeightedShuffle
 from aioiter._storage.options import ReadOptions
 from aioiter._streams.field_records import TarStream, TFRecordStream
 from aioiter._streams.idx import IdxStream
 from aioiter._streams.records import RecordStream
+from aioiter._sync_iter import DataIter, SyncIter
 from aioiter._writers.async_records import AsyncRecordWriter
 from aioiter._writers.idx import write_idx
 from aioiter._writers.records import RecordWriter
@@ -42,6 +44,7 @@ __all__ = [
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "FileReader",
     "FormatError",
     "GroupShuffle",
     "IdxReader",
@@ -69,6 +72,7 @@ __all__ = [
     "TarStream",
     "TarWriter",
     "WeightedShuffle",
+    "abc",
     "concat",
     "write_idx",
 ]

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._batching.transforms import as_batch_transform
 from aioiter._core.arguments import shown
 from aioiter._core.arrays import Indices
-from aioiter._core.cancel import NEVER_CANCELLED
-from aioiter._core.columns import Column, Columns
+from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
+from aioiter._core.columns import KEYS, Column, Columns
 from aioiter._core.errors import with_location
-from aioiter._core.excerpts import Excerpt
 from aioiter._core.extras import needs_extra
-from aioiter._core.protocols import BatchTransform
+from aioiter._items.stacking import compact
+from aioiter._items.transforms import BatchTransform, as_batch_transform
 from aioiter._order.randomness import SampleSeeds
+from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.reader import Reader, handle_of
+from aioiter._readers.source import Source
 
 with needs_extra("ray", "aioiter.ray"):
     import pyarrow
@@ -30,10 +31,11 @@ _TRANSFORMED_AT_ONCE = 256
 
 
 def read(reader: Reader, *, transform: Any = None) -> ray.data.Dataset:
-    """A data set with a row for each sample, a column for each input, and the column "key".
+    """A data set with a row for each sample, a column for each field, and the column "key".
 
     The reader opens here. Each of Ray's tasks then reads a run of samples that lie together in storage, so rows come
-    in the order in which they are stored. Every node must reach the files by the same name.
+    in the order in which they are stored. If only some parts of a `concat` have
+    keys that are text, all come as text. Every node must reach the files by the same name.
 
     Args:
         reader: Any reader or view. A bad record in it is an error.
@@ -53,6 +55,7 @@ class _ReaderDatasource(ray.data.Datasource):
         self._handle, self._transform = handle_of(reader), transform
         self._handle.require_plain_reads()
         self._count = self._handle.count(allow_damage=False)
+        self._keys_as_text = self._handle.call(_has_mixed_keys)
 
     def get_name(self) -> str:
         return "Aioiter"
@@ -64,11 +67,14 @@ class _ReaderDatasource(ray.data.Datasource):
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ray.data.ReadTask]:
         source, tasks = self._handle.wait_until_open(), []
+        keys_as_text = self._keys_as_text
         stored = np.arange(self._count) if (order := source.storage_order()) is None else order
         for positions in np.array_split(stored, min(parallelism, self._count)) if self._count else ():
             size = None if self._transform else int(source.sizes(positions).sum())
             metadata = BlockMetadata(num_rows=len(positions), size_bytes=size, exec_stats=None, input_files=None)
-            task = _Task(source.excerpt(positions), self._transform, positions if self._transform else None)
+            task = _Task(
+                excerpt_of(source, positions), self._transform, positions if self._transform else None, keys_as_text
+            )
             tasks.append(ray.data.ReadTask(task.read, metadata, per_task_row_limit=per_task_row_limit))
         return tasks
 
@@ -76,7 +82,10 @@ class _ReaderDatasource(ray.data.Datasource):
 class _Task:
     """What a worker is sent. It has the samples' positions only to seed a transform."""
 
-    def __init__(self, excerpt: Excerpt, transform: BatchTransform | None, positions: Indices | None) -> None:
+    def __init__(
+        self, excerpt: Excerpt, transform: BatchTransform | None, positions: Indices | None, keys_as_text: bool
+    ) -> None:
+        self._keys_as_text = keys_as_text
         self._excerpt, self._transform, self._positions = excerpt, transform, positions
 
     def read(self) -> Iterator[Block]:
@@ -84,8 +93,8 @@ class _Task:
         for columns in self._excerpt():
             step = _TRANSFORMED_AT_ONCE if self._transform else len(columns)
             for at in range(0, len(columns), step):
-                part = columns.take(slice(at, at + step)).cast_data()
-                yield _block(self._transformed(part, done + at).stacked(allow_ragged=True))
+                part = columns.take(slice(at, at + step)).cast()
+                yield _block(compact(self._transformed(part, done + at)), self._keys_as_text)
             done += len(columns)
 
     def _transformed(self, columns: Columns, first: int) -> Columns:
@@ -99,10 +108,18 @@ class _Task:
         return result
 
 
-def _block(columns: Columns) -> Block:
-    named = {**columns.data, **columns.label, "key": columns.keys}
-    if len(named) <= len(columns.data) + len(columns.label):
-        raise ValueError(f'the inputs {[*columns.data, *columns.label]} need names that differ, and are not "key"')
+def _has_mixed_keys(source: Source, cancel: CancelToken) -> bool:
+    """A column of Ray's has one type. One sample of each part shows what its keys are."""
+    if (parts := source.part_numbers()) is None:
+        return False
+    columns = source.read_fields(KEYS, np.unique(parts[1], return_index=True)[1], cancel)
+    return len({isinstance(columns.key(row), str) for row in range(len(columns))}) > 1
+
+
+def _block(columns: Columns, keys_as_text: bool) -> Block:
+    if "key" in columns.fields:
+        raise ValueError('the samples have a field "key", which is the name of the column for their keys')
+    named = {**columns.fields, "key": list(map(str, columns.keys)) if keys_as_text else columns.keys}
     return BlockAccessor.batch_to_block({name: _arrow(column) for name, column in named.items()})
 
 

@@ -1,1 +1,1 @@
-"""Order, reader and prefetch window, put together."""
+"""The engine: one pipeline from a feed of rows to batches. Start with batcher.py."""

@@ -7,52 +7,46 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mappin
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import Any, Self, TypeVar
+from typing import Any, Self
+
+import numpy as np
 
 from aioiter._batching import state
-from aioiter._batching.arguments import choose_order, choose_source
-from aioiter._batching.finishing import BatchMaker, describe
-from aioiter._batching.in_processes import ProcessBatchMaker
-from aioiter._batching.making import Collate, Recipe
-from aioiter._batching.one_pass_producer import OnePassProducer
-from aioiter._batching.one_pass_source import is_pulled_on_the_loop
-from aioiter._batching.planning import epoch_at
-from aioiter._batching.reader_jobs import find_schema
-from aioiter._batching.reader_producer import ReaderProducer
-from aioiter._batching.settings import Settings
-from aioiter._batching.statistics import Progress, Statistics
-from aioiter._batching.steps import Producer
-from aioiter._batching.transforms import Transform, as_batch_transform
-from aioiter._core.arguments import choice, integer
-from aioiter._core.batch import DataBatch, DataDesc
+from aioiter._batching.making import BatchMaker
+from aioiter._batching.one_pass_feed import OnePassFeed, SpentIn
+from aioiter._batching.one_pass_source import check_one_pass, is_async
+from aioiter._batching.pipeline import Pipeline
+from aioiter._batching.planning import cursor_after, epoch_at
+from aioiter._batching.process_maker import ProcessBatchMaker
+from aioiter._batching.reader_feed import ReaderFeed, examples_of
+from aioiter._batching.statistics import Statistics, Tally
+from aioiter._batching.steps import BatchResult, Recipe, Settings
+from aioiter._core.arguments import choice, integer, shown
+from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns
-from aioiter._core.protocols import Source
+from aioiter._items.assembly import Assembly, Collate, Finish, Rows
+from aioiter._items.batch import DataBatch, DataDesc
+from aioiter._items.transforms import Transform, as_batch_transform
 from aioiter._order.schedule import Cursor, Schedule
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.reader import Reader, handle_of
-from aioiter._threads.bridge import checkpoint
+from aioiter._readers.sequence import SequenceReader, is_sequence
+from aioiter._readers.source import Source
+from aioiter._shuffles.buffer import BufferShuffle
+from aioiter._shuffles.function import FunctionOrder
+from aioiter._shuffles.order import ExactShuffle, Order, Unshuffled
+from aioiter._streams.stream import Stream
+from aioiter._threads.bridge import LoopCalls, checkpoint
 from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import ProcessLocal
-
-T = TypeVar("T")
-
-
-def _maker_for(settings: Settings) -> BatchMaker:
-    return ProcessBatchMaker(settings) if settings.processes else BatchMaker(settings)
+from aioiter._threads.future import Future
 
 
-class _InThisProcess:
-    """What a forked child must not share with its parent."""
-
-    def __init__(self, source: Any, handle: SourceHandle | None, settings: Settings, began_in: list[int]) -> None:
-        self.maker = _maker_for(settings)
-        self.producer: Producer = (
-            OnePassProducer(source, settings, self.maker, began_in)
-            if handle is None
-            else ReaderProducer(handle, settings, self.maker)
-        )
-        self.is_waited_for = False
+def _new_pipeline(source: Any, handle: SourceHandle | None, settings: Settings, spent_in: SpentIn) -> Pipeline:
+    """A forked child makes one of its own."""
+    loop = LoopCalls()
+    feed = OnePassFeed(source, settings, loop, spent_in) if handle is None else ReaderFeed(handle, settings, loop)
+    return Pipeline(feed, ProcessBatchMaker(settings) if settings.processes else BatchMaker(settings), loop)
 
 
 class Batcher:
@@ -63,7 +57,7 @@ class Batcher:
     a time: a second one that waits for a batch gets a `RuntimeError`.
 
     Args:
-        source: A reader, a stream, or an iterable of samples, `(data, label)` pairs or bare data.
+        source: A reader, a stream, anything with `len()` and `[]`, or an iterable of items.
         batch_size: The rows of a batch, on this rank.
         shuffle: True for an exact shuffle that is new each epoch, an order such as `BlockShuffle()`, or a function of
             `(count, seed, epoch)` that returns the epoch's positions.
@@ -71,14 +65,15 @@ class Batcher:
         last_batch: What becomes of the samples left at the end: "pad", "discard", "roll_over" or "keep".
         rank: Which slice of each global batch this process takes.
         world_size: How many processes share the epoch.
-        transform: `transform(sample, rng)` returns a `Sample`. A list of such functions runs in turn.
-        collate: `collate(samples, rng)` returns `(data, label)`, in place of stacking the samples.
+        transform: `transform(sample, rng)` returns a `Sample` or any other item. A list of such runs in turn.
+        collate: `collate(samples, rng)` returns `(data, label)` or a dict, in place of stacking the samples.
         on_error: "raise", or "skip" to leave out bad records.
         max_skipped: More bad records than this in one epoch are an error.
         workers: How many batches are transformed at once. By default there is one for each core, within cgroup quotas
             and shared among the ranks on the machine.
         processes: Whether the workers are processes, for transforms that hold the GIL. These must then be importable.
         prefetch_bytes: The most memory for what is read and made ahead. The next batch is made even if it is larger.
+        finish: A worker thread calls this with each batch ahead of time, and loops give the result in its place.
     """
 
     def __init__(
@@ -98,29 +93,60 @@ class Batcher:
         workers: int | None = None,
         processes: bool = False,
         prefetch_bytes: int = 256 << 20,
+        finish: Callable[[DataBatch], Any] | None = None,
     ) -> None:
         if collate is not None and not callable(collate):
             raise TypeError(f"collate must be a function of (samples, rng), not {collate!r}")
-        skips = choice("on_error", on_error, ("raise", "skip")) == "skip"
-        order, buffer_size = choose_order(shuffle)
+        order, buffer_size = _choose_order(shuffle)
+        schedule, stages = Schedule(batch_size, last_batch, rank, world_size), as_batch_transform(transform)
+        runs_user_code = stages is not None or collate is not None
+        self._finish = Finish(finish, schedule.batch_size)
         self._settings = Settings(
-            schedule=Schedule(batch_size, last_batch, rank, world_size),
+            schedule=schedule,
             order=order,
             buffer_size=buffer_size,
-            recipe=Recipe(integer("seed", seed, -(2**64)), as_batch_transform(transform), collate, skips),
+            recipe=Recipe(
+                seed=integer("seed", seed, -(2**64)),
+                transform=stages,
+                assemble=Assembly(collate),
+                runs_user_code=runs_user_code,
+                on_error=choice("on_error", on_error, ("raise", "skip")),
+                has_filler=schedule.has_filler,
+            ),
             max_skipped=integer("max_skipped", max_skipped),
             workers=usable_cores() if workers is None else integer("workers", workers, 1),
             prefetch_bytes=integer("prefetch_bytes", prefetch_bytes),
-            processes=choice("processes", processes, (True, False)) and (transform, collate) != (None, None),
+            processes=choice("processes", processes, (True, False)) and runs_user_code,
+            finish=self._finish,
         )
-        order.check(self._settings.schedule)
-        self._source = source = choose_source(source, order)
-        any_handle = handle_of(source) if isinstance(source, Reader) else None
-        self._is_async = any_handle.is_async if any_handle else is_pulled_on_the_loop(source)
-        self._handle = any_handle if buffer_size is None else None
+        order.check(schedule)
+        self._given, self._source = source, _choose_source(source, order)
+        self._is_async = is_async(self._source)
+        self._handle = handle_of(self._source) if isinstance(self._source, Reader) and buffer_size is None else None
         self._contents: str | None = None
-        self._progress, self._wait_seconds, self._closed = Progress(), 0.0, False
-        self._local = ProcessLocal(partial(_InThisProcess, source, self._handle, self._settings, []))
+        self._tally, self._wait_seconds, self._closed = Tally(), 0.0, False
+        self._began_at = Cursor()
+        self._pipeline = ProcessLocal(partial(_new_pipeline, self._source, self._handle, self._settings, SpentIn()))
+
+    def __repr__(self) -> str:
+        schedule, cursor = self._settings.schedule, self._tally.cursor
+        source = repr(self._source) if isinstance(self._source, Reader | Stream) else type(self._source).__name__
+        shuffle = self._settings.order.name if self._settings.buffer_size is None else "buffer"
+        ranks = f", rank {schedule.rank} of {schedule.world_size}" if schedule.world_size > 1 else ""
+        return (
+            f"<Batcher of {source}, batches of {schedule.batch_size}, shuffle {shuffle}{ranks}, "
+            f"at step {cursor.steps} of epoch {cursor.epoch}>"
+        )
+
+    @property
+    def source(self) -> Any:
+        """The source, as it was given."""
+        return self._given
+
+    @property
+    def world_size(self) -> int:
+        """How many processes share the epoch."""
+        return self._settings.schedule.world_size
 
     @property
     def batch_size(self) -> int:
@@ -130,12 +156,17 @@ class Batcher:
     @property
     def epoch(self) -> int:
         """The epoch that the next loop would run."""
-        return self._progress.cursor.epoch
+        return self._tally.cursor.epoch
+
+    @property
+    def step(self) -> int:
+        """How many steps of `epoch` lie behind."""
+        return self._tally.cursor.steps
 
     def __len__(self) -> int:
         """The number of batches in the whole of `epoch`."""
         handle = self._random_access("has no length; count its batches as they come")
-        cursor, settings = self._progress.cursor, self._settings
+        cursor, settings = self._tally.cursor, self._settings
         length = handle.count(allow_damage=settings.recipe.skips)
         if length and settings.order.repeats:
             length = settings.order.length(epoch_at(cursor, handle.wait_until_open(), settings, CancelToken()))
@@ -146,19 +177,17 @@ class Batcher:
 
     @property
     def provide_data(self) -> list[DataDesc]:
-        """A descriptor for each input of the data. With a transform, finding them runs it on one sample."""
-        schema = self._schema()
-        return describe(schema.data, schema.layouts, self.batch_size)
+        """A descriptor for each field of the data. With a transform, finding them runs it on one sample."""
+        return list(self._descriptors()[0])
 
     @property
     def provide_label(self) -> list[DataDesc]:
         """As `provide_data`, for the labels."""
-        schema = self._schema()
-        return describe(schema.label, schema.layouts, self.batch_size)
+        return list(self._descriptors()[1])
 
     def statistics(self) -> Statistics:
         """What the batcher has delivered so far, and where the time went."""
-        totals = self._progress._asdict()
+        totals = self._tally._asdict()
         del totals["cursor"], totals["skipped_in_epoch"]
         if isinstance(self._source, Reader) and (source := handle_of(self._source).opened) is not None:
             totals |= {"read_plan": source.plan, "requests": source.requests}
@@ -175,96 +204,72 @@ class Batcher:
 
     def __next__(self) -> DataBatch:
         self._require_plain_source()
-        local, started = self._claim(), perf_counter()
+        pipeline, started = self._claim(), perf_counter()
         try:
-            local.is_waited_for = True
-            while (ready := self._poll(local.producer)) is None:
-                local.producer.wait()
+            pipeline.is_waited_for = True
+            while isinstance(ready := self._poll(pipeline), Future):
+                ready.wait()
         finally:
-            local.is_waited_for = False
+            pipeline.is_waited_for = False
             self._wait_seconds += perf_counter() - started
         # Python handles Ctrl-C only around calls and loops, and there are none from here on.
-        batch, self._progress = ready
-        if batch is None:
+        result, self._tally = ready
+        if not result.has_batch:
             raise StopIteration
-        return batch
+        return result.batch  # type: ignore[no-any-return]
 
     async def __anext__(self) -> DataBatch:
-        local, started = self._claim(), perf_counter()
+        pipeline, started = self._claim(), perf_counter()
         try:
-            local.is_waited_for = True
+            pipeline.is_waited_for = True
             await checkpoint()
-            while (ready := self._poll(local.producer)) is None:
-                await local.producer.await_progress()
+            while isinstance(ready := self._poll(pipeline), Future):
+                await pipeline.loop.serve_until(ready)
+            pipeline.loop.start_tasks()
         finally:
-            local.is_waited_for = False
+            pipeline.is_waited_for = False
             self._wait_seconds += perf_counter() - started
-        batch, self._progress = ready  # There is no await from here on, so a cancellation cannot lose the batch.
-        if batch is None:
+        result, self._tally = ready  # There is no await from here on, so a cancellation cannot lose the batch.
+        if not result.has_batch:
             raise StopAsyncIteration
-        return batch
+        return result.batch  # type: ignore[no-any-return]
 
-    def _next_as(self, convert: Callable[[DataBatch], T]) -> T:
-        """For wrappers. If `convert` fails or is interrupted, the batch counts as not delivered."""
-        before = self._progress
-        try:
-            return convert(next(self))
-        except StopIteration:
-            raise
-        except BaseException:
-            self._progress = before
-            raise
-
-    async def _anext_as(self, convert: Callable[[DataBatch], Coroutine[Any, Any, T]]) -> T:
-        before = self._progress
-        batch = await anext(self)
-        try:
-            return await convert(batch)
-        except BaseException:
-            self._progress = before
-            raise
-
-    def _peek(self) -> DataBatch | None:
-        """For wrappers. The next batch, which does not count as delivered."""
-        before = self._progress
+    def peek(self) -> DataBatch | None:
+        """What `next` would give, or None at the end of an epoch. The position stays where it is."""
+        before = self._tally
         try:
             return next(self, None)
         finally:
-            self._progress = before
+            self._tally = before
 
-    def _finish_on_workers(self, step: Callable[[DataBatch], DataBatch]) -> None:
-        """For wrappers. Each batch that is made from now on goes through `step` first."""
-        self._local().maker.last_step = step
-
-    def _take_over(self, other: Batcher) -> None:
-        """For wrappers. Go on from the position of a batcher that differs in its ranks, and close that one."""
-        if other._progress.cursor.slot:
-            self.load_state_dict(other.state_dict())
-        else:
-            self.set_epoch(other.epoch)
-        other.close()
-
-    def _claim(self) -> _InThisProcess:
-        if (local := self._local()).is_waited_for:
+    def _claim(self) -> Pipeline:
+        pipeline = self._pipeline()
+        if pipeline.is_waited_for:
             raise RuntimeError(
                 "another task or thread is already waiting for this batcher's next batch. A batcher has one "
                 "position: give each consumer its own batcher over the shared reader"
             )
-        return local
+        return pipeline
 
-    def _poll(self, producer: Producer) -> tuple[DataBatch | None, Progress] | None:
-        """The next batch, or None for the end of the epoch, with the progress after it. None if it is not ready."""
-        if self._closed:
-            raise ValueError("the batcher is closed")
-        progress = self._progress
-        if progress.cursor.epoch_ended:
-            return None, progress
-        result = producer.poll(progress.cursor)
-        return result and (result.batch, progress.after(result, self._settings.max_skipped))
+    def _poll(self, pipeline: Pipeline) -> tuple[BatchResult, Tally] | Future[Any]:
+        """The next batch or the end of the epoch, and the tally after it. Otherwise what to wait for."""
+        while True:
+            if self._closed:
+                raise ValueError("the batcher is closed")
+            tally = self._tally
+            if tally.cursor.epoch_ended:
+                return BatchResult(tally.cursor), tally
+            result = pipeline.poll(tally.cursor)
+            if isinstance(result, Future):
+                return result
+            tally = tally.after(result, self._settings.max_skipped)
+            if result.has_batch or result.after.epoch_ended:
+                return result, tally
+            self._tally = tally  # The step has lost every row.
 
     def reset(self) -> None:
         """Go to the start of the next epoch, unless at the start of one. Only a finished epoch rolls samples over."""
-        if self._progress.cursor.steps:
+        if self._tally.cursor.steps:
             self._jump(Cursor(self.epoch + 1))
         self._start_epoch()
 
@@ -277,22 +282,36 @@ class Batcher:
         if (epoch := integer("epoch", epoch)) != self.epoch:
             self._jump(Cursor(epoch))
 
+    def rewind(self) -> None:
+        """Go back to where the epoch began or, if a state was loaded since, to that."""
+        self._jump(self._began_at)
+
+    def skip(self, steps: int) -> None:
+        """Pass over some steps of this epoch. From a reader, their samples are not read."""
+        self._start_epoch()
+        if self._handle is None:
+            for _ in range(steps):
+                next(self, None)
+        elif integer("steps", steps):
+            self._jump(self._handle.call(partial(cursor_after, self._tally.cursor, steps, self._settings)))
+
     def _start_epoch(self) -> None:
-        if self._progress.cursor.epoch_ended:
-            self._jump(self._progress.cursor.start_epoch())
+        if self._tally.cursor.epoch_ended:
+            self._jump(self._tally.cursor.start_epoch())
 
     def _jump(self, cursor: Cursor) -> None:
-        now = self._progress.cursor
+        now = self._tally.cursor
         if cursor != now:
-            self._local().producer.restart(has_delivered=bool(now.steps or now.epoch_ended))
-        self._progress = self._progress._replace(cursor=cursor, skipped_in_epoch=0)
+            self._pipeline().jump(has_delivered=bool(now.steps or now.epoch_ended))
+        self._tally = self._tally._replace(cursor=cursor, skipped_in_epoch=0)
+        self._began_at = cursor
 
     def state_dict(self) -> dict[str, Any]:
         """The position, ready for JSON and the same on every rank."""
         handle = self._random_access("cannot be resumed, so it has no state")
-        cursor, settings, producer, digest = self._progress.cursor, self._settings, self._local().producer, ""
+        cursor, settings, feed, digest = self._tally.cursor, self._settings, self._pipeline().feed, ""
         if settings.order.has_digest:
-            order = producer.order_in_use(cursor) if isinstance(producer, ReaderProducer) else None
+            order = feed.order_in_use(cursor) if isinstance(feed, ReaderFeed) else None
             digest = order.digest if order else handle.call(partial(state.order_digest, cursor, settings))
         self._contents = self._contents or handle.call(state.contents_digest)
         return state.save(cursor, settings, handle.wait_until_open().fingerprint(), digest, self._contents)
@@ -304,14 +323,14 @@ class Batcher:
         may_block = self._contents is None or state.needs_reading(state_dict, self._settings, source)
         cursor, order = handle.call(load) if may_block else load(source, CancelToken())
         if order is not self._settings.order:
-            self._local().producer.close()
+            self._pipeline().close()
             self._settings = replace(self._settings, order=order)
-            self._local = ProcessLocal(partial(_InThisProcess, self._source, handle, self._settings, []))
+            self._pipeline = ProcessLocal(partial(_new_pipeline, self._source, handle, self._settings, SpentIn()))
         self._jump(cursor)
 
     def __enter__(self) -> Self:
         if self._handle is not None:
-            self._handle.call(partial(_prepare, self._local().maker))
+            self._handle.call(partial(_describe_if_sound, self._pipeline().maker, self._finish))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -320,7 +339,7 @@ class Batcher:
     async def __aenter__(self) -> Self:
         await checkpoint()
         if self._handle is not None:
-            await self._handle.await_call(partial(_prepare, self._local().maker))
+            await self._handle.await_call(partial(_describe_if_sound, self._pipeline().maker, self._finish))
             self._contents = self._contents or await self._handle.await_call(state.contents_digest)
         return self
 
@@ -330,26 +349,23 @@ class Batcher:
     def close(self) -> None:
         """Stop reading ahead, at once. The source stays open."""
         self._closed = True
-        self._local().producer.close()
-        self._local().maker.close()
+        self._pipeline().close()
 
     async def aclose(self) -> None:
         """As `close`, for async code."""
         self.close()
         await checkpoint()
 
-    def _schema(self) -> Columns:
-        local = self._local()
-        if local.maker.schema is None:
+    def _descriptors(self) -> tuple[list[DataDesc], list[DataDesc]]:
+        if self._finish.descriptors is None:
             if self._handle is not None:
-                self._handle.call(partial(find_schema, local.maker))
+                self._handle.call(partial(_describe, self._pipeline().maker, self._finish))
             elif not self._is_async and not self._closed:
                 self._start_epoch()
-                while local.producer.poll(self._progress.cursor) is None:
-                    local.producer.wait()
-        if local.maker.schema is None:
+                self.peek()
+        if self._finish.descriptors is None:
             raise ValueError("the descriptors are not known until a sound sample has been read")
-        return local.maker.schema
+        return self._finish.descriptors
 
     def _random_access(self, complaint: str) -> SourceHandle:
         if self._handle is None:
@@ -364,10 +380,48 @@ class Batcher:
             raise TypeError("the source is async, so the batcher cannot be used from plain code; use `async for`")
 
 
-def _prepare(maker: BatchMaker, source: Source, cancel: CancelToken) -> None:
-    """Do what it takes to make the descriptors free."""
+def _choose_order(shuffle: Any) -> tuple[Order, int | None]:
+    """The order and, for a `BufferShuffle`, which mixes samples as they arrive, the size of its buffer."""
+    if isinstance(shuffle, Order):
+        return shuffle, None
+    if isinstance(shuffle, BufferShuffle):
+        return Unshuffled(), shuffle.size
+    if callable(shuffle) and not isinstance(shuffle, type):
+        return FunctionOrder(shuffle), None
+    if hasattr(shuffle, "__len__") or shuffle not in (True, False):
+        raise ValueError(
+            f"shuffle must be True, False, an order such as BlockShuffle(), or a function, not {shown(shuffle)}"
+        )
+    return ExactShuffle() if shuffle else Unshuffled(), None
+
+
+def _choose_source(source: Any, order: Order) -> Any:
+    if isinstance(source, Reader):
+        return source
+    if is_sequence(source):
+        return SequenceReader(source)
+    check_one_pass(source)
+    if not order.sequential:
+        raise ValueError("a one-pass source can only be shuffled by BufferShuffle(size); other shuffles need a reader")
+    return source
+
+
+def _describe(maker: BatchMaker, finish: Finish, source: Source, cancel: CancelToken) -> None:
+    """Where the source fixes its fields and nothing changes them, this reads no sample."""
+    if finish.descriptors is not None:
+        return
+    recipe, empty = maker.settings.recipe, source.read(NO_POSITIONS, cancel).cast()
+    can_tell = bool(empty.fields) and not recipe.runs_user_code
+    is_fixed = can_tell and not any(isinstance(column, list) for column in empty.fields.values())
+    if not is_fixed and (found := maker.example(examples_of(source, cancel), cancel)):
+        finish.describe(found[1])
+    elif can_tell:
+        finish.describe(recipe.assemble(empty, Rows(NO_POSITIONS, 0, 0, True, np.random.default_rng))[0])
+
+
+def _describe_if_sound(maker: BatchMaker, finish: Finish, source: Source, cancel: CancelToken) -> None:
     with contextlib.suppress(Exception):  # A sample's error belongs to its batch.
-        find_schema(maker, source, cancel)
+        _describe(maker, finish, source, cancel)
 
 
 class _Loop:

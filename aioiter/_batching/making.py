@@ -1,91 +1,177 @@
-"""From a step's columns to its batch: transform them, leave out the bad ones, and lay them out. This does no I/O."""
+"""From a step's rows to its batch: transform them, leave out the bad ones, and have the rest assembled."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter, process_time, thread_time
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioiter._batching.steps import Step
+from aioiter._batching.steps import BatchResult, EpochRows, Recipe, Settings, Step, StepRows
 from aioiter._core.arrays import Indices
-from aioiter._core.batch import Sample
-from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Column, Columns
-from aioiter._core.errors import FormatError, with_location
-from aioiter._core.protocols import BatchTransform
+from aioiter._core.cancel import CancelToken, EventLoop
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, warn, with_location
+from aioiter._items.assembly import Rows
+from aioiter._items.transforms import BatchTransform
 from aioiter._order.randomness import SampleSeeds, step_rng
-
-Collate: TypeAlias = Callable[[list[Sample], np.random.Generator], tuple[Any, Any]]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What is done to the samples of every batch. It can be pickled if the user's functions can."""
-
-    seed: int
-    transform: BatchTransform | None
-    collate: Collate | None
-    skips: bool
-
-    @property
-    def runs_user_code(self) -> bool:
-        return self.transform is not None or self.collate is not None
+from aioiter._order.schedule import BatchSlice
+from aioiter._threads.cores import seconds_behind_the_gil
+from aioiter._threads.executor import JobQueue, executor
+from aioiter._threads.parallel import parallel_map
 
 
-class MadeBatch(NamedTuple):
-    """The inputs of a batch. There are none if no row is sound, or if one is bad and may not be skipped."""
+class Made(NamedTuple):
+    """There is no batch if no row is sound, or if one is bad and may not be skipped."""
 
-    columns: Columns | None
-    rows: Indices | None  # Which of the step's rows each row is, if any was left out.
-    failures: dict[int, FormatError]  # By the step's row.
+    batch: Any
+    nbytes: int
+    failures: dict[int, Any]  # By the step's row.
 
 
-def make_batch(columns: Columns, step: Step, recipe: Recipe, cancel: CancelToken) -> MadeBatch:
-    failures: dict[int, FormatError] = {}
-    size = len(columns)
-    columns, rows = _drop_bad(columns.cast_data(), None, failures)
+def make_batch(columns: Columns, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
+    """This does no I/O. Where the step has more slots than there are rows, those are repeated."""
+    failures: dict[int, Any] = {}
+    columns, rows = _drop_bad(columns.cast(), None, failures)
     if recipe.transform is not None and len(columns):
         seeds = SampleSeeds.of(recipe.seed, step.epochs, step.seed_numbers)
         columns = recipe.transform.transform_batch(columns, seeds if rows is None else seeds.take(rows), cancel)
         columns, rows = _drop_bad(columns, rows, failures)
-    if rows is not None:
-        if not recipe.skips or not len(rows):
-            return MadeBatch(None, rows, failures)
-        filled = np.arange(size) % len(rows)  # The sound rows move up, and are repeated as filler.
-        columns, rows = columns.take(filled), rows[filled]
-    if recipe.collate is None:
-        return MadeBatch(columns.stacked(), rows, failures)
+    if failures and not (recipe.skips and len(columns)):
+        return Made(None, 0, failures)
+
+    size, pad, carried = len(step.slice.slots), step.slice.pad, step.slice.carried
+    positions = step.positions.copy() if rows is None else step.positions[rows]
+    if len(columns) < size and recipe.has_filler:
+        filled = np.arange(size) % len(columns)  # The sound rows move up, and are repeated as filler.
+        columns, positions = columns.take(filled), positions[filled]
+        pad += sum(row < size - pad for row in failures)
+    if failures:
+        carried -= sum(row < carried for row in failures)
     cancel.raise_if_cancelled()
-    rng = step_rng(recipe.seed, int(step.epochs[-1]), step.slice.slots.start)
-    return MadeBatch(_collated(recipe.collate, columns, rng), rows, failures)
+    rng = partial(step_rng, recipe.seed, int(step.epochs[-1]), step.slice.slots.start)
+    return Made(*recipe.assemble(columns, Rows(positions, pad, carried, recipe.has_filler, rng)), failures)
 
 
-def _drop_bad(
-    columns: Columns, rows: Indices | None, failures: dict[int, FormatError]
-) -> tuple[Columns, Indices | None]:
+def _drop_bad(columns: Columns, rows: Indices | None, failures: dict[int, Any]) -> tuple[Columns, Indices | None]:
     """`rows` says which of the step's rows the columns hold, unless they hold all. The bad ones move to `failures`."""
     if not columns.errors:
         return columns, rows
     rows = np.arange(len(columns)) if rows is None else rows
     for row, error in columns.errors.items():
         failures[int(rows[row])] = with_location(error, key=columns.key(row))
-    kept = np.delete(np.arange(len(columns)), list(columns.errors))
-    return columns.take(kept), rows[kept]
+    sound = columns.sound_rows()
+    return columns.take(sound), rows[sound]
 
 
-def _collated(collate: Collate, columns: Columns, rng: np.random.Generator) -> Columns:
-    try:
-        result = collate(columns.samples(), rng)
-    except (StopIteration, StopAsyncIteration) as error:  # It would look like the end of the epoch.
-        raise RuntimeError(f"collate raised {type(error).__name__}") from error
-    if not isinstance(result, tuple) or len(result) != 2:
-        raise TypeError(f"collate must return a (data, label) pair, not {result!r:.60}")
-    return Columns(_by_name("data", result[0]), _by_name("label", result[1]), columns.keys)
+class BatchMaker:
+    """Serves the workers of one batcher."""
+
+    uses_threads = True
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.latest_bytes: int | None = None
+        self.latest_input_bytes: int | None = None  # It is measured only where a feed cannot tell.
+        self._example: tuple[StepRows, Any] | None = None
+        self._logged: set[int] = set()
+
+    def queue(self, event_loop: EventLoop) -> JobQueue:
+        return JobQueue(executor().transforming, self.settings.workers, None, event_loop)
+
+    def make(self, read: StepRows, rows: EpochRows, helpers: JobQueue | None, cancel: CancelToken) -> BatchResult:
+        """With `helpers`, their threads share the transform."""
+        step, columns, read_seconds = read
+        if isinstance(columns, Exception):
+            raise columns
+        if not step.slice.slots:
+            return BatchResult(step.slice.after)
+        made, seconds, gil_seconds = self._run_and_time(columns, step, helpers, cancel)
+        real_rows = len(step.slice.slots) - step.slice.pad
+        skipped: tuple[FormatError, ...] = ()
+        if failures := made.failures:
+            for row, error in failures.items():
+                with_location(error, **rows.locate(int(step.positions[row])))
+            if made.batch is None:
+                made = self._stand_in(step, rows, failures[min(failures)], cancel)
+            skipped = tuple(
+                self._log(int(step.positions[row]), failures[row]) for row in sorted(failures) if row < real_rows
+            )
+
+        has_batch = made.batch is not None
+        batch = self.settings.finish(made.batch) if has_batch else None
+        self.latest_bytes = made.nbytes if has_batch else self.latest_bytes
+        samples = real_rows - len(skipped)
+        return BatchResult(
+            step.slice.after, has_batch, batch, skipped, samples, made.nbytes, read_seconds, seconds, gil_seconds
+        )
+
+    def _run_and_time(
+        self, columns: Columns, step: Step, helpers: JobQueue | None, cancel: CancelToken
+    ) -> tuple[Made, float, float]:
+        recipe = self.settings.recipe
+        if not recipe.runs_user_code:
+            return make_batch(columns, step, recipe, cancel), 0, 0
+        if helpers is not None and recipe.transform is not None and helpers.limit > 1 and self.uses_threads:
+            recipe = replace(recipe, transform=InPieces(recipe.transform, helpers))
+        started, thread_cpu, process_cpu = perf_counter(), thread_time(), process_time()
+        made = self.run(columns, step, recipe, cancel)
+        seconds = perf_counter() - started
+        waited = seconds_behind_the_gil(seconds, thread_time() - thread_cpu, process_time() - process_cpu)
+        return made, seconds, waited if self.uses_threads else 0
+
+    def run(self, columns: Columns, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
+        return make_batch(columns, step, recipe, cancel)
+
+    def begin_epoch(self) -> None:
+        """The user may have changed the transform since the last one. This never blocks."""
+
+    def close(self) -> None:
+        """This never blocks."""
+
+    def example(self, candidates: Iterable[StepRows], cancel: CancelToken) -> tuple[StepRows, Any] | None:
+        """The first sample that proves sound, and a batch of it alone."""
+        for read in candidates if self._example is None else ():
+            assert isinstance(read.outcome, Columns)
+            if (batch := self.run(read.outcome, read.step, self.settings.recipe, cancel).batch) is not None:
+                self._example = read, batch
+                break
+        return self._example
+
+    def _stand_in(self, step: Step, rows: EpochRows, failure: Exception, cancel: CancelToken) -> Made:
+        """For a step with no sound row: all filler, an empty batch that keeps the ranks in step, or nothing."""
+        recipe = self.settings.recipe
+        if recipe.skips and not recipe.has_filler and self.settings.schedule.world_size == 1:
+            return Made(None, 0, {})
+        if not recipe.skips or (found := self.example(rows.examples(cancel), cancel)) is None:
+            raise failure
+        (own_step, columns, _), size = found[0], len(step.slice.slots) if recipe.has_filler else 1
+        assert isinstance(columns, Columns)
+        filler = own_step._replace(slice=BatchSlice(range(size), size, 0, step.slice.after))
+        return self.run(columns.take(np.zeros(1, np.int64)), filler, recipe, cancel)
+
+    def _log(self, position: int, error: FormatError) -> FormatError:
+        """This is on a worker, as a log handler may block. A record is logged once, however often it is read."""
+        if position not in self._logged:
+            self._logged.add(position)
+            warn(f"skipping a bad record: {error}")
+        return error
 
 
-def _by_name(name: str, entry: Any) -> dict[str, Column]:
-    if entry is None or (isinstance(entry, tuple) and not entry):
-        return {}
-    return dict(entry) if isinstance(entry, dict) else {name: entry}
+@dataclass(frozen=True)
+class InPieces(BatchTransform):
+    """Shares one batch among the threads of a queue, for when there are too few batches to keep them busy."""
+
+    transform: BatchTransform
+    queue: JobQueue
+
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        pieces = np.array_split(np.arange(len(columns)), min(self.queue.limit, len(columns)))
+
+        def work(number: int) -> Columns:
+            return self.transform.transform_batch(columns.take(pieces[number]), seeds.take(pieces[number]), cancel)
+
+        return Columns.join(parallel_map(work, len(pieces), self.queue, len(pieces), cancel))

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aioiter._batching.settings import Settings
-from aioiter._batching.steps import Step
-from aioiter._core.columns import SampleOrError
+from aioiter._batching.steps import Settings, Step
 from aioiter._core.errors import FormatError
-from aioiter._order.buffer import ShuffleBuffer
+from aioiter._items.samples import SampleOrError
 from aioiter._order.schedule import Cursor
+from aioiter._shuffles.buffer import ShuffleBuffer
 
 
 class NumberedSample(NamedTuple):
@@ -40,7 +39,7 @@ class OnePass:
         self._schedule, self._skips, self._cursor = settings.schedule, settings.recipe.skips, cursor
         size = settings.buffer_size
         self._buffer = ShuffleBuffer[NumberedSample](size, settings.recipe.seed, cursor.epoch) if size else None
-        self._opening: list[NumberedSample] = []  # The start of the order, which filler comes from.
+        self.opening: list[NumberedSample] = []  # The start of the order, which filler comes from.
         self._at = 0  # Where the cursor is in `waiting`, which is trimmed only now and then.
         self._steps: dict[int, StepSamples] = {}
         self._has_ended = False
@@ -49,6 +48,11 @@ class OnePass:
     @property
     def is_over(self) -> bool:
         return self._cursor.epoch_ended
+
+    @property
+    def lacking(self) -> int:
+        """How many more samples the next step needs at least."""
+        return self._schedule.look_ahead - (len(self.waiting) - self._at)
 
     def add(self, items: list[SampleOrError]) -> None:
         """Add samples from the source. An empty list means that the source has ended."""
@@ -68,7 +72,7 @@ class OnePass:
     def step(self, number: int) -> StepSamples | None:
         """None means that it needs more samples, or lies past the end. A failure comes after the steps before it."""
         while number not in self._steps and not self.is_over:
-            if not self._has_ended and len(self.waiting) - self._at < self._schedule.global_batch_size:
+            if not self._has_ended and self.lacking > 0:
                 if self._failure:
                     raise self._failure
                 break
@@ -81,16 +85,16 @@ class OnePass:
 
     def _append(self, samples: list[NumberedSample]) -> None:
         self.waiting += samples
-        self._opening += samples[: self._schedule.global_batch_size - len(self._opening)]
+        self.opening += samples[: self._schedule.global_batch_size - len(self.opening)]
 
     def _cut(self) -> None:
         cursor, size = self._cursor, self._schedule.global_batch_size
         count = self.count if self._has_ended else max(cursor.slot, 0) + 2 * size
         cut = self._schedule.cut(cursor, count)
         shift = self._at - cursor.slot
-        rows = [self.waiting[slot + shift] if slot < count else self._opening[slot % count] for slot in cut.slots]
+        rows = [self.waiting[slot + shift] if slot < count else self.opening[slot % count] for slot in cut.slots]
         epochs, positions = (np.array([row[field] for row in rows], np.int64) for field in (0, 1))
         self._steps[cursor.steps] = StepSamples(Step(cut, epochs, positions, positions), [row.item for row in rows])
-        self._cursor, self._at = cut.after, self._at + (size if cut.slots else 0)
+        self._cursor, self._at = cut.after, self._at + (size - cut.after.short if cut.slots else 0)
         if self.is_over:
             del self.waiting[: self._at]

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator, Mapping
+from functools import partial
 from os import PathLike
 from typing import Any
 
+from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import CancelToken, EventLoop
-from aioiter._core.columns import SampleOrError
-from aioiter._core.samples import as_sample
-from aioiter._readers.iteration import blocks_of
+from aioiter._core.columns import Columns
+from aioiter._items.samples import SampleOrError, kept, samples_or_errors
+from aioiter._readers.iteration import pieces_of
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._streams.stream import Stream
-from aioiter._threads.iterators import AsyncItems
-
-_END = object()
+from aioiter._threads.iterators import AsyncItems, closing_generator
 
 
-def is_pulled_on_the_loop(source: object) -> bool:
+def is_async(source: object) -> bool:
+    if isinstance(source, Reader):
+        return handle_of(source).is_async
     return source._is_async if isinstance(source, Stream) else not isinstance(source, Iterable)
 
 
@@ -40,11 +42,14 @@ class Pass:
     """An empty block marks the end, and an error is final. Until `stop_keeping`, the blocks can be asked for again."""
 
     def __init__(self, source: Any, event_loop: EventLoop, *, must_have_samples: bool) -> None:
-        self._source, self._must_have_samples = source, must_have_samples
+        self._must_have_samples = must_have_samples
         self.can_start_again = not isinstance(source, Iterator | AsyncIterator)
-        self.closing = CancelToken(event_loop)
-        self._blocks = self._take_blocks(source, self.closing)
-        self._async_items: AsyncItems[Any] | None = None
+        self.like: Columns | None = None  # Rows of the source's own, which show the names and layouts of its fields.
+        self._closing = CancelToken(event_loop)
+        self._async_items: AsyncItems[SampleOrError] | None = None
+        if is_async(source) and not isinstance(source, Reader | Stream):
+            self._async_items = AsyncItems(partial(_async_samples, source))
+        self._blocks = _blocks_of(source, self._closing)
         self._kept: list[list[SampleOrError]] | None = []
         self._count = 0
         self._failure: Exception | None = None
@@ -52,55 +57,59 @@ class Pass:
     def stop_keeping(self) -> None:
         self._kept = None
 
-    def block(self, number: int) -> list[SampleOrError]:
-        """Call this from one thread only."""
-        if (kept := self._kept_block(number)) is not None:
-            return kept
+    def block(self, number: int, wanted: int) -> list[SampleOrError]:
+        """Call this from one thread only. An async source is asked for no more than `wanted` samples."""
+        blocks = self._kept
+        if blocks is not None and number < len(blocks):
+            return blocks[number]
+        if self._failure is not None:
+            raise self._failure
         try:
-            return self._keep(next(self._blocks, []))
+            block = self._next_block(wanted)
+            if self._must_have_samples and not block and not self._count:
+                raise spent()
         except Exception as error:
             self._failure = error
             raise
+        self._count += len(block)
+        if blocks is not None:
+            blocks.append(block)
+        return block
 
-    async def await_block(self, number: int) -> list[SampleOrError]:
-        if (kept := self._kept_block(number)) is not None:
-            return kept
-        try:
-            if isinstance(self._source, Stream):
-                return self._keep(await self._source._next_block())
-            self._async_items = self._async_items or AsyncItems.over(self._source, _END)
-            await self._async_items.await_item()
-            item = self._async_items.pop()
-            return self._keep([] if item is _END else [as_sample(item, self._count)])
-        except Exception as error:
-            self._failure = error
-            raise
+    def _next_block(self, wanted: int) -> list[SampleOrError]:
+        if self._async_items is not None:
+            self._async_items.request(self._closing.event_loop, wanted).wait_unless(self._closing)
+            return self._async_items.take()
+        block, rows = next(self._blocks, ([], None))
+        if self.like is None and rows is not None and len(rows.errors) < len(rows):
+            self.like = rows.take(NO_POSITIONS)
+        return block
+
+    def stop(self) -> None:
+        """This never blocks."""
+        self._closing.cancelled = True
+        if self._async_items is not None:
+            self._async_items.close()
 
     def finish(self, cancel: CancelToken) -> None:
         """End the pass on the thread that drove it, since the source's clean-up may need that thread."""
         self._blocks.close()
 
-    def _kept_block(self, number: int) -> list[SampleOrError] | None:
-        if (kept := self._kept) is not None and number < len(kept):
-            return kept[number]
-        if self._failure is not None:
-            raise self._failure
-        return None
 
-    def _keep(self, block: list[SampleOrError]) -> list[SampleOrError]:
-        if self._must_have_samples and not block and not self._count:
-            raise spent()
-        self._count += len(block)
-        if (kept := self._kept) is not None:
-            kept.append(block)
-        return block
+def _blocks_of(source: Any, closing: CancelToken) -> Generator[tuple[list[SampleOrError], Columns | None], None, None]:
+    if isinstance(source, Reader):
+        for rows in pieces_of(handle_of(source), closing):
+            yield samples_or_errors(rows, lambda row: {}), rows
+    elif isinstance(source, Stream):
+        yield from source._blocks(closing)
+    else:
+        for position, item in enumerate(source):
+            yield [kept(item, position)], None
 
-    @staticmethod
-    def _take_blocks(source: Any, closing: CancelToken) -> Generator[list[SampleOrError], None, None]:
-        if isinstance(source, Reader):
-            yield from blocks_of(handle_of(source), closing)
-        elif isinstance(source, Stream):
-            yield from source._blocks()
-        else:
-            for position, item in enumerate(source):
-                yield [as_sample(item, position)]
+
+async def _async_samples(source: AsyncIterable[Any]) -> AsyncIterator[SampleOrError]:
+    async with closing_generator(aiter(source)) as items:
+        position = 0
+        async for item in items:
+            yield kept(item, position)
+            position += 1

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aioiter._batching.settings import Settings
-from aioiter._batching.steps import Step
+from aioiter._batching.steps import Group, Settings, Step
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import Epoch, EpochOrder, Source
 from aioiter._order.schedule import Cursor
+from aioiter._readers.source import Source
+from aioiter._shuffles.order import Epoch, EpochOrder
 
 _SAMPLES_AT_ONCE = 16384  # An order is much cheaper in bulk.
 # A group is a thread hop and one call of the store. Scattered reads overlap best in many small groups.
@@ -21,20 +21,27 @@ _SCATTERED_GROUP_SAMPLES, _GROUP_STEPS, _REMOTE_GROUP_STEPS = 2048, 32, 1024
 _TRANSFORMED_GROUP_BYTES = 4 << 20  # Beside a transform, local reading costs little, and more would only hold memory.
 
 
-class Group(NamedTuple):
-    """Consecutive steps whose samples are read in one call."""
+class PlannedGroup(NamedTuple):
+    """A group, with all that it takes to read it."""
 
-    first: int  # The number of its first step in the epoch.
+    group: Group
     steps: list[Step]
-    nbytes: int
     windows: Indices | None  # For an order with windows, the one that holds each row.
 
 
 def epoch_at(cursor: Cursor, source: Source, settings: Settings, cancel: CancelToken) -> Epoch:
     """This counts the samples."""
     schedule, count = settings.schedule, source.count(cancel, allow_damage=settings.recipe.skips)
-    carried = -cursor.slot % schedule.global_batch_size
+    carried = -(cursor.slot + cursor.short) % schedule.global_batch_size
     return Epoch(source, count, settings.recipe.seed, cursor.epoch, schedule, carried, cancel)
+
+
+def cursor_after(cursor: Cursor, steps: int, settings: Settings, source: Source, cancel: CancelToken) -> Cursor:
+    epoch = epoch_at(cursor, source, settings, cancel)
+    length = settings.order.length(epoch) if epoch.count else 0
+    for _ in range(min(steps, settings.schedule.steps_left(cursor.slot, length))):
+        cursor = settings.schedule.cut(cursor, length).after
+    return cursor
 
 
 class EpochPlan:
@@ -44,7 +51,7 @@ class EpochPlan:
         self.source, self._settings, self._start = source, settings, cursor
         self._epoch: Epoch | None = None
         self.order: EpochOrder | None = None  # None while the samples are taken as they are counted.
-        if not settings.order.sequential or cursor.slot < 0:
+        if not settings.order.sequential or cursor.slot < 0 or settings.schedule.needs_length:
             self._epoch = epoch_at(cursor, source, settings, cancel)
             self.order = settings.order.arrange(self._epoch) if self._epoch.count else EpochOrder(0, np.asarray)
         storage, batch_size = source.plan, settings.schedule.batch_size
@@ -54,9 +61,12 @@ class EpochPlan:
         self._group_steps = _REMOTE_GROUP_STEPS
         if not (storage.has_latency and settings.order.sequential):
             self._group_steps = max(min(_SCATTERED_GROUP_SAMPLES // batch_size, _GROUP_STEPS), 1)
+        if source.most_samples is not None:
+            self._group_steps = min(self._group_steps, max(source.most_samples // batch_size, 1))
+        self.windows = self.order.windows if self.order and source.most_samples is None else None
         self.jobs = storage.jobs_of(min(self._group_bytes, self._group_steps * batch_size * source.sample_bytes))
 
-    def plan_steps(self, cursor: Cursor, cancel: CancelToken) -> list[Group]:
+    def plan_steps(self, cursor: Cursor, cancel: CancelToken) -> list[PlannedGroup]:
         """One or more groups from the cursor on."""
         schedule = self._settings.schedule
         fitting = self._group_bytes // (schedule.batch_size * self.source.sample_bytes)
@@ -71,6 +81,9 @@ class EpochPlan:
         slices = [schedule.cut(cursor, length)]
         while len(slices) < wanted and not slices[-1].after.epoch_ended:
             slices.append(schedule.cut(slices[-1].after, length))
+        if slices[-1].after.slot < 0 and slices[-1].after.epoch_ended and not schedule.has_filler:
+            left_over = self._look_up(np.arange(slices[-1].after.slot, 0) + length, length, cancel)[2]
+            slices[-1] = slices[-1]._replace(after=slices[-1].after._replace(left_over=tuple(left_over.tolist())))
         lengths = np.array([len(each.slots) for each in slices])
         edges = np.append(0, lengths.cumsum())
         slots = np.arange(edges[-1]) + (np.array([each.slots.start for each in slices]) - edges[:-1]).repeat(lengths)
@@ -78,26 +91,27 @@ class EpochPlan:
         numbers = draws if self._settings.order.repeats else positions
         spans = list(map(slice, edges.tolist(), edges[1:].tolist()))
         steps = [Step(each, epochs[at], positions[at], numbers[at]) for each, at in zip(slices, spans, strict=True)]
-        windows = None
-        if self.order is not None and self.order.windows is not None:
-            windows = np.where(slots < 0, -1, self.order.windows.of(slots))
+        windows = None if self.windows is None else np.where(slots < 0, -1, self.windows.of(slots))
         totals = np.append(0, self.source.sizes(positions).cumsum(dtype=np.int64))[edges]
-        return [
-            Group(
-                cursor.steps + first,
-                steps[first:end],
-                int(totals[end] - totals[first]),
-                _part(windows, edges, first, end),
+        groups = []
+        for first, end in self._group(totals, cursor.steps - self._start.steps):
+            nbytes = int(totals[end] - totals[first]) if self.source.most_samples is None else None
+            group = Group(range(cursor.steps + first, cursor.steps + end), nbytes)
+            groups.append(
+                PlannedGroup(
+                    group, steps[first:end], windows if windows is None else windows[edges[first] : edges[end]]
+                )
             )
-            for first, end in self._group(totals, cursor.steps - self._start.steps)
-        ]
+        return groups
 
     def _group(self, totals: Indices, done: int) -> list[tuple[int, int]]:
         """Cut steps, given the bytes before each. The first groups are small, so that the first batch comes soon."""
         bounds, first = [], 0
         while first < len(totals) - 1:
             fitting = int(totals.searchsorted(totals[first] + self._group_bytes, "right")) - 1 - first
-            bounds.append((first, first := first + max(min(fitting, self._group_steps, 2 * (done + first)), 1)))
+            end = first + max(min(fitting, self._group_steps, 2 * (done + first)), 1)
+            bounds.append((first, end))
+            first = end
         return bounds
 
     def _length_for(self, cursor: Cursor, steps: int, cancel: CancelToken) -> tuple[int, int]:
@@ -119,6 +133,10 @@ class EpochPlan:
         if self.order is not None and own < len(slots):
             positions[own:] = self.order.positions(draws[own:])
         epoch, behind = self._epoch, slots[:own]
+        if self._start.left_over:
+            epochs[:own] -= 1
+            draws[:own] = positions[:own] = np.array(self._start.left_over)[behind]
+            return epochs, draws, positions
         while len(behind):  # These rolled over, perhaps through several short epochs.
             assert epoch is not None
             epoch = replace(epoch, number=epoch.number - 1, finished=True, cancel=cancel)
@@ -133,7 +151,3 @@ class EpochPlan:
                 positions[rows] = self._settings.order.arrange(epoch).positions(behind[rows])
             behind = behind[: rows.start]
         return epochs, draws, positions
-
-
-def _part(rows: Indices | None, edges: Indices, first: int, end: int) -> Indices | None:
-    return None if rows is None else rows[edges[first] : edges[end]]

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from aioiter._batching.former_order import FormerOrder
 from aioiter._batching.planning import epoch_at
-from aioiter._batching.settings import Settings
+from aioiter._batching.steps import Settings
 from aioiter._core.cancel import CancelToken
-from aioiter._core.protocols import Fingerprint, Order, Source
 from aioiter._order.schedule import Cursor
+from aioiter._readers.source import Fingerprint, Source
+from aioiter._shuffles.former import FormerOrder
+from aioiter._shuffles.order import Order
 
-VERSION = 1  # This covers the keys below, and every order in `_order`.
+# A version covers the keys below, and every order. A state has version 2 only if it needs one of `_LATER_KEYS`.
+VERSION = 2
+_LATER_KEYS = "short", "left_over"
 _CURSOR_KEYS = "epoch", "slot", "steps", "over"
 
 
@@ -45,9 +49,11 @@ def save(
     # Samples that roll over out of the last such epoch still belong to it.
     if isinstance(order, FormerOrder) and (cursor.epoch <= order.last_epoch or cursor.slot < 0):
         former = {"sorted_by_name_until": order.last_epoch}
+    later = {name: json.loads(json.dumps(getattr(cursor, name))) for name in _LATER_KEYS if getattr(cursor, name)}
     return {
-        "version": VERSION,
-        **dict(zip(_CURSOR_KEYS, cursor, strict=True)),
+        "version": VERSION if later else 1,
+        **dict(zip(_CURSOR_KEYS, cursor, strict=False)),
+        **later,
         "samples": count,
         "bytes": sum(sizes),
         "sizes": _digest(" ".join(map(str, sizes)) + data_digest),
@@ -92,7 +98,7 @@ def load(
     own.pop("sorted_by_name_until", None)
     if wrong := [name for name in own if name not in state or not _same_kind(name, state[name], own[name])]:
         raise ValueError(f"the state is damaged: {', '.join(wrong)} missing or of the wrong type")
-    cursor = Cursor(*(state[name] for name in _CURSOR_KEYS))
+    cursor = _cursor_of(state, source)
     if min(cursor.epoch, cursor.steps) < 0 or (cursor.slot > 0 and not cursor.steps):
         raise ValueError(f"the state is damaged: {cursor} is no position in this data")
     if (state["bytes"], state["sizes"]) == (own["bytes"], own["sizes"]):
@@ -118,6 +124,15 @@ def load(
     return cursor, order
 
 
+def _cursor_of(state: Mapping[str, Any], source: Source) -> Cursor:
+    cursor = Cursor(*(state[name] for name in _CURSOR_KEYS))
+    short, left_over = state.get("short", 0), state.get("left_over", [])
+    numbers, limit = [short, *left_over] if isinstance(left_over, list) else [None], source.known_count or 2**62
+    if not all(type(each) is int and 0 <= each < limit for each in numbers) or 0 < len(left_over) < -cursor.slot:
+        raise ValueError("the state is damaged: short or left_over is wrong")
+    return cursor._replace(short=short, left_over=tuple(left_over))
+
+
 def _fill_in_counts(state: dict[str, Any], own: dict[str, Any], source: Source, cancel: CancelToken) -> None:
     """Where only one side had an index, that may list only some of the records, so the files must be scanned."""
     if own["samples"] is None and state["samples"] is not None:
@@ -128,9 +143,10 @@ def _fill_in_counts(state: dict[str, Any], own: dict[str, Any], source: Source, 
 
 def _check_schedule(state: dict[str, Any], own: dict[str, Any], cursor: Cursor, settings: Settings) -> None:
     for each in state, own:
+        each["drops_remainder"] = each["last_batch"] in ("discard", "roll_over")
         each["global_batch_size"] = each["batch_size"] * each["world_size"]
     # Samples that rolled over are looked up in the previous epoch's order, which then must not change either.
-    if cursor.steps or (cursor.slot and "global_batch_size" in settings.order.depends_on):
+    if cursor.steps or (cursor.slot and not cursor.left_over and "global_batch_size" in settings.order.depends_on):
         why = f"part-way through an epoch, {type(settings.order).__name__} resumes only as it was saved"
         _require_same(state, own, list(settings.order.depends_on), f"{why}; save between epochs to change this")
 

@@ -43,7 +43,7 @@ class Statistics:
     gil_seconds: float = 0.0
 
 
-class Progress(NamedTuple):
+class Tally(NamedTuple):
     """All that delivering a batch changes.
 
     It is one value, so that one assignment delivers, and one takes that back.
@@ -59,7 +59,7 @@ class Progress(NamedTuple):
     transform_seconds: float = 0.0
     gil_seconds: float = 0.0
 
-    def after(self, result: BatchResult, max_skipped: int) -> Progress:
+    def after(self, result: BatchResult, max_skipped: int) -> Tally:
         before = in_epoch = self.skipped_in_epoch if self.cursor.steps else 0
         for error in result.skipped:
             lost = records_lost(error)
@@ -72,10 +72,10 @@ class Progress(NamedTuple):
                 continue
             place: dict[str, Any] = {"path": error.path, "offset": error.offset, "line": error.line, "key": error.key}
             raise FormatError(f"{error.reason} ({cause})", **place) from error
-        return Progress(
+        return Tally(
             result.after,
             in_epoch,
-            self.batches + (result.batch is not None),
+            self.batches + result.has_batch,
             self.samples + result.samples,
             self.bytes + result.nbytes,
             self.skipped + in_epoch - before,

@@ -1,13 +1,55 @@
-"""A step of a batcher: as it is planned, and as it is delivered."""
+"""The values that go through the pipeline, and the feed that they come from."""
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
 
 from aioiter._core.arrays import Indices
-from aioiter._core.batch import DataBatch
+from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
-from aioiter._order.schedule import BatchSlice, Cursor
+from aioiter._items.assembly import Rows
+from aioiter._items.transforms import BatchTransform
+from aioiter._order.schedule import BatchSlice, Cursor, Schedule
+from aioiter._shuffles.order import Order
+from aioiter._threads.future import Future
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is done to the rows of every batch. It can be pickled if the user's functions can."""
+
+    seed: int
+    transform: BatchTransform | None
+    assemble: Callable[[Columns, Rows], tuple[Any, int]]  # It gives the batch and its bytes.
+    runs_user_code: bool
+    on_error: str
+    has_filler: bool
+
+    @property
+    def skips(self) -> bool:
+        return self.on_error != "raise"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A batcher's checked arguments. Workers hold these, and never the batcher."""
+
+    schedule: Schedule
+    order: Order
+    buffer_size: int | None  # With this, the source is read in one pass, and `order` is the unshuffled one.
+    recipe: Recipe
+    max_skipped: int
+    workers: int
+    prefetch_bytes: int
+    processes: bool
+    finish: Callable[[Any], Any]
 
 
 class Step(NamedTuple):
@@ -19,11 +61,20 @@ class Step(NamedTuple):
     seed_numbers: Indices  # With the seed and the epoch, these decide the rows' generators.
 
 
+class StepRows(NamedTuple):
+    """A step and its samples, or why they could not be read."""
+
+    step: Step
+    outcome: Columns | Exception
+    read_seconds: float = 0
+
+
 class BatchResult(NamedTuple):
-    """A finished step. It has no batch at the end of an epoch that had none left."""
+    """A finished step. It has no batch if it lost every row, or is the end of an epoch that had none left."""
 
     after: Cursor
-    batch: DataBatch | None = None
+    has_batch: bool = False
+    batch: Any = None
     skipped: tuple[FormatError, ...] = ()
     samples: int = 0
     nbytes: int = 0
@@ -32,17 +83,60 @@ class BatchResult(NamedTuple):
     gil_seconds: float = 0
 
 
-class Producer(Protocol):
-    """Makes the batches that follow a cursor. It belongs to one process, and asking for a batch does not use it up."""
+class Group(NamedTuple):
+    """Consecutive steps that one job reads."""
 
-    def poll(self, cursor: Cursor) -> BatchResult | None:
-        """The step at the cursor, or its error. None means that it is not ready: wait, and ask again."""
+    steps: range  # Their numbers in the epoch.
+    nbytes: int | None  # None if only reading tells.
 
-    def wait(self) -> None: ...
 
-    async def await_progress(self) -> None: ...
+Read: TypeAlias = Callable[[CancelToken], list[StepRows]]
 
-    def restart(self, *, has_delivered: bool) -> None:
-        """The cursor has jumped, so drop what was made ahead. This never blocks."""
+
+class EpochRows(Protocol):
+    """The rest of one epoch, in groups that are numbered from 0. Only the methods with a `CancelToken` block."""
+
+    trickles: bool  # Whether batches may come one by one, so that all workers should share each.
+
+    @property
+    def jobs(self) -> int:
+        """How many groups to read at once."""
+
+    @property
+    def has_news(self) -> bool:
+        """Whether `plan` has more groups to give."""
+
+    def plan(self, current: int, ahead: int) -> Future[Any] | None:
+        """Keep so many groups planned from the current one on. Until that is, this gives what to wait for."""
+
+    def group(self, number: int) -> Group | None:
+        """None if it has not been planned."""
+
+    def start(self, number: int, job: Callable[[Read, CancelToken], T]) -> Future[T]:
+        """Run `job` on a thread that may read, with the function that reads this group."""
+
+    def locate(self, position: int) -> dict[str, Any]: ...
+
+    def examples(self, cancel: CancelToken) -> Iterator[StepRows]:
+        """Single samples, among which to look for a sound one."""
 
     def close(self) -> None: ...
+
+
+class Feed(Protocol):
+    """Where rows come from: a reader, or a source that is read in one pass. It belongs to one process."""
+
+    def rows_from(self, cursor: Cursor) -> EpochRows: ...
+
+    def delivered(self, cursor: Cursor) -> None:
+        """The steps before the cursor will not be asked for again."""
+
+    def jump(self, *, has_delivered: bool) -> None:
+        """The next cursor will not follow from the last."""
+
+    def close(self) -> None: ...
+
+
+def single_step(epoch: int, position: int) -> Step:
+    positions = np.array([position])
+    return Step(BatchSlice(range(1), 0, 0, Cursor()), np.array([epoch]), positions, positions)

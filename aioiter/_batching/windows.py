@@ -11,11 +11,13 @@ from aioiter._core.arrays import Indices
 from aioiter._core.buffers import return_free_memory
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
-from aioiter._core.protocols import Source, Windows
+from aioiter._readers.source import Source
+from aioiter._shuffles.order import Windows
 from aioiter._threads.executor import JobQueue
 from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
 
+_SLACK = 1.25  # Windows are cut by the mean size of a sample, so each is a little larger or smaller.
 _PART_SAMPLES = 1 << 17  # With more, a single call over the rows could hold the GIL for long.
 
 
@@ -38,7 +40,8 @@ class WindowCache:
 
     def get(self, needed: Indices) -> dict[int, Future[HeldWindow]]:
         """The windows with these numbers, which must not fall from one call to the next."""
-        numbers = range(int(needed[needed >= 0].min()), int(needed.max()) + 1) if needed.max(initial=-1) >= 0 else ()
+        needed = needed[needed >= 0]
+        numbers = range(int(needed.min()), int(needed.max()) + 1) if len(needed) else ()
         found = {number: self._prefetcher.get(number, self._size, self._start) for number in numbers}
         return {number: future for number, future in found.items() if future is not None}
 
@@ -48,7 +51,7 @@ class WindowCache:
     def _start(self, window: int) -> Future[HeldWindow]:
         # A window is read in parts, so that the link stays busy while some are decoded.
         length = min(max(self._source.plan.job_bytes // self._source.sample_bytes, 1), _PART_SAMPLES)
-        members = self._planner.submit(_members, self._windows, window)
+        members = self._planner.submit(_members, self._source, self._windows, window)
         parts = [
             self._readers.submit(_read_part, self._source, members, slice(at, at + length), after=[members])
             for at in range(0, self._windows.length(window), length)
@@ -56,8 +59,14 @@ class WindowCache:
         return self._planner.submit(_join, members, parts, after=parts)
 
 
-def _members(windows: Windows, window: int, cancel: CancelToken) -> Indices:
-    return windows.members(window)
+def _members(source: Source, windows: Windows, window: int, cancel: CancelToken) -> Indices:
+    """Those that are held. If they do not all fit, the largest are left out, which lose least by being read alone."""
+    members = windows.members(window)
+    sizes = source.sizes(members)
+    if sizes.sum() <= _SLACK * windows.max_bytes:
+        return members
+    by_size = sizes.argsort(kind="stable")
+    return members[np.sort(by_size[sizes[by_size].cumsum() <= windows.max_bytes])]
 
 
 def _read_part(source: Source, members: Future[Indices], part: slice, cancel: CancelToken) -> tuple[Columns, float]:
@@ -69,20 +78,24 @@ def _join(members: Future[Indices], parts: list[Future[tuple[Columns, float]]], 
     columns, seconds = zip(*(part.result() for part in parts), strict=True)
     return_free_memory()  # Each thread has a heap of its own, which would keep its share of earlier windows.
     rows = members.result().argsort()
-    return HeldWindow(Columns.join(columns), members.result()[rows], rows, sum(seconds) / len(rows))
+    return HeldWindow(Columns.join(columns), members.result()[rows], rows, sum(seconds) / max(len(rows), 1))
 
 
 def pick(
     source: Source, positions: Indices, windows: Indices, held: dict[int, Future[HeldWindow]], cancel: CancelToken
 ) -> tuple[Columns, float]:
-    """The samples, and the time that reading them took. Filler and rolled-over ones are in no window."""
+    """The samples, and the time that reading them took. Those that no window holds are read now."""
     parts, rows, seconds = [], [], 0.0
-    for number in np.unique(windows).tolist():
-        rows.append(np.flatnonzero(windows == number))
-        if number < 0:
-            parts.append(source.read(positions[rows[-1]], cancel))
-        else:
-            window = held[number].result()
-            parts.append(window.columns.take(window.rows[window.positions.searchsorted(positions[rows[-1]])]))
+    is_held = np.zeros(len(positions), bool)
+    for number in np.unique(windows[windows >= 0]).tolist():
+        window, wanted = held[number].result(), np.flatnonzero(windows == number)
+        if len(window.positions):
+            places = np.minimum(window.positions.searchsorted(positions[wanted]), len(window.positions) - 1)
+            is_held[wanted] = found = window.positions[places] == positions[wanted]
+            rows.append(wanted[found])
+            parts.append(window.columns.take(window.rows[places[found]]))
             seconds += window.seconds_a_row * len(rows[-1])
+    if not is_held.all():
+        rows.append(np.flatnonzero(~is_held))
+        parts.append(source.read(positions[rows[-1]], cancel))
     return parts[0] if len(parts) == 1 else Columns.join(parts).take(np.concatenate(rows).argsort()), seconds

@@ -13,14 +13,14 @@ import numpy as np
 import aioiter
 from aioiter import FormatError
 from aioiter._cli.common import UsageError, progress_bar
-from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import SampleOrError
-from aioiter._core.errors import with_location
-from aioiter._core.protocols import RecordFormat, Source
-from aioiter._formats.fields import missing
+from aioiter._core.cancel import NEVER_CANCELLED
+from aioiter._core.errors import missing, with_location
+from aioiter._formats.records import RecordFormat
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.example import stored_features, value_of
 from aioiter._formats.tfrecord.format import TFRecord
+from aioiter._items.samples import SampleOrError, samples_or_errors
+from aioiter._readers.iteration import pieces_of
 from aioiter._readers.reader import handle_of
 
 TFRECORD, TAR = "TFRecord", "tar"
@@ -29,7 +29,6 @@ PAYLOAD = "payload"  # The one field of a record that is no Example.
 
 _USUAL_DATA = "image/encoded", "image", "jpg", "jpeg", "png", "webp", "npy", "data"
 _USUAL_LABELS = "image/class/label", "label", "cls", "label.json"
-_BYTES_AT_ONCE = 16 << 20
 
 
 def open_reader(args: argparse.Namespace, kind: str, **arguments: Any) -> aioiter.Reader:
@@ -51,17 +50,10 @@ def fields_of(data: Any) -> dict[str, Any]:
 def every_sample(reader: aioiter.Reader, description: str) -> Iterator[SampleOrError]:
     """In order, with the damaged ones as errors."""
     handle = handle_of(reader)
-    count = handle.count(allow_damage=True)
-    step = max(min(_BYTES_AT_ONCE // handle.wait_until_open().sample_bytes, 4096), 1)
-
-    def read(source: Source, cancel: CancelToken) -> list[SampleOrError]:
-        positions = np.arange(first, min(first + step, count))
-        return source.read(positions, cancel).samples_or_errors(lambda row: source.locate(first + row))
-
-    with progress_bar(description, count, " records") as bar:
-        for first in range(0, count, step):  # noqa: B007
-            yield from (items := handle.call(read))
-            bar.update(len(items))
+    with progress_bar(description, handle.count(allow_damage=True), " records") as bar:
+        for rows in pieces_of(handle, NEVER_CANCELLED):
+            yield from samples_or_errors(rows, lambda row: {})
+            bar.update(len(rows))
 
 
 def data_name(args: argparse.Namespace, fields: dict[str, Any]) -> str:

@@ -18,17 +18,16 @@ from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_lin
 from aioiter._cli.salvage import surveyed
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import errors_in
-from aioiter._core.excerpts import read_sound
-from aioiter._core.protocols import RecordFormat
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.manifest import ListedShard, Manifest, manifest_names, parse_manifest
 from aioiter._formats.recordio.format import RecordIO
-from aioiter._formats.recordio.index import index_lines
+from aioiter._formats.records import RecordFormat
 from aioiter._formats.tar import index as tar_index
 from aioiter._formats.tar.format import sample_members
 from aioiter._formats.tfrecord.format import index_line as tfrecord_index_line
 from aioiter._readers.sharded_records import ShardedRecords
 from aioiter._readers.shards import ShardNames, digest_of, open_shards
+from aioiter._readers.source import read_sound
 from aioiter._storage.files import Files
 from aioiter._writers.atomic import replacing
 from aioiter._writers.indexed_file import may_replace_as_index, usable_index_name
@@ -143,7 +142,8 @@ def _index_file(args: argparse.Namespace, kind: str) -> None:
     keys = ids.view("<i8") if ids is not None and by_id else np.arange(len(found.offsets))
     with replacing(path) as file:
         for at in range(0, len(keys), _LINES_AT_ONCE):
-            file.write(index_lines(keys[at : at + _LINES_AT_ONCE], found.offsets[at : at + _LINES_AT_ONCE]))
+            pairs = np.column_stack([keys[at : at + _LINES_AT_ONCE], found.offsets[at : at + _LINES_AT_ONCE]])
+            file.write(b"%d\t%d\n" * len(pairs) % tuple(pairs.ravel().tolist()))
     print(f"{one_line(path)}: {len(keys):,} records, keyed by {'id' if by_id else 'position'}")
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -17,20 +16,22 @@ from aioiter._cli import fields
 from aioiter._core.arrays import Array
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import MaybeAbsent, with_location
-from aioiter._core.protocols import RecordFormat
 from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES, describe
+from aioiter._formats.fields import Inputs
 from aioiter._formats.image_header import ImageHeader, image_header
 from aioiter._formats.image_list import ImageList
 from aioiter._formats.labels import is_range, parse_objects
 from aioiter._formats.recordio.format import RecordIO
-from aioiter._formats.recordio.frames import MAGIC_BYTES, unpack
+from aioiter._formats.recordio.frames import unpack
+from aioiter._formats.records import RecordFormat
 from aioiter._readers.faces import FaceSet
+from aioiter._readers.file_readers import built_in_formats
 from aioiter._readers.image_list import read_image_list
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.reader import handle_of
-from aioiter._readers.shard_sets import INDEX_SUFFIXES, candidates, find_shards
-from aioiter._readers.shards import ShardNames, open_shards, plain_head
+from aioiter._readers.shard_sets import candidates, find_shards
+from aioiter._readers.shards import ShardNames, open_shards, recognise_format
 from aioiter._storage.compression import compression_of
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.patterns import expand
@@ -119,29 +120,19 @@ def size_of(path: str) -> int:
 
 
 def kind_of(path: str) -> str:
-    """By the first bytes. Where those are damaged or text, by the name."""
-    head = with_files(lambda files, cancel: files.read_at(files.stat(path, cancel), 0, HEAD_BYTES, cancel))
-    suffix = os.path.splitext(path)[1].lower()
-    if head.startswith(MAGIC_BYTES) or suffix == ".rec":
-        return RECORDS
-    if suffix == ".lst":
+    """The name of a file's format, as `FileReader` recognises it."""
+    if path.lower().endswith(".lst"):
         return LIST
-    for kind in fields.TAR, fields.TFRECORD:
-        stored = fields.FORMATS[kind]
-        if re.search(rf"\{stored.suffix}s?\b", os.path.basename(path).lower()) and not path.endswith(INDEX_SUFFIXES):
-            return kind
-    for kind, stored in {RECORDS: RecordIO(), **fields.FORMATS}.items():
-        # Without its extra, TFRecord is known by its name alone.
-        with contextlib.suppress(ModuleNotFoundError) if kind == fields.TFRECORD else contextlib.nullcontext():
-            if stored.record_bytes(with_files(partial(_plain_head, path, stored))) is not None:
-                return kind
-    if head.startswith(b"\0\0") or compression_of(head) or head[2:4] == b"\0\0":
-        return IDX
-    raise aioiter.FormatError(f"not a RecordIO, TFRecord, tar or IDX file, or a .lst: {describe(head)}", path=path)
 
+    def run(files: Files, cancel: CancelToken) -> str:
+        if stored := recognise_format(files, path, built_in_formats(Inputs()), cancel):
+            return stored.name
+        head = files.read_at(files.stat(path, cancel), 0, HEAD_BYTES, cancel)
+        if head.startswith(b"\0\0") or compression_of(head) or head[2:4] == b"\0\0":
+            return IDX  # Its reader says best what is wrong with such a file.
+        raise aioiter.FormatError(f"not a RecordIO, TFRecord, tar or IDX file, or a .lst: {describe(head)}", path=path)
 
-def _plain_head(path: str, stored: RecordFormat, files: Files, cancel: CancelToken) -> bytes:
-    return plain_head(files, files.stat(path, cancel), stored, cancel)
+    return with_files(run)
 
 
 def format_of(kind: str) -> RecordFormat:

@@ -19,6 +19,7 @@ from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_force, add_inpu
 from aioiter._cli.salvage import sound_rows
 from aioiter._formats.image_list import list_line
 from aioiter._readers.reader import handle_of
+from aioiter._readers.source import keys_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +85,7 @@ def _unpack_fields(reader: aioiter.Reader, staging: Path) -> tuple[int, int]:
 def _unpack(args: argparse.Namespace, reader: aioiter.Reader, staging: Path) -> tuple[int, int]:
     """Every name is made of numbers, so nothing in the file can lead outside the folder."""
     count = len(aioiter.Batcher(reader, 1, on_error="skip"))
-    keys = handle_of(reader).call(lambda source, cancel: source.keys(cancel))  # `reader.keys` refuses a damaged file.
+    keys = handle_of(reader).call(keys_of)  # `reader.keys` refuses a damaged file.
     with inputs.face_set(args) as faces:
         is_faces = faces is not None
     by_key = len(np.unique(keys)) == count

@@ -17,10 +17,10 @@ from aioiter._cli.salvage import sound_rows, surveyed
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import errors_in, with_location
-from aioiter._core.protocols import RecordIndex
 from aioiter._formats.labels import are_pixels, parse_objects
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.index import distances_to_next, parse_index
+from aioiter._formats.records import RecordIndex
 from aioiter._readers.reader import handle_of
 from aioiter._readers.records import every_label
 from aioiter._readers.sharded_records import ShardedRecords

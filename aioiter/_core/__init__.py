@@ -1,1 +1,1 @@
-"""The values that every layer shares, and the protocols that join the layers. Start with protocols.py."""
+"""The values that every layer shares. Start with columns.py."""

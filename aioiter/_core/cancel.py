@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -18,8 +18,11 @@ class Cancelled(Exception):
 class EventLoop(Protocol):
     """The event loop of a caller that is awaiting the work, as a worker thread sees it."""
 
+    def start(self, function: Callable[[], Awaitable[T]]) -> Any:
+        """Have `function()` awaited in a task of its own. Cancelling the future that this returns ends the task."""
+
     def call(self, function: Callable[[], Awaitable[T]], cancel: CancelToken) -> T:
-        """Block until the caller has awaited `function()`. If that is interrupted, it is awaited again later."""
+        """As `start`, but block for the result. If the loop ends first, the caller's next loop runs it again."""
 
 
 class CancelToken:

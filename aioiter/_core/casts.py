@@ -13,16 +13,14 @@ from aioiter._core.errors import FormatError
 
 
 def check_layouts(columns: Columns) -> None:
-    for keyword, inputs in ("layout", columns.data), ("label_layout", columns.label):
-        for name, column in inputs.items():
-            layout_of(keyword, columns.layouts.get(name), 1 if isinstance(column, list) else column.ndim)
+    for name, column in columns.fields.items():
+        keyword = "label_layout" if name in columns.roles.label else "layout"
+        layout_of(keyword, columns.roles.layouts.get(name), 1 if isinstance(column, list) else column.ndim)
 
 
-def cast_labels(columns: Columns, dtype: np.dtype[Any] | None) -> Columns:
-    if dtype is not None:
-        for name, column in columns.label.items():
-            columns.label[name] = cast_exactly(np.asarray(column), dtype, "label_dtype", columns.errors)
-    return columns
+def cast_labels(columns: Columns, dtype: np.dtype[Any]) -> None:
+    for name in columns.roles.label:
+        columns.fields[name] = cast_exactly(np.asarray(columns.fields[name]), dtype, "label_dtype", columns.errors)
 
 
 def cast_exactly(values: Array, dtype: np.dtype[Any], keyword: str, errors: dict[int, FormatError]) -> Array:

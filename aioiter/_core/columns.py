@@ -1,4 +1,4 @@
-"""Several samples stored column by column: what sources produce and batches are made of."""
+"""The one table that sources produce and the engine moves."""
 
 from __future__ import annotations
 
@@ -6,236 +6,157 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices, in_native_byte_order
-from aioiter._core.batch import Sample
-from aioiter._core.errors import FormatError, with_location
+from aioiter._core.arrays import Array, Indices
 
-# An array with a row for each sample, or a list of values that are not stacked: bytes, text, or the user's objects.
+# An array with a row for each sample, or a list of values that are not stacked.
 Column: TypeAlias = Array | list[Any]
-# A bad sample is passed on as its error, so that it can be skipped.
-SampleOrError: TypeAlias = Sample | FormatError
 
-_TEXT = bytes, bytearray, memoryview, str
-_NUMERIC = np.ndarray, np.number, int, float
+TEXT = bytes, bytearray, memoryview, str
+
+
+class Roles(NamedTuple):
+    """How the fields of a row make up a `Sample`. The engine only passes this on.
+
+    Attributes:
+        label: The names of the fields that are labels. All others are data.
+        layouts: The axes of a field's batches, by its name.
+        data_type: `dict` or a tuple's type, if the data is one whatever the number of its fields. By default, one field
+            is the data itself, and several are a dict.
+        label_type: The same for the label.
+    """
+
+    label: tuple[str, ...] = ()
+    layouts: Mapping[str, str | None] = {}
+    data_type: type | None = None
+    label_type: type | None = None
+
+
+class Fields(NamedTuple):
+    """Which fields to read. The keys always come too."""
+
+    names: tuple[str, ...] = ()
+    labels: bool = False
+
+
+KEYS, LABELS = Fields(), Fields(labels=True)
 
 
 @dataclass(slots=True)
 class Columns:
-    """Samples by input. A row that is listed in `errors` holds a placeholder, so that the others keep their places."""
+    """Several samples, as a flat table.
 
-    data: dict[str, Column]
-    label: dict[str, Column]
+    Attributes:
+        fields: By name, an array with a row for each sample, or a list of values.
+        keys: Each row's key.
+        errors: What is wrong with a row, by its number. Such a row holds placeholders, so the others keep their places.
+        roles: Which fields are labels.
+        pending_casts: By field, a cast that makes it larger. It waits until `cast`, so what is read ahead stays small.
+    """
+
+    fields: dict[str, Column]
     keys: Column
-    errors: dict[int, FormatError] = field(default_factory=dict)
-    layouts: Mapping[str, str | None] = field(default_factory=dict)  # Of the finished batch, by input.
-    # A cast that makes the data larger waits until `cast_data`, so that what is read ahead stays small.
-    pending_cast: Callable[[Array], Array] | None = None
+    errors: dict[int, Any] = field(default_factory=dict)
+    roles: Roles = Roles()  # noqa: RUF009
+    pending_casts: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.keys)
 
     @property
     def nbytes(self) -> int:
-        return sum(map(_column_bytes, chain(self.data.values(), self.label.values())))
+        """About how much memory the fields take."""
+        return sum(map(value_bytes, self.fields.values()))
 
     def key(self, row: int) -> Any:
-        return self.keys[row] if isinstance(self.keys, list) else self.keys[row].item()
+        """One row's key, as a Python value."""
+        return self.keys[row] if isinstance(self.keys, list) else self.keys.item(row)
+
+    def sound_rows(self) -> Indices:
+        """The numbers of the rows that have no error."""
+        return np.delete(np.arange(len(self)), list(self.errors))
 
     def take(self, rows: Indices | slice) -> Columns:
+        """These rows, in this order."""
         errors = {}
         if self.errors:
             chosen = np.arange(len(self))[rows].tolist()
             errors = {new: self.errors[old] for new, old in enumerate(chosen) if old in self.errors}
-        return self._mapped(lambda column: take(column, rows), errors)
+        fields = {name: take(column, rows) for name, column in self.fields.items()}
+        return Columns(fields, take(self.keys, rows), errors, self.roles, self.pending_casts)
 
-    def blanks(self, count: int) -> Columns:
-        """Rows of the same shapes and types, holding nothing."""
-        return self._mapped(lambda column: _blank(column, count), {})
-
-    def _mapped(self, change: Callable[[Column], Column], errors: dict[int, FormatError]) -> Columns:
-        data = {name: change(column) for name, column in self.data.items()}
-        label = {name: change(column) for name, column in self.label.items()}
-        return Columns(data, label, change(self.keys), errors, self.layouts, self.pending_cast)
-
-    def cast_data(self) -> Columns:
-        if self.pending_cast is None:
+    def cast(self) -> Columns:
+        """With the pending casts done."""
+        if not self.pending_casts:
             return self
-        data: dict[str, Column] = {name: self.pending_cast(np.asarray(column)) for name, column in self.data.items()}
-        return Columns(data, self.label, self.keys, self.errors, self.layouts)
-
-    def samples(self) -> list[Sample]:
-        keys = self.keys if isinstance(self.keys, list) else self.keys.tolist()
-        data = _by_sample(self.cast_data().data, len(keys))
-        return list(map(Sample, data, _by_sample(self.label, len(keys)), keys))
-
-    def samples_or_errors(self, locate: Callable[[int], dict[str, Any]]) -> list[SampleOrError]:
-        """`locate` tells where a row is stored."""
-        items: list[SampleOrError] = [*self.samples()]
-        for row, error in self.errors.items():
-            items[row] = with_location(error, key=self.key(row), **locate(row))
-        return items
-
-    @classmethod
-    def from_samples(cls, items: Sequence[SampleOrError]) -> Columns:
-        """The samples' values as they are, in one list of data and one of labels."""
-        errors = {row: item for row, item in enumerate(items) if isinstance(item, FormatError)}
-        stand_in = next((item for item in items if isinstance(item, Sample)), Sample(()))
-        samples = [item if isinstance(item, Sample) else stand_in._replace(key=item.key) for item in items]
-        data, label, keys = map(list, zip(*samples, strict=True)) if samples else ([], [], [])
-        return cls({"data": data}, {"label": label}, keys, errors)
-
-    def stacked(self, *, allow_ragged: bool = False) -> Columns:
-        """With each list of dicts split into inputs, and each list of numbers or arrays turned into one array."""
-        if not len(self) or len(self.errors) == len(self):
-            return self
-        if self.errors:  # Placeholders need not look like the other rows.
-            sound = next(row for row in range(len(self)) if row not in self.errors)
-            rows = np.array([sound if row in self.errors else row for row in range(len(self))])
-            return replace(self.take(rows).stacked(allow_ragged=allow_ragged), keys=self.keys, errors=self.errors)
-        data, label = (self._stack_all(columns, allow_ragged) for columns in (self.data, self.label))
-        return Columns(data, label, self.keys, {}, self.layouts, self.pending_cast)
-
-    def _stack_all(self, columns: dict[str, Column], allow_ragged: bool) -> dict[str, Column]:
-        stacked: dict[str, Column] = {}
-        for name, column in columns.items():
-            if not isinstance(column, list) or isinstance(column[0], _TEXT):
-                stacked[name] = column
-                continue
-            inputs = {name: column}
-            try:
-                inputs = self._split(name, column)
-            except UnequalSamples:
-                if not allow_ragged:
-                    raise
-                stacked |= inputs
-                continue
-            for each, values in inputs.items():
-                try:
-                    stacked[each] = self._stack(each, values)
-                except UnequalSamples:
-                    if not allow_ragged:
-                        raise
-                    stacked[each] = values
-        return stacked
-
-    def _split(self, name: str, values: list[Any]) -> dict[str, list[Any]]:
-        if all(issubclass(kind, _NUMERIC) for kind in set(map(type, values))):
-            return {name: values}
-        names = [set(value) if isinstance(value, Mapping) else _is_present(value) for value in values]
-        if names.count(names[0]) < len(names):
-            self._require_alike(
-                f"inputs in their {name}", [sorted({name} if each is True else each or ()) for each in names]
-            )
-        if isinstance(values[0], Mapping):
-            return {each: [value[each] for value in values] for each in values[0]}
-        return {name: values} if names[0] else {}
-
-    def _stack(self, name: str, values: list[Any]) -> Column:
-        if isinstance(values[0], _TEXT) or any(_is_list_of_bytes(each) for each in values if isinstance(each, list)):
-            return values  # An array would drop their trailing zeros.
-        if not isinstance(values[0], np.ndarray) and hasattr(values[0], "__array__"):
-            values = list(map(np.asarray, values))
-        try:
-            return in_native_byte_order(np.array(values))
-        except ValueError:
-            shapes, layout = list(map(np.shape, values)), self.layouts.get(name)
-            if (
-                layout in ("NCHW", "NHWC")
-                and (row := _first_unlike(shapes))
-                and len(shapes[0]) == len(shapes[row]) == 3
-            ):
-                first, other = (
-                    f"{shapes[at][layout.index('W') - 1]}x{shapes[at][layout.index('H') - 1]}" for at in (0, row)
-                )
-                raise UnequalSamples(
-                    f"the images of a batch have unequal shapes, {first} (key {self.key(0)}) and {other} "
-                    f"(key {self.key(row)}); give DecodeImage a size=(height, width), or pass collate="
-                ) from None
-            self._require_alike(f"shapes in {name!r}", shapes)
-            raise
-
-    def _require_alike(self, what: str, traits: list[Any]) -> None:
-        if row := _first_unlike(traits):
-            raise UnequalSamples(
-                f"the samples of a batch have unequal {what}: {traits[0]} for key {self.key(0)}, {traits[row]} for key "
-                f"{self.key(row)}. Make them alike in a transform, or pass collate="
-            )
+        cast = {name: change(np.asarray(self.fields[name])) for name, change in self.pending_casts.items()}
+        return Columns(self.fields | cast, self.keys, self.errors, self.roles)
 
     @classmethod
     def join(cls, parts: Sequence[Columns]) -> Columns:
-        """One or more sets of rows with the same inputs, end to end."""
+        """One or more tables with the same fields, end to end. No value changes its type."""
         if len(parts) == 1:
             return parts[0]
-        if any(part.pending_cast is not parts[0].pending_cast for part in parts):
-            parts = [part.cast_data() for part in parts]
-        errors: dict[int, FormatError] = {}
+        if any(part.pending_casts != parts[0].pending_casts for part in parts):
+            parts = [part.cast() for part in parts]
+        errors: dict[int, Any] = {}
         before = 0
         for part in parts:
             errors |= {before + row: error for row, error in part.errors.items()}
             before += len(part)
-        # A part with no sound row cannot know what the inputs look like.
-        model = next((part for part in parts if len(part.errors) < len(part)), parts[0])
-        filled = [part if len(part.errors) < len(part) else model.blanks(len(part)) for part in parts]
-        data = {name: _join([part.data[name] for part in filled]) for name in model.data}
-        label = {name: _join([part.label[name] for part in filled]) for name in model.label}
-        return cls(data, label, _join([part.keys for part in parts]), errors, model.layouts, model.pending_cast)
 
-
-class UnequalSamples(ValueError):
-    """Samples that cannot be stacked into one batch."""
+        # A part with no sound row cannot know what the fields look like.
+        are_sound = [len(part.errors) < len(part) for part in parts]
+        model = parts[are_sound.index(True)] if any(are_sound) else parts[0]
+        fields = {
+            name: _join(
+                [
+                    part.fields[name] if is_sound else _placeholders(column, len(part))
+                    for part, is_sound in zip(parts, are_sound, strict=True)
+                ]
+            )
+            for name, column in model.fields.items()
+        }
+        keys = _join([part.keys for part in parts if len(part)] or [model.keys], as_python=True)
+        return replace(model, fields=fields, keys=keys, errors=errors)
 
 
 def take(column: Column, rows: Indices | slice) -> Column:
-    if isinstance(rows, slice):
-        return column[rows]
-    return [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
+    if isinstance(column, list) and not isinstance(rows, slice):
+        return [column[row] for row in rows.tolist()]
+    return column[rows]
 
 
-def _first_unlike(traits: list[Any]) -> int:
-    """The first row that differs from row 0, or 0."""
-    return next((row for row, trait in enumerate(traits) if trait != traits[0]), 0)
+def _placeholders(like: Column, count: int) -> Column:
+    return [b""] * count if isinstance(like, list) else np.zeros((count, *like.shape[1:]), like.dtype)
 
 
-def _blank(column: Column, count: int) -> Column:
-    return [b""] * count if isinstance(column, list) else np.zeros((count, *column.shape[1:]), column.dtype)
-
-
-def _join(columns: list[Any]) -> Column:
-    if any(isinstance(column, list) or column.shape[1:] != columns[0].shape[1:] for column in columns):
-        return list(chain(*columns))
-    return np.concatenate(columns)
-
-
-def _column_bytes(column: Column) -> int:
-    if not isinstance(column, list):
-        return column.nbytes
-    return sum(map(len, column)) if set(map(type, column)) == {bytes} else sum(map(value_bytes, column))
+def _join(columns: list[Any], *, as_python: bool = False) -> Column:
+    first = columns[0]
+    if all(
+        not isinstance(each, list) and (each.dtype, each.shape[1:]) == (first.dtype, first.shape[1:])
+        for each in columns
+    ):
+        return np.concatenate(columns)
+    if as_python:
+        columns = [each if isinstance(each, list) else each.tolist() for each in columns]
+    return list(chain.from_iterable(columns))
 
 
 def value_bytes(value: Any) -> int:
-    """About how much memory one sample's value takes."""
-    if isinstance(value, _TEXT):
+    """About how much memory a value takes, with all that it holds."""
+    if isinstance(value, TEXT):
         return len(value)
+    if isinstance(value, list | tuple):
+        if value and isinstance(value[0], int | float | np.number) and isinstance(value[-1], type(value[0])):
+            return len(value) * sys.getsizeof(value[0])
+        are_text = set(map(type, value)) <= {bytes, str}
+        return sum(map(len if are_text else value_bytes, value))
     if isinstance(value, Mapping):
         return sum(map(value_bytes, value.values()))
-    if isinstance(value, list | tuple):
-        return len(value) and len(value) * value_bytes(value[0])
+    if hasattr(value, "getbands"):  # An image of Pillow's does not tell its size in bytes.
+        return int(value.width * value.height * len(value.getbands()))
     return getattr(value, "nbytes", None) or sys.getsizeof(value)
-
-
-def _by_sample(columns: dict[str, Column], count: int) -> Any:
-    if len(columns) > 1:
-        return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-    return next(iter(columns.values()), [()] * count)
-
-
-def _is_present(value: Any) -> bool:
-    return not (value is None or (isinstance(value, tuple) and not value))
-
-
-def _is_list_of_bytes(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and (isinstance(value[0], bytes) or _is_list_of_bytes(value[0]))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+_LISTED_NAMES = 40
 
 
 class AioiterError(Exception):
@@ -57,6 +59,10 @@ class StorageError(AioiterError, OSError):
         return None if self.filename is None else str(self.filename)
 
 
+class Outage(StorageError):
+    """A failure that lasted through the retries, so that trying once more would take as long again."""
+
+
 class MaybeAbsent(PermissionError):
     """A refusal from a server that refuses in the same way when there is no such file."""
 
@@ -72,9 +78,10 @@ class MissingKey(KeyError):
         return f"{self.args[1]} has no key {self.args[0]!r}"
 
 
-def is_outage(error: BaseException) -> bool:
-    """Whether this error came after retrying, so that trying once more would take as long again."""
-    return isinstance(error, StorageError) and "retry_seconds=" in (error.strerror or "")
+def missing(kind: str, name: str, present: Iterable[str]) -> FormatError:
+    names = sorted(map(str, present))
+    listed = ", ".join(repr(each[:80]) for each in names[:_LISTED_NAMES]) + ", and more" * (len(names) > _LISTED_NAMES)
+    return FormatError(f"there is no {kind} {name!r}; this record has {listed or 'none'}")
 
 
 def with_location(

@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import shlex
 from collections.abc import Iterator
+
+_PACKAGES = {
+    "cloud": "azure-identity azure-storage-blob botocore google-auth[requests] huggingface-hub pycurl",
+    "image": "opencv-python-headless simplejpeg",
+    "ray": "ray[data]",
+    "tfrecord": "google-crc32c protobuf",
+    "torch": "torch",
+    "zstd": "backports.zstd",
+}
 
 
 @contextlib.contextmanager
@@ -21,13 +29,4 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
 
 def _packages_of(extra: str) -> str:
     """Naming them works however aioiter itself was installed: from an index, a git URL or a checkout."""
-    import importlib.metadata  # It is slow to import, and seldom needed.
-
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        requirements = [each.partition(";") for each in importlib.metadata.requires("aioiter") or ()]
-        wanted = [
-            package.strip() for package, _, marker in requirements if re.search(f"extra == .{extra}.( |$)", marker)
-        ]
-        if wanted:
-            return shlex.join(wanted)
-    return f"'.[{extra}]'"
+    return shlex.join(_PACKAGES[extra].split())

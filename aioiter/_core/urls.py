@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from aioiter._core.secret import Secret, find_secret
 
-_SCHEME = re.compile(r"(https?|s3|gs|az|hf)://", re.IGNORECASE)
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 _LINK = re.compile(r"(https?://)(?:([^/?#]*)@)?([^?#]*)(?:\?([^#]*))?(?:#.*)?", re.IGNORECASE | re.DOTALL)
 _TAG = re.compile(r"hidden-[0-9a-f]{16}")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:/]*)(:\d*)?(/|$)")

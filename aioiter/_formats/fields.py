@@ -1,34 +1,66 @@
-"""Which named parts of a record become which inputs."""
+"""Which named parts of a record become which fields of its sample."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from aioiter._core.columns import Fields, Roles
 from aioiter._core.errors import FormatError
 
-# Pairs of an input's name and the name of its feature or field.
-Inputs: TypeAlias = tuple[tuple[str, str], ...]
-
-_LISTED_NAMES = 40
+# Pairs of a field's name in the sample and its name in the file.
+Naming: TypeAlias = tuple[tuple[str, str], ...]
 
 
-def inputs_of(argument: str, names: str | Sequence[str] | None) -> Inputs | None:
-    """One name gives an input that is called like the argument, and a list gives inputs by those names."""
+class Inputs(NamedTuple):
+    """A reader's `data` and `label`. With no `data`, each format has a default."""
+
+    data: Naming | None = None
+    label: Naming = ()
+
+    @classmethod
+    def of(cls, data: str | Sequence[str] | None, label: str | Sequence[str] | None) -> Inputs:
+        """One name gives a field that is called like the argument, and a list gives fields by those names."""
+        inputs = cls(_naming("data", data), _naming("label", label) or ())
+        if both := dict(inputs.data or ()).keys() & dict(inputs.label).keys():
+            raise ValueError(f"data and label would both give a field {min(both)!r}; name one without a list")
+        return inputs
+
+    @property
+    def named(self) -> Naming:
+        return (*(self.data or ()), *self.label)
+
+    @property
+    def roles(self) -> Roles:
+        return Roles(tuple(name for name, _ in self.label))
+
+    def only(self, fields: Fields) -> Inputs:
+        """Whatever is wanted is decoded as labels are. A name may be the sample's or the file's."""
+        if self.data is None and "data" in fields.names:
+            return self
+        stored = dict(self.named)
+        others = tuple((name, stored.get(name, name)) for name in fields.names)
+        return Inputs((), (*self.label, *others) if fields.labels else others)
+
+
+def _naming(argument: str, names: str | Sequence[str] | None) -> Naming | None:
+    listed = names_of(argument, names)
+    if listed is None:
+        return None
+    if not listed:
+        raise ValueError(f"{argument} must give at least one name")
+    return ((argument, names),) if isinstance(names, str) else tuple((name, name) for name in listed)
+
+
+def names_of(argument: str, names: str | Sequence[str] | None) -> tuple[str, ...] | None:
     if names is None:
         return None
     listed: Any = [names] if isinstance(names, str) else names
     if not isinstance(listed, list | tuple) or not all(isinstance(name, str) for name in listed):
         raise TypeError(f"{argument} must be a name or a list of names, not {names!r}")
-    if not listed or not all(listed) or len(set(listed)) < len(listed):
+    if not all(listed) or len(set(listed)) < len(listed):
         raise ValueError(f"{argument} must give at least one name, and none empty or twice, not {names!r}")
-    return ((argument, names),) if isinstance(names, str) else tuple((name, name) for name in listed)
-
-
-def missing(kind: str, name: str, present: Iterable[str]) -> FormatError:
-    names = sorted(present)
-    listed = ", ".join(repr(each[:80]) for each in names[:_LISTED_NAMES]) + ", and more" * (len(names) > _LISTED_NAMES)
-    return FormatError(f"there is no {kind} {name!r}; this record has {listed or 'none'}")
+    return tuple(listed)
 
 
 def unfitting_index(reason: str, line: int | None = None) -> FormatError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -15,9 +16,11 @@ from aioiter._core.arguments import layout_of, number, numeric_dtype
 from aioiter._core.arrays import Array, Indices, in_native_byte_order
 from aioiter._core.buffers import BufferPool
 from aioiter._core.casts import cast_exactly, cast_labels
-from aioiter._core.columns import Column, Columns
+from aioiter._core.columns import Columns, Roles
 from aioiter._core.errors import FormatError
-from aioiter._formats.idx import Header
+from aioiter._formats.diagnose import HEAD_BYTES
+from aioiter._formats.format import Blocks, Chosen, File, Format
+from aioiter._formats.idx import Header, parse_header
 
 
 class IdxItems:
@@ -71,13 +74,16 @@ class IdxItems:
         if self._transpose:
             data = data.swapaxes(-1, -2)
         data = in_native_byte_order(data.reshape(len(data), *self._item_shape(data.shape[1:])))
-        labels: dict[str, Column] = {} if label is None else {"label": in_native_byte_order(label)}
-        columns = Columns({"data": data}, labels, keys, layouts=self.layouts)
+        columns = Columns({} if label is None else {"label": in_native_byte_order(label)}, keys)
+        columns.roles = Roles(tuple(columns.fields), self.layouts)
         if self._scale is not None or (self._dtype is not None and self._dtype.kind == "f"):
-            columns.pending_cast = self._cast_to_float
+            columns.pending_casts = {"data": self._cast_to_float}
         elif self._dtype is not None:
-            columns.data["data"] = cast_exactly(data, self._dtype, "dtype", columns.errors)
-        return cast_labels(columns, self.label_dtype)
+            data = cast_exactly(data, self._dtype, "dtype", columns.errors)
+        columns.fields = {"data": data, **columns.fields}
+        if self.label_dtype is not None:
+            cast_labels(columns, self.label_dtype)
+        return columns
 
     def _item_shape(self, item: tuple[int, ...]) -> tuple[int, ...]:
         if self._shape is None:
@@ -97,3 +103,28 @@ def _to_float(dtype: np.dtype[Any] | None, scale: float | None, buffers: BufferP
     else:  # With the wider of the two types, the product is rounded only once.
         np.multiply(data, scale, out=result, dtype=np.promote_types(widest, result.dtype), casting="unsafe")
     return result
+
+
+class Idx(Format):
+    """IDX files with no labels, for `FileReader`. Each item is a block."""
+
+    name = "IDX"
+
+    def matches(self, name: str, head: bytes) -> bool:
+        return bool(re.match(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x20]", head))
+
+    def index(self, file: File) -> Blocks:
+        header = parse_header(file.read(0, HEAD_BYTES))
+        if header.whole_items(file.size) < header.count:
+            raise header.cut_off(header.whole_items(file.size))
+        if header.count and not header.item_bytes:
+            raise FormatError("its items are empty, which only IdxReader takes")
+        offsets = header.nbytes + np.arange(header.count) * header.item_bytes
+        return Blocks(offsets, np.full(header.count, header.item_bytes), about=header)
+
+    def decode(self, chosen: Chosen) -> Columns:
+        items = [
+            in_native_byte_order(np.frombuffer(stored, block.about.dtype).reshape(block.about.shape[1:]).copy())[()]
+            for block, stored in zip(chosen.blocks, chosen, strict=True)
+        ]
+        return Columns({"data": items}, chosen.keys)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from aioiter._core.protocols import ScannedRecords
 from aioiter._formats.diagnose import CUT_OFF
+from aioiter._formats.records import ScannedRecords
 from aioiter._formats.tar.members import SORTING_ADVICE
 
 MAX_RECORD_BYTES = 2**31 - 4

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices, is_ascending
-from aioiter._core.protocols import Epoch
 
 
 class Groups(NamedTuple):
@@ -64,7 +63,3 @@ def class_labels(labels: dict[str, Array], count: int, wanted_by: str) -> Array:
     if len(labels) != 1:
         raise ValueError(f"{wanted_by} needs one label for each sample, but the reader has {list(labels) or 'none'}")
     return one_for_each_sample(f"for {wanted_by}, the labels", next(iter(labels.values())), count)
-
-
-def labels_for(epoch: Epoch, wanted_by: str) -> Array:
-    return class_labels(epoch.source.labels(None, epoch.cancel), epoch.count, wanted_by)

@@ -22,8 +22,11 @@ class Cursor(NamedTuple):
     steps: int = 0  # The batches delivered in this epoch.
     epoch_ended: bool = False  # The previous epoch is over, and no new loop has begun this one.
 
+    short: int = 0  # By how many slots the latest step fell short of a whole one, so that the last has enough.
+    left_over: tuple[int, ...] = ()  # The positions of the negative slots, if it was not the policy that left them.
+
     def start_epoch(self) -> Cursor:
-        return Cursor(self.epoch, self.slot, self.steps)
+        return self._replace(epoch_ended=False)
 
 
 class BatchSlice(NamedTuple):
@@ -50,11 +53,6 @@ class Schedule:
             object.__setattr__(self, name, integer(name, getattr(self, name), minimum))
         if self.rank >= self.world_size:
             raise ValueError(f"rank must be below world_size={self.world_size}, not {self.rank}")
-        if self.last_batch == "keep" and self.world_size > 1:
-            raise ValueError(
-                "last_batch='keep' could leave a rank an empty batch; with several ranks use 'pad', 'discard' "
-                "or 'roll_over'"
-            )
 
     @property
     def global_batch_size(self) -> int:
@@ -64,25 +62,62 @@ class Schedule:
     def drops_remainder(self) -> bool:
         return self.last_batch in ("discard", "roll_over")
 
+    @property
+    def has_filler(self) -> bool:
+        """Whether every batch has `batch_size` rows, even one that loses a bad record."""
+        return self.last_batch != "keep"
+
+    @property
+    def needs_length(self) -> bool:
+        """Whether it takes the epoch's length to know that its samples can be spread over the ranks."""
+        return self.last_batch == "keep" and self.batch_size == 1 < self.world_size
+
+    @property
+    def look_ahead(self) -> int:
+        """How many samples must follow a cursor for its step to be a whole one."""
+        may_shorten = self.last_batch == "keep" and self.batch_size > 1 and self.world_size > 1
+        return self.global_batch_size + (self.world_size if may_shorten else 0)
+
     def steps_left(self, slot: int, count: int) -> int:
         left = max(count - slot, 0)
-        return left // self.global_batch_size if self.drops_remainder else -(-left // self.global_batch_size)
+        if self.drops_remainder:
+            return left // self.global_batch_size
+        if self.last_batch == "keep":
+            if left < self.world_size and (slot > 0 or not left):
+                return 0  # Only a resume on more ranks leaves so few.
+            if left < self.world_size or (self.batch_size == 1 and left % self.world_size):
+                raise self.cannot_spread()
+        return -(-left // self.global_batch_size)
+
+    def cannot_spread(self) -> ValueError:
+        return ValueError(
+            f"the last samples cannot be spread over {self.world_size} ranks in batches of at most {self.batch_size} "
+            'so that all make the same steps and no batch is empty. Pass last_batch="pad" or "discard"'
+        )
 
     def cut(self, cursor: Cursor, count: int) -> BatchSlice:
         """This rank's batch at the cursor.
 
-        `count`, the epoch's length, is used only to detect its last batch. If it is not known yet, pass any number
-        that is at least two global batches past the cursor.
+        `count`, the epoch's length, is used only to detect its last batches. If it is not known yet, pass any number
+        that is at least two global batches past the cursor, or exactly that if the schedule `needs_length`.
         """
         steps_left = self.steps_left(cursor.slot, count)
         if not steps_left:
             return BatchSlice(range(0), 0, 0, self._end(cursor.epoch, cursor.slot, count))
-        first, slot = cursor.slot + self.rank * self.batch_size, cursor.slot + self.global_batch_size
-        slots = range(first, min(slot, count) if self.last_batch == "keep" else first + self.batch_size)
-        after = Cursor(cursor.epoch, slot, cursor.steps + 1) if steps_left > 1 else self._end(cursor.epoch, slot, count)
-        return BatchSlice(
-            slots, len(range(max(first, count), slots.stop)), len(range(first, min(slots.stop, 0))), after
-        )
+        size = self.global_batch_size
+        if self.last_batch == "keep":  # The last step must have a sample for each rank.
+            size = min(size, count - cursor.slot - (self.world_size if steps_left > 1 else 0))
+        each, larger = divmod(size, self.world_size)
+        first = cursor.slot + self.rank * each + min(self.rank, larger)
+        slots, slot = range(first, first + each + (self.rank < larger)), cursor.slot + size
+        if steps_left == 1:
+            after = self._end(cursor.epoch, slot, count)
+        else:
+            left_over = cursor.left_over if slot < 0 else ()
+            after = Cursor(cursor.epoch, slot, cursor.steps + 1, False, self.global_batch_size - size, left_over)
+        pad, carried = len(range(max(first, count), slots.stop)), len(range(first, min(slots.stop, 0)))
+        return BatchSlice(slots, pad, carried, after)
 
     def _end(self, epoch: int, slot: int, count: int) -> Cursor:
-        return Cursor(epoch + 1, slot - count if self.last_batch == "roll_over" else 0, epoch_ended=True)
+        rolls_over = self.last_batch in ("roll_over", "keep")
+        return Cursor(epoch + 1, min(slot - count, 0) if rolls_over else 0, epoch_ended=True)

@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
-from aioiter._order.drawn import key_for
 from aioiter._order.groups import group_by
-from aioiter._order.permutation import Permutation, permute_each
-from aioiter._order.randomness import words_for
+from aioiter._order.randomness import Permutation, key_for, permute_each, words_for
 
 _AT_ONCE = 1 << 16
 

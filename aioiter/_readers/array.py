@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import layout_of, numeric_dtype, shown
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices, in_native_byte_order
-from aioiter._core.batch import DataDesc
 from aioiter._core.cancel import CancelToken
 from aioiter._core.casts import cast_labels
-from aioiter._core.columns import Column, Columns, take
-from aioiter._core.protocols import Fingerprint, Source
-from aioiter._readers.labels import labels_in
+from aioiter._core.columns import KEYS, Column, Columns, Fields, Roles, take
+from aioiter._items.batch import DataDesc
+from aioiter._items.samples import only
+from aioiter._items.stacking import exact_array
 from aioiter._readers.reader import Reader
+from aioiter._readers.source import Fingerprint, Source
 
 Layouts = str | Mapping[str, str | None] | None
 
@@ -51,9 +52,9 @@ class ArrayReader(Reader):
         counts = {name: each.count for name, each in inputs.items()}
         if len(set(counts.values())) > 1:
             raise ValueError(f"the inputs must have the same number of samples, not {counts}")
-        inputs_by_kind = ({name: inputs[name] for name in names} for names in (data, label))
-        source = _Arrays(*inputs_by_kind, layouts=layouts, label_dtype=numeric_dtype("label_dtype", label_dtype))
-        super().__init__(None, source.open)
+        source = _Arrays(inputs, Roles(tuple(label), layouts), numeric_dtype("label_dtype", label_dtype))
+        super().__init__(source.open)
+        self._spelling = f"ArrayReader({', '.join(inputs)})"
 
 
 def _by_name(default: str, inputs: Any) -> dict[str, Any]:
@@ -74,16 +75,16 @@ class _Input:
 
     def __init__(self, name: str, values: Any, layout: str | None) -> None:
         if isinstance(values, list | tuple):  # An array of bytes or text would drop their trailing zeros.
-            values = list(values) if values and isinstance(values[0], bytes | str) else np.asarray(values)
+            values = list(values) if values and isinstance(values[0], bytes | str) else exact_array(values)
         shape = getattr(values, "shape", None)
         if shape == () or isinstance(values, str | bytes) or not hasattr(values, "__getitem__"):
             raise TypeError(f"{name!r} must be an array with a row for each sample, not {shown(values)}")
-        self._values = values
+        self.values = values
         self._axis = DataDesc.get_batch_axis(layout_of(f"the layout of {name!r}", layout, shape and len(shape)))
         self.count: int = shape[self._axis] if shape else len(values)
 
     def take(self, positions: Indices) -> Column:
-        values = self._values
+        values = self.values
         before: tuple[Any, ...] = (slice(None),) * self._axis
         if isinstance(values, list):
             return take(values, positions)
@@ -102,46 +103,56 @@ class _Input:
     def sample_bytes(self) -> int:
         empty = self.take(NO_POSITIONS)
         if isinstance(empty, list):
-            return sum(map(len, self._values)) // max(self.count, 1)
+            return sum(map(len, self.values)) // max(self.count, 1)
         return math.prod(empty.shape[1:]) * empty.itemsize
 
 
 class _Arrays(Source):
     """The `Source` of an `ArrayReader`."""
 
-    def __init__(
-        self,
-        data: dict[str, _Input],
-        label: dict[str, _Input],
-        *,
-        layouts: dict[str, str | None],
-        label_dtype: np.dtype[Any] | None,
-    ) -> None:
-        self._data, self._label, self._layouts, self._label_dtype = data, label, layouts, label_dtype
+    def __init__(self, inputs: dict[str, _Input], roles: Roles, label_dtype: np.dtype[Any] | None) -> None:
+        self._inputs, self._roles, self._label_dtype = inputs, roles, label_dtype
         self._sizes: list[int] = []
 
     def open(self, cancel: CancelToken) -> Source:
-        self._sizes = [each.sample_bytes for each in (self._data | self._label).values()]
+        self._sizes = [each.sample_bytes for each in self._inputs.values()]
         return self
 
     @property
     def known_count(self) -> int:
-        return next(iter(self._data.values())).count
+        return next(iter(self._inputs.values())).count
 
     @property
     def sample_bytes(self) -> int:
         return max(sum(self._sizes), 1)
 
+    def sizes(self, positions: Indices) -> Array:
+        sizes = np.zeros(len(positions), np.int64)
+        for each, mean in zip(self._inputs.values(), self._sizes, strict=True):
+            sizes += (
+                list(map(len, take(each.values, positions))) if isinstance(each.values, list) and len(sizes) else mean
+            )
+        return sizes
+
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count, self._sizes)
 
-    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
-        wanted = np.arange(self.known_count) if positions is None else positions
-        return labels_in(
-            Columns({}, {name: each.take(wanted) for name, each in self._label.items()}, wanted), self._label_dtype
-        )
-
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        data = {name: each.take(positions) for name, each in self._data.items()}
-        label = {name: each.take(positions) for name, each in self._label.items()}
-        return cast_labels(Columns(data, label, positions.copy(), layouts=self._layouts), self._label_dtype)
+        return self._read(self._inputs, positions)
+
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        """Nothing is kept, so that changes to the arrays are seen."""
+        wanted = np.arange(self.known_count) if positions is None else positions
+        if fields == KEYS:
+            return Columns({}, wanted)
+        names = [name for name in self._inputs if name in fields.names or name in self._roles.label]
+        names = names if set(fields.names) <= set(names) else list(self._inputs)
+        return only(self._read(names, wanted), fields)
+
+    def _read(self, names: Iterable[str], positions: Indices) -> Columns:
+        columns = Columns(
+            {name: self._inputs[name].take(positions) for name in names}, positions.copy(), {}, self._roles
+        )
+        if self._label_dtype is not None:
+            cast_labels(columns, self._label_dtype)
+        return columns

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from aioiter._core.arguments import shown
-from aioiter._core.arrays import NO_POSITIONS, Array, Indices, equal_runs
+from aioiter._core.arrays import NO_POSITIONS, Array, Indices, equal_runs, is_ascending
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Column, Columns
-from aioiter._core.excerpts import Excerpt
-from aioiter._core.protocols import Fingerprint, Source
+from aioiter._core.columns import Column, Columns, Fields
 from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
+from aioiter._items.samples import columns_of, samples_of
+from aioiter._items.stacking import compact
 from aioiter._order.groups import class_labels
+from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.reader import Reader, handle_of
+from aioiter._readers.source import Fingerprint, Source, labels_of
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.parallel import parallel_map
@@ -29,7 +31,7 @@ _PROBED_SAMPLES = 16
 
 
 def concat(readers: Iterable[Reader], *, offset_labels: bool = False) -> Reader:
-    """A view of several readers, one after another. They may be of any formats whose inputs agree.
+    """A view of several readers, one after another. They may be of any formats whose fields agree.
 
     Args:
         readers: The parts. Their labels may be of different numeric types, and come as one that holds them all.
@@ -41,7 +43,9 @@ def concat(readers: Iterable[Reader], *, offset_labels: bool = False) -> Reader:
         raise TypeError(f"concat needs a list of one or more readers, not {shown(readers)}")
     handles = list(map(handle_of, parts))
     is_async = any(handle.is_async for handle in handles)
-    return Reader(handles[0].name, partial(_Concatenation, handles, offset_labels), is_async=is_async)
+    joined = Reader(partial(_Concatenation, handles, offset_labels), handles[0].name, is_async=is_async)
+    joined._spelling = f"concat({parts[0]._spelling} and {len(parts) - 1:,} more)"
+    return joined
 
 
 class _Concatenation(Source):
@@ -53,21 +57,24 @@ class _Concatenation(Source):
             lambda at: handles[at].open(cancel), len(handles), self._helpers(), _PARTS_AT_ONCE, cancel
         )
         self._edges = np.cumsum([0, *(part.count(cancel, allow_damage=True) for part in self._parts)])
-        examples = {number: _example(part, cancel) for number, part in enumerate(self._parts)}
-        sound = {number: example for number, example in examples.items() if example is not None}
-        _require_agreement(sound, [part.read(NO_POSITIONS, cancel) for part in self._parts])
-        self._label_types = {
-            name: np.result_type(*(np.asarray(each.label[name]).dtype for each in sound.values()))
-            for first in list(sound.values())[:1]
-            for name, column in first.label.items()
-            if _kind(column) == "numbers"
-        }
+        self.most_samples = min(filter(None, (part.most_samples for part in self._parts)), default=None)
+        found = {number: _example(part, cancel) for number, part in enumerate(self._parts)}
+        examples = {number: example for number, example in found.items() if example is not None}
+        stacked = {number: compact(example.cast()) for number, example in examples.items()}
+        _require_agreement(stacked, [part.read(NO_POSITIONS, cancel) for part in self._parts])
+        self._are_alike = len({(*example.fields, *example.roles[2:]) for example in examples.values()}) <= 1
+        self._label_types: dict[str, np.dtype[Any]] = {}
+        for name in next(iter(stacked.values())).roles.label if stacked else ():
+            columns = [example.fields[name] for example in stacked.values()]
+            types = {np.asarray(column).dtype for column in columns if _kind(column) == "numbers"}
+            if len(types) > 1 or (types and offset_labels):
+                self._label_types[name] = np.result_type(*types)
         self._offsets = self._find_offsets(cancel) if offset_labels else [0] * len(self._parts)
 
     def _find_offsets(self, cancel: CancelToken) -> list[int]:
         offsets = [0]
         for part, count in zip(self._parts, np.diff(self._edges).tolist(), strict=True):
-            labels = class_labels(part.labels(None, cancel), count, "offset_labels=True") if count else NO_POSITIONS
+            labels = class_labels(labels_of(part, cancel), count, "offset_labels=True") if count else NO_POSITIONS
             if (
                 labels.dtype.kind not in "biuf"
                 or (labels.dtype.kind == "f" and (labels % 1).any())
@@ -102,40 +109,32 @@ class _Concatenation(Source):
             yield number, rows, positions[rows] - self._edges[number]
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
+        return self._gather(
+            positions, lambda part, own: _in_common_form(part.read(own, cancel), self._are_alike), cancel
+        )
+
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        wanted = np.arange(self.known_count) if positions is None else positions
+        return self._gather(wanted, lambda part, own: part.read_fields(fields, own, cancel), cancel)
+
+    def _gather(self, positions: Indices, read: Callable[[Source, Indices], Columns], cancel: CancelToken) -> Columns:
         shares = list(self._by_part(positions)) or [(int(np.diff(self._edges).argmax()), positions, positions)]
 
         def read_share(at: int) -> Columns:
             number, _, own = shares[at]
-            columns = self._parts[number].read(own, cancel).stacked(allow_ragged=True)
-            has_labels = len(columns.errors) < len(columns) or not len(columns)
-            return replace(columns, label=self._adjusted(columns.label, number)) if has_labels else columns
+            return _adjusted(read(self._parts[number], own), self._label_types, self._offsets[number])
 
         threads = _PARTS_AT_ONCE if self.plan.has_latency else 1
         joined = Columns.join(parallel_map(read_share, len(shares), self._helpers(), threads, cancel))
-        return joined if len(shares) == 1 else joined.take(np.concatenate([rows for _, rows, _ in shares]).argsort())
-
-    def _adjusted(self, labels: dict[str, Any], number: int) -> dict[str, Any]:
-        return _cast_and_offset(labels, self._label_types, self._offsets[number])
+        rows = np.concatenate([rows for _, rows, _ in shares])
+        return joined if is_ascending(rows) else joined.take(rows.argsort())
 
     def excerpt(self, positions: Indices) -> Excerpt:
         numbers, runs = self._edges.searchsorted(positions, "right") - 1, []
         for run in equal_runs(numbers):
             number = numbers[run.start]
-            runs.append((self._parts[number].excerpt(positions[run] - self._edges[number]), self._offsets[number]))
+            runs.append((excerpt_of(self._parts[number], positions[run] - self._edges[number]), self._offsets[number]))
         return partial(_chain, runs, self._label_types)
-
-    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
-        if positions is None or not len(positions):
-            parts = [
-                self._adjusted(part.labels(positions, cancel), at)
-                for at, part in enumerate(self._parts)
-                if part.known_count
-            ]
-            return {name: np.concatenate([each[name] for each in parts]) for name in (parts[0] if parts else ())}
-        shares = list(self._by_part(positions))
-        parts = [self._adjusted(self._parts[number].labels(own, cancel), number) for number, _, own in shares]
-        order = np.concatenate([rows for _, rows, _ in shares]).argsort(kind="stable")
-        return {name: np.concatenate([each[name] for each in parts])[order] for name in parts[0]}
 
     def part_numbers(self) -> tuple[int, Array]:
         parts = len(self._parts)
@@ -183,11 +182,6 @@ class _Concatenation(Source):
     def requests(self) -> int:
         return sum(part.requests for part in dict.fromkeys(self._parts))
 
-    def keys(self, cancel: CancelToken) -> Array:
-        parts = [part.keys(cancel) for part in self._parts]
-        are_alike = len({each.dtype.kind for each in parts}) == 1
-        return np.concatenate(parts if are_alike else [each.astype(object) for each in parts])
-
     def storage_order(self) -> Indices | None:
         orders = [part.storage_order() for part in self._parts]
         if all(order is None for order in orders):
@@ -202,59 +196,84 @@ class _Concatenation(Source):
         return self._parts[number].locate(int(own[0]))
 
 
-def _cast_and_offset(labels: dict[str, Any], types: dict[str, np.dtype[Any]], offset: int) -> dict[str, Any]:
-    adjusted = dict(labels)
-    for name, dtype in types.items():
-        if isinstance(column := labels.get(name), np.ndarray) and not column.dtype.hasobject:
-            adjusted[name] = column.astype(dtype)
-            adjusted[name] += dtype.type(offset)
-    return adjusted
+def _in_common_form(columns: Columns, parts_are_alike: bool) -> Columns:
+    """Where the parts keep their fields in different ways, each sample becomes one value of data and one label."""
+    if parts_are_alike or not len(columns):
+        return columns
+    items = columns_of(samples_of(columns))
+    return replace(items, errors=columns.errors, roles=items.roles._replace(layouts=columns.roles.layouts))
+
+
+def _adjusted(columns: Columns, types: dict[str, np.dtype[Any]], offset: int) -> Columns:
+    """With the labels in their common types, and moved by the part's offset."""
+    if not types:
+        return columns
+
+    def adjust(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {entry: adjust(entry, each) for entry, each in value.items()}
+        if name not in types:
+            return value
+        return (np.asarray(value).astype(types[name]) + types[name].type(offset))[()]
+
+    labels: dict[str, Column] = {}
+    for name in columns.roles.label:
+        column, known_as = (
+            columns.fields[name],
+            next(iter(types)) if len(types) == 1 == len(columns.roles.label) else name,
+        )
+        if isinstance(column, list):
+            labels[name] = [
+                each if row in columns.errors else adjust(known_as, each) for row, each in enumerate(column)
+            ]
+        else:
+            labels[name] = adjust(known_as, column)
+    return replace(columns, fields=columns.fields | labels)
 
 
 def _chain(runs: list[tuple[Excerpt, int]], label_types: dict[str, np.dtype[Any]]) -> Iterator[Columns]:
     for excerpt, offset in runs:
         for piece in excerpt():
-            columns = piece.stacked(allow_ragged=True)
-            yield replace(columns, label=_cast_and_offset(columns.label, label_types, offset))
+            yield _adjusted(piece, label_types, offset)
 
 
 def _example(source: Source, cancel: CancelToken) -> Columns | None:
     """One of the first sound samples."""
     for position in range(min(source.known_count or 0, _PROBED_SAMPLES)):
         if not (columns := source.read(np.array([position]), cancel)).errors:
-            return columns.cast_data().stacked(allow_ragged=True)
+            return columns
     return None
 
 
 def _kind(column: Column) -> str:
-    return (
-        type(column[0]).__name__ if isinstance(column, list) else "numbers" if column.dtype.kind in "biuf" else "text"
-    )
+    if isinstance(column, list):
+        return type(column[0]).__name__
+    return "numbers" if column.dtype.kind in "biuf" else "text"
 
 
 def _require_agreement(examples: dict[int, Columns], schemas: Sequence[Columns]) -> None:
-    """A source with no fixed schema may have samples of any shape, so only its example's rank must agree."""
-    if not examples:
-        return
-    first = min(examples)
-    for number in examples:
-        is_fixed = bool(schemas[first].data and schemas[number].data)
-        expected, found = (_described(examples[at], is_fixed) for at in (first, number))
+    """Shapes and types are compared only where both sources fix them, as one sample says nothing of the others."""
+    first = min(examples, default=0)
+    for number, example in examples.items():
+        fixed = [name for name in example.fields if all(_is_fixed(schemas[at], name) for at in (first, number))]
+        expected, found = _described(examples[first], fixed), _described(example, fixed)
         if found != expected:
             raise ValueError(
-                f"the parts of a concat must have inputs that agree: part {first} has {expected}, "
+                f"the parts of a concat must have fields that agree: part {first} has {expected}, "
                 f"and part {number} has {found}"
             )
 
 
-def _described(example: Columns, with_shapes: bool) -> dict[str, str]:
+def _is_fixed(schema: Columns, name: str) -> bool:
+    return isinstance(schema.fields.get(name), np.ndarray)
+
+
+def _described(example: Columns, fixed: list[str]) -> dict[str, str]:
     described = {}
-    for role, inputs in ("data", example.data), ("label", example.label):
-        for name, column in inputs.items():
-            text = _kind(column)
-            if isinstance(column, np.ndarray):
-                text = column.dtype.name if role == "data" and text == "numbers" else text
-                text += f" of shape {column.shape[1:]}" if with_shapes else f" with {column.ndim - 1} axes"
-            layout = example.layouts.get(name) or "N"
-            described[name if name == role else f"{role} {name}"] = text + f" as {layout}" * (layout[0] != "N")
+    for name, column in example.fields.items():
+        role, text = "label" if name in example.roles.label else "data", _kind(column)
+        if isinstance(column, np.ndarray) and name in fixed:
+            text = f"{column.dtype.name if role == 'data' else text} of shape {column.shape[1:]}"
+        layout = example.roles.layouts.get(name) or "N"
+        described[name if name == role else f"{role} {name}"] = text if layout[0] == "N" else f"{text} as {layout}"
     return described

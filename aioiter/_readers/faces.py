@@ -16,13 +16,13 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices, is_ascending
 from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import LABELS, Columns, Fields
 from aioiter._core.errors import FormatError, warn, with_location
-from aioiter._core.protocols import Fingerprint
 from aioiter._formats.labels import is_range
 from aioiter._formats.recordio.format import RecordIO
-from aioiter._readers.labels import pick, read_labels
 from aioiter._readers.selection import Selection
 from aioiter._readers.sharded_records import ShardedRecords
+from aioiter._readers.source import Fingerprint, read_in_parts, require_sound
 from aioiter._storage.ranges import OFFSET_BITS
 from aioiter._threads.forks import Lazy
 
@@ -45,7 +45,7 @@ def find_layouts(records: ShardedRecords, shards: dict[int, range], cancel: Canc
     headers = {number: int(found[0]) for number, found in zeros.items() if len(found) == 1}
     read = _labels_only(records).read(np.array(list(headers.values()), np.int64), cancel)
     layouts = {}
-    for (number, header), label in zip(headers.items(), read.label["label"], strict=True):
+    for (number, header), label in zip(headers.items(), read.fields["label"], strict=True):
         claimed, end = np.frombuffer(label.ljust(8, b"\0"), "<f4")[:2].tolist()
         is_header = len(label) in (8, 12) and claimed.is_integer() and end.is_integer() and 1 <= claimed <= _LARGEST_KEY
         if is_header and (layout := _split(records, shards[number], header, int(claimed), end == claimed, cancel)):
@@ -67,7 +67,7 @@ def _split(
     low, high = keys.searchsorted([claimed - slack, claimed + slack]).tolist()
     first = max(low - 2, 0)
     nearby = records.read(np.array([header, *rest[first : high + 2]]), cancel)
-    is_empty, *are_ranges = map(is_range, nearby.label["label"], nearby.data["data"])
+    is_empty, *are_ranges = map(is_range, nearby.fields["label"], nearby.fields["data"])
     boundary = first + (are_ranges.index(True) if True in are_ranges else len(are_ranges))
     if boundary < low - 1 or (boundary == 0 < low):  # These are just labels without content.
         return None
@@ -93,7 +93,7 @@ class FaceSet(Selection):
         super().__init__(records, images)
         self._records, self._heads, self._layouts = records, _labels_only(packed), layouts
         self._identities: Lazy[Indices] = Lazy()
-        self._labels: Lazy[dict[str, Array]] = Lazy()
+        self._labels: Lazy[Columns] = Lazy()
 
     @property
     def sample_bytes(self) -> int:
@@ -106,24 +106,26 @@ class FaceSet(Selection):
     def close(self) -> None:
         self._records.close()
 
-    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
-        return pick(
-            self._labels.get(lambda: self._records.cached_labels("faces", partial(self._read_labels, cancel))),
-            positions,
-        )
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if fields != LABELS:
+            return super().read_fields(fields, positions, cancel)
+        every = self._labels.get(lambda: self._records.cached("faces", partial(self._read_labels, cancel)))
+        return every if positions is None else every.take(positions)
 
-    def _read_labels(self, cancel: CancelToken) -> dict[str, Array]:
+    def _read_labels(self, cancel: CancelToken) -> Columns:
         """The identity table is sound if its ranges cover the images, and each starts and ends with the same label."""
-        heads = self._records.decoded_as(*self._records.format.for_labels())
+        heads = self._records.only(LABELS)
         with contextlib.suppress(FormatError):
             ranges = self.identities(cancel)
             starts, ends = ranges[ranges[:, 0] < ranges[:, 1]].T
             if len(starts) and np.array_equal(np.append(0, ends), np.append(starts, self.known_count)):
                 both_ends = self.in_parent(np.stack([starts, ends - 1], axis=1).ravel())
-                firsts, lasts = read_labels(heads, both_ends, cancel)["label"].reshape(-1, 2).T
+                found = require_sound(read_in_parts(heads, LABELS, both_ends, cancel), heads, both_ends)
+                firsts, lasts = np.reshape(found.fields["label"], (-1, 2)).T
                 if np.array_equal(firsts, lasts) and (firsts[1:] != firsts[:-1]).all():
-                    return {"label": firsts.repeat(ends - starts)}
-        return read_labels(heads, self._all_in_parent(), cancel)
+                    keys = self._records.keys_at(self.all_in_parent())
+                    return Columns({"label": firsts.repeat(ends - starts)}, keys, roles=found.roles)
+        return read_in_parts(heads, LABELS, self.all_in_parent(), cancel)
 
     def identities(self, cancel: CancelToken) -> Indices:
         """For each identity, where its images start and end."""
@@ -138,7 +140,7 @@ class FaceSet(Selection):
 
     def _ranges_of(self, layout: FaceLayout, cancel: CancelToken) -> Indices:
         keys, ranges, images = self._records.table.entries.keys, _array(layout.ranges), _array(layout.images)
-        labels = self._heads.read(ranges, cancel).label["label"]
+        labels = self._heads.read(ranges, cancel).fields["label"]
         bounds = np.frombuffer(b"".join(label[:8].ljust(8, b"\xff") for label in labels), "<f4").reshape(-1, 2)
         # A bound decides how many records are read around it, so it must lie among the images' keys.
         end = np.array(min(int(keys[images].max(initial=0)) + 2, _LARGEST_KEY))
@@ -158,7 +160,7 @@ class FaceSet(Selection):
         first, end = keys.searchsorted([claimed.min() - slack, claimed.max() + slack])
         near = keys.searchsorted(claimed.ravel())[:, None] + np.arange(-slack - 1, slack + 1)
         rows = np.unique(near.clip(0, len(keys) - 1))
-        labels = np.array([label[:4] for label in self._heads.read(images[rows], cancel).label["label"]])
+        labels = np.array([label[:4] for label in self._heads.read(images[rows], cancel).fields["label"]])
         changes = rows[1:][(np.diff(rows) == 1) & (labels[1:] != labels[:-1])]
         changes = np.concatenate([[0], changes, [len(keys)]])
         changes = changes[(first <= changes) & (changes <= end)][-len(bounds) - 1 :]

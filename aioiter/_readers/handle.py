@@ -11,7 +11,7 @@ from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import NEVER_CANCELLED, Cancelled, CancelToken, EventLoop
 from aioiter._core.casts import check_layouts
 from aioiter._core.errors import warn
-from aioiter._core.protocols import Source
+from aioiter._readers.source import Source
 from aioiter._threads.bridge import LoopCalls
 from aioiter._threads.executor import JobQueue, executor, in_background
 from aioiter._threads.forks import Lazy
@@ -50,7 +50,7 @@ class SourceHandle:
         return source
 
     def _open_and_check(self, cancel: CancelToken) -> Source:
-        # Async code can be run only for as long as this caller waits.
+        # Async code needs this caller's event loop.
         source = self._open_source(cancel if self.is_async else self._closing)
         check_layouts(source.read(NO_POSITIONS, cancel))
         return source
@@ -100,7 +100,7 @@ class SourceHandle:
     def close(self) -> Future[None] | None:
         self._closing.cancelled = True
         self._open_source = _closed
-        source, self._source.value = self._source.value, None
+        source, self._source.value = self._source.value, None  # `open` checks for closing before it returns this.
         return None if source is None else in_background(source.close, self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -11,16 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import StrPath, file_path
-from aioiter._core.arrays import Array, Indices, in_native_byte_order
+from aioiter._core.arrays import Indices, in_native_byte_order
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Column, Columns
-from aioiter._core.excerpts import Excerpt, reopened
-from aioiter._core.protocols import Fingerprint, Source
+from aioiter._core.casts import cast_labels
+from aioiter._core.columns import LABELS, Columns, Fields, Roles
+from aioiter._core.errors import with_location
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 from aioiter._formats.idx_items import IdxItems
+from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.idx_file import IdxFile
-from aioiter._readers.labels import labels_in
 from aioiter._readers.reader import Reader
+from aioiter._readers.source import Fingerprint, Source
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
 
@@ -59,11 +60,13 @@ class IdxReader(Reader):
     ) -> None:
         paths = [file_path("data", data), *([] if label is None else [file_path("label", label)])]
         items = IdxItems(dtype, scale, shape, layout, transpose, label_dtype, label_layout)
-        super().__init__(paths[0], partial(Opener(read_options(options)).open_with, partial(_IdxSource, paths, items)))
+        super().__init__(partial(Opener(read_options(options)).open_with, partial(_IdxSource, paths, items)), paths[0])
 
 
 class _IdxSource(Source):
     """A file of items and perhaps one of labels, side by side."""
+
+    stores_keys = False
 
     def __init__(self, paths: list[str], items: IdxItems, files: Files, cancel: CancelToken) -> None:
         self._files, self._items = files, items
@@ -119,17 +122,23 @@ class _IdxSource(Source):
             columns.errors[row].key = columns.key(row)
         return columns
 
-    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
-        count = self.count(cancel)
-        wanted = np.arange(count) if positions is None else positions
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if fields != LABELS:
+            return super().read_fields(fields, positions, cancel)
+        wanted = np.arange(self.count(cancel)) if positions is None else positions
         if len(self._parts) == 1:
-            return {}
-        stored: dict[str, Column] = {"label": in_native_byte_order(self._parts[1].items(wanted, cancel))}
-        return labels_in(Columns({}, stored, wanted), self._items.label_dtype, path=self._parts[-1].path)
+            return Columns({}, wanted)
+        labels = in_native_byte_order(self._parts[1].items(wanted, cancel))
+        columns = Columns({"label": labels}, wanted, roles=Roles(("label",)))
+        if self._items.label_dtype is not None:
+            cast_labels(columns, self._items.label_dtype)
+        for row, error in columns.errors.items():
+            with_location(error, path=self._parts[1].path, offset=self._parts[1].header.offset(int(wanted[row])))
+        return columns
 
-    def excerpt(self, positions: Indices) -> Excerpt:
+    def excerpt(self, positions: Indices) -> Excerpt | None:
         if any(part.is_compressed for part in self._parts):  # Each excerpt would have to inflate all of it.
-            return super().excerpt(positions)
+            return None
         paths = [part.path for part in self._parts]
         opener = self._files.opener(paths, memory_bytes=0)
         return reopened(partial(opener.open_with, partial(_IdxSource, paths, self._items)), positions)

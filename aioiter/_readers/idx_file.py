@@ -13,13 +13,13 @@ from aioiter._core.arrays import Array, Indices, digest, is_ascending
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, errors_in, with_location
-from aioiter._core.protocols import FileInfo
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.gathering import gather
 from aioiter._formats.idx import Header, parse_header
 from aioiter._formats.manifest import DIGEST_END_BYTES
 from aioiter._storage.compression import Inflater, compression_of
 from aioiter._storage.files import Files
+from aioiter._storage.store import FileInfo
 from aioiter._threads.forks import Lazy, process_lock
 
 _FEWEST_IN_A_RUN = 16

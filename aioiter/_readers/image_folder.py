@@ -9,11 +9,11 @@ from numpy.typing import DTypeLike
 from aioiter._core.arguments import StrPath, file_path, shown
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, warn
-from aioiter._core.protocols import Source
 from aioiter._formats.label_options import LabelOptions
 from aioiter._readers.class_folders import ClassFolders, scan_class_folders
 from aioiter._readers.image_list import ListedFiles
 from aioiter._readers.reader import Reader, handle_of
+from aioiter._readers.source import Source
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
 
@@ -45,7 +45,7 @@ class ImageFolderReader(Reader):
             raise ValueError(f"classes must be a list of different names, not {shown(classes)}")
         labels = LabelOptions(label_dtype, label_layout, None, False, None)
         self._opening = _Opening(file_path("root", root), names, labels, Opener(read_options(options)))
-        super().__init__(self._opening.root, self._opening.run)
+        super().__init__(self._opening.run, self._opening.root)
 
     @property
     def classes(self) -> list[str]:

@@ -16,16 +16,15 @@ from aioiter._core.arguments import StrPath, file_path
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.casts import cast_labels
-from aioiter._core.columns import Columns
+from aioiter._core.columns import LABELS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, Warnings, errors_in, with_location
-from aioiter._core.excerpts import Excerpt, reopened
-from aioiter._core.protocols import Fingerprint, Source
 from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.image_list import ImageList, parse_image_list
 from aioiter._formats.label_options import LabelOptions
 from aioiter._formats.labels import LabelForm
-from aioiter._readers.labels import labels_in, pick
+from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.reader import Reader
+from aioiter._readers.source import Fingerprint, Source
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
 from aioiter._threads.forks import Lazy
@@ -62,7 +61,7 @@ class ImageListReader(Reader):
         name = file_path("path", path)
         folder = os.path.dirname(name) if root is None else file_path("root", root)
         labels = LabelOptions(label_dtype, label_layout, label_width, detection, max_objects)
-        super().__init__(name, partial(_open, name, folder, labels, Opener(read_options(options))))
+        super().__init__(partial(_open, name, folder, labels, Opener(read_options(options))), name)
 
 
 def _open(path: str, root: str, labels: LabelOptions, opener: Opener, cancel: CancelToken) -> Source:
@@ -87,6 +86,8 @@ def read_image_list(path: str, opener: Opener, cancel: CancelToken) -> ImageList
 class ListedFiles(Source):
     """Loose files under a root, each read whole. `path` names their list in errors."""
 
+    stores_keys = False
+
     def __init__(
         self,
         path: str,
@@ -102,7 +103,7 @@ class ListedFiles(Source):
         first = images.labels[0] if images.labels else b""
         with errors_in(path):
             self._form: LabelForm = form or labels.form(first, len(first) > 4, lambda: images.labels)
-        self._all_labels: Lazy[dict[str, Array]] = Lazy()
+        self._all_labels: Lazy[Columns] = Lazy()
         self._digest: Lazy[str] = Lazy()
         self._warnings = Warnings()
         self._path_characters = sum(map(len, images.paths))
@@ -146,7 +147,7 @@ class ListedFiles(Source):
             raise type(error)(error.errno, reason, error.filename) from error.__cause__
         self._recent_bytes = max(sum(map(len, contents)) // len(contents), 4096) if contents else self._recent_bytes
         columns = self._labelled(positions)
-        columns.data["data"] = contents
+        columns.fields = {"data": contents, **columns.fields}
         return columns
 
     def _labelled(self, positions: Indices) -> Columns:
@@ -155,21 +156,23 @@ class ListedFiles(Source):
         label = self._form.stack([self._images.labels[position] for position in positions.tolist()], errors, flaws)
         for row, flaw in flaws.items():
             self._warnings.add(with_location(FormatError(flaw), **self.locate(int(positions[row]))))
-        columns = Columns({}, {"label": label}, self._keys[positions], errors, self._labels.layouts)
-        return cast_labels(columns, self._labels.dtype)
+        columns = Columns({"label": label}, self._keys[positions], errors, Roles(("label",), self._labels.layouts))
+        if self._labels.dtype is not None:
+            cast_labels(columns, self._labels.dtype)
+        return columns
 
-    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
-        return pick(
-            self._all_labels.get(lambda: labels_in(self._labelled(np.arange(self.known_count)), path=self._path)),
-            positions,
-        )
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if fields != LABELS:
+            return super().read_fields(fields, positions, cancel)
+        every = self._all_labels.get(lambda: self._labelled(np.arange(self.known_count)))
+        return every if positions is None else every.take(positions)
 
     def excerpt(self, positions: Indices) -> Excerpt:
         arguments = self._path, self._images.take(positions.tolist()), self._root, self._labels, self._form
         return reopened(partial(_reopen, self._files.opener([]), *arguments), np.arange(len(positions)))
 
-    def keys(self, cancel: CancelToken) -> Array:
-        return self._keys
+    def keys_at(self, positions: Indices) -> Array:
+        return self._keys[positions]
 
     def locate(self, position: int) -> dict[str, Any]:
         line, listed = self._images.lines[position] or None, self._images.paths[position]

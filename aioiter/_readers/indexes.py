@@ -12,9 +12,10 @@ from collections.abc import Iterator
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, warn
-from aioiter._core.protocols import FileInfo, RecordFormat
 from aioiter._formats.diagnose import HEAD_BYTES
+from aioiter._formats.records import RecordFormat
 from aioiter._storage.files import Files
+from aioiter._storage.store import FileInfo
 from aioiter._threads.forks import Lazy
 
 _RECORD_SUFFIXES = ".rec", ".tar", ".tfrecord", ".tfrecords"

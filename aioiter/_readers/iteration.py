@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from aioiter._core.batch import Sample
 from aioiter._core.cancel import CancelToken, EventLoop
-from aioiter._core.columns import SampleOrError
-from aioiter._core.errors import FormatError, is_outage
-from aioiter._core.protocols import Source
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, Outage, with_location
+from aioiter._items.samples import Sample, SampleOrError, samples_or_errors
 from aioiter._readers.handle import SourceHandle
+from aioiter._readers.source import Source
 from aioiter._threads.bridge import LoopCalls, checkpoint
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
 
 _FIRST_BLOCK_SAMPLES, _LOCAL_BLOCK_SAMPLES, _REMOTE_BLOCK_SAMPLES = 16, 1024, 16384
+
+
+class _Block(NamedTuple):
+    """Consecutive samples, and the failure of the storage that cut them short, if any. With neither, it is the end."""
+
+    rows: Columns
+    failure: OSError | None = None
 
 
 class _Blocks:
@@ -30,12 +38,11 @@ class _Blocks:
         self._most = _REMOTE_BLOCK_SAMPLES if plan.has_latency else _LOCAL_BLOCK_SAMPLES
         jobs = plan.jobs_of(self._most * source.sample_bytes)
         self._queue = handle.queue(jobs, event_loop)
-        self._prefetcher: Prefetcher[list[SampleOrError | OSError]] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
+        self._prefetcher: Prefetcher[_Block] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
         self._sizes: list[int] = []
         self.close = weakref.finalize(self, self._queue.close)
 
-    def get(self, number: int) -> Future[list[SampleOrError | OSError]]:
-        """An empty block marks the end. A block that ends in an `OSError` stops short."""
+    def get(self, number: int) -> Future[_Block]:
         future = self._prefetcher.get(number, self._size, self._start)
         assert future is not None
         return future
@@ -53,36 +60,44 @@ class _Blocks:
             self._sizes.append(int(totals[length - 1]))
         return self._sizes[number]
 
-    def _start(self, number: int) -> Future[list[SampleOrError | OSError]]:
+    def _start(self, number: int) -> Future[_Block]:
         return self._queue.submit(_read_block, self._source, range(*self._edges[number : number + 2]))
 
 
-def _read_block(source: Source, block: range, cancel: CancelToken) -> list[SampleOrError | OSError]:
+def _read_block(source: Source, block: range, cancel: CancelToken) -> _Block:
     block = range(block.start, min(block.stop, source.count(cancel, block.stop, allow_damage=True)))
     if not block:
-        return []
+        return _Block(Columns({}, []))
     try:
-        columns = source.read(np.arange(block.start, block.stop), cancel)
+        columns = source.read(np.arange(block.start, block.stop), cancel).cast()
     except OSError as error:
-        if len(block) == 1 or is_outage(error):
-            return [error]
+        if len(block) == 1 or isinstance(error, Outage):
+            return _Block(Columns({}, []), error)
     else:
-        return [*columns.samples_or_errors(lambda row: source.locate(block[row]))]
+        for row, bad in columns.errors.items():
+            with_location(bad, key=columns.key(row), **source.locate(block[row]))
+        return _Block(columns)
     first = _read_block(source, block[: len(block) // 2], cancel)  # The samples before the failure come first.
-    return first if isinstance(first[-1], OSError) else first + _read_block(source, block[len(block) // 2 :], cancel)
+    if first.failure:
+        return first
+    second = _read_block(source, block[len(block) // 2 :], cancel)
+    return _Block(Columns.join([first.rows, second.rows]), second.failure)
 
 
-def blocks_of(handle: SourceHandle, cancel: CancelToken) -> Iterator[list[SampleOrError]]:
-    """For a worker thread: every sample, or its `FormatError`."""
-    blocks, number = _Blocks(handle, handle.open(cancel), 0, cancel.event_loop), 0
-    while block := blocks.get(number).result(cancel):
-        yield from filter(None, [[item for item in block if not isinstance(item, OSError)]])
-        if isinstance(block[-1], OSError):
-            raise block[-1]
-        number += 1
+def pieces_of(handle: SourceHandle, cancel: CancelToken) -> Iterator[Columns]:
+    """For a worker thread: all rows in order, with the bad ones among them."""
+    blocks = _Blocks(handle, handle.open(cancel), 0, cancel.event_loop)
+    for number in itertools.count():
+        rows, failure = blocks.get(number).result(cancel)
+        if len(rows):
+            yield rows
+        if failure:
+            raise failure
+        if not len(rows):
+            return
 
 
-class _Progress:
+class _ReadAhead:
     """How far one process has got with reading ahead."""
 
     def __init__(self) -> None:
@@ -99,7 +114,7 @@ class SampleIterator:
     def __init__(self, handle: SourceHandle) -> None:
         self._handle = handle
         self._position = 0
-        self._progress = ProcessLocal(_Progress)
+        self._ahead = ProcessLocal(_ReadAhead)
 
     def __iter__(self) -> Self:
         self._handle.require_plain_reads()
@@ -120,32 +135,35 @@ class SampleIterator:
     async def __anext__(self) -> Sample:
         await checkpoint()
         while isinstance(found := self._poll(), Future):
-            await self._progress().loop.serve_until(found)
+            await self._ahead().loop.serve_until(found)
         if found is None:
             raise StopAsyncIteration
         self._position += 1
         return found
 
-    def _poll(self) -> Sample | Future[Source] | Future[list[SampleOrError | OSError]] | None:
+    def _poll(self) -> Sample | Future[Any] | None:
         """The next sample, what to wait for first, or None at the end."""
-        progress = self._progress()
+        ahead = self._ahead()
         try:
-            if progress.blocks is None:
-                progress.opening = progress.opening or self._handle.queue(1, progress.loop).submit(self._handle.open)
-                if not progress.opening.done():
-                    return progress.opening
-                progress.current = [], -1, self._position
-                progress.blocks = _Blocks(self._handle, progress.opening.result(), self._position, progress.loop)
-            block, number, first = progress.current
+            if ahead.blocks is None:
+                ahead.opening = ahead.opening or self._handle.queue(1, ahead.loop).submit(self._handle.open)
+                if not ahead.opening.done():
+                    return ahead.opening
+                ahead.current = [], -1, self._position
+                ahead.blocks = _Blocks(self._handle, ahead.opening.result(), self._position, ahead.loop)
+            block, number, first = ahead.current
             if self._position == first + len(block):
-                if not (future := progress.blocks.get(number + 1)).done():
+                if not (future := ahead.blocks.get(number + 1)).done():
                     return future
-                if not future.result():
+                rows, failure = future.result()
+                block = [*samples_or_errors(rows, lambda row: {}), *([failure] if failure else [])]
+                if not block:
                     return None
-                block, number, first = progress.current = future.result(), number + 1, self._position
+                ahead.current = block, number + 1, self._position
+                first = self._position
             if isinstance(item := block[self._position - first], FormatError | OSError):
                 raise item
         except Exception:
-            progress.opening = progress.blocks = None  # The next call tries again.
+            ahead.opening = ahead.blocks = None  # The next call tries again.
             raise
         return item

@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import operator
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
-from functools import partial, wraps
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from aioiter._core.arguments import integer
 from aioiter._core.arrays import Array, Indices, read_only
-from aioiter._core.batch import Sample
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import MissingKey
-from aioiter._core.excerpts import read_sound
-from aioiter._core.protocols import Source
+from aioiter._items.samples import Sample, samples_of
 from aioiter._order.split import checked_sizes
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.iteration import SampleIterator
-from aioiter._readers.sequence_source import SequenceSource, has_async_items
+from aioiter._readers.source import Source, keys_of, labels_of, read_sound
 from aioiter._readers.views import Relabelled, Split, checked_choice, checked_labels, open_selection
 from aioiter._threads.bridge import checkpoint, wait_for
 from aioiter._threads.forks import Lazy
-from aioiter._threads.future import Future
 
 T = TypeVar("T")
 
@@ -32,44 +28,53 @@ _CLOSE_SECONDS = 0.1  # Closing waits this long for a mount that may be hung.
 
 
 class Reader:
-    """Samples by position: the base of every reader, and the type of a view. You do not construct one yourself.
+    """Samples by position: the base of every reader, and the type of a view.
 
     `len(reader)` is the count, `reader[i]` is a `Sample`, and `for` or `async for` goes through all of them in order.
     A file with no index is scanned once for its count. If damage puts the count in doubt, that is a `FormatError`.
 
     Constructing a reader does no I/O. Awaited calls never block the event loop, and plain calls may block. A reader
-    has no position of its own, so tasks, threads, child processes and batchers can share it. If a subclass has its own
-    `__getitem__`, every way of reading uses that.
+    has no position of its own, so tasks, threads, child processes and batchers can share it.
+
+    Args:
+        open_source: Is given a `CancelToken` on a worker at the first use, and returns an `aioiter.abc.Source`. It must
+            not refer to the reader, or an abandoned reader would keep its files until a collection.
+        name: What messages call the data. Readers of one name share a limit on the threads that it can block.
+        is_async: Whether reading runs async code, so that only awaited calls can read.
     """
 
-    def __init__(self, name: Hashable, open_source: Callable[[CancelToken], Source], *, is_async: bool = False) -> None:
-        # `open_source` must not refer to the reader, or an abandoned reader would keep its files until a collection.
-        self._stored = self._handle = SourceHandle(name, open_source, is_async=is_async)
-        if type(self).__getitem__ is not Reader.__getitem__:
-            self._handle = SourceHandle(name, partial(SequenceSource, self, 1), is_async=has_async_items(self))
+    def __init__(
+        self, open_source: Callable[[CancelToken], Source], name: Hashable = None, *, is_async: bool = False
+    ) -> None:
+        self._handle = SourceHandle(name, open_source, is_async=is_async)
+        self._spelling = f"{type(self).__name__}({str(name)!r})" if isinstance(name, str) else type(self).__name__
         self._keys: Lazy[Array] = Lazy()
         self._by_key: Lazy[Indices] = Lazy()
 
     def __init_subclass__(cls) -> None:
-        """Every way of reading goes through a subclass's own `__getitem__`."""
-        if (override := vars(cls).get("__getitem__")) is not None and not has_async_items(cls):
-            cls.__getitem__ = _marking_override(override)  # type: ignore[method-assign]
+        if {"__getitem__", "__getitems__"} & vars(cls).keys():
+            raise TypeError(
+                f"batchers and views would pass by {cls.__name__}.__getitem__. Pass a transform, or put the reader "
+                "inside a class of your own that has __len__ and __getitem__"
+            )
+
+    def __repr__(self) -> str:
+        source = self._handle.opened
+        count = None if source is None else source.known_count
+        return f"<{self._spelling}>" if count is None else f"<{self._spelling}, {count:,} samples>"
 
     def __len__(self) -> int:
-        return self._stored.count(allow_damage=False)
+        return self._handle.count(allow_damage=False)
 
     def __bool__(self) -> bool:
         return True  # Testing an optional reader must not open it.
 
     def __getitem__(self, position: int) -> Sample:
-        return self._stored.call(partial(_read_samples, _as_positions([position])))[0]
+        return self.__getitems__([position])[0]
 
     def __getitems__(self, positions: Iterable[int]) -> list[Sample]:
         """Several samples, in merged and concurrent reads. PyTorch's DataLoader calls this."""
-        has_only_one_override = self._handle is not self._stored and type(self).__getitems__ is Reader.__getitems__
-        if has_only_one_override and _overriding.get() is not self:
-            return [self[position] for position in positions]
-        return self._stored.call(partial(_read_samples, _as_positions(positions)))
+        return self._handle.call(partial(_read_samples, _as_positions(positions)))
 
     async def read(self, position: int) -> Sample:
         """The sample at `position`."""
@@ -81,7 +86,7 @@ class Reader:
 
     async def scan(self) -> None:
         """Make `len()` and `keys` free. Files with no index are read through once for that."""
-        await self._stored.await_call(self._find_keys)
+        await self._handle.await_call(self._find_keys)
 
     def __iter__(self) -> Iterator[Sample]:
         return SampleIterator(self._handle)
@@ -92,13 +97,13 @@ class Reader:
     @property
     def keys(self) -> Array:
         """The key of each position, as a read-only array."""
-        source, keys = self._stored.opened, self._keys.value
-        return read_only(self._stored.call(self._find_keys) if source is None or keys is None else keys)
+        source, keys = self._handle.opened, self._keys.value
+        return read_only(self._handle.call(self._find_keys) if source is None or keys is None else keys)
 
     def _find_keys(self, source: Source, cancel: CancelToken) -> Array:
         # An index gives the keys of a file that is cut off. A scan that meets damage cannot.
         source.count(cancel, allow_damage=source.fingerprint().samples is not None)
-        return self._keys.get(lambda: source.keys(cancel))
+        return self._keys.get(lambda: keys_of(source, cancel))
 
     def position(self, key: int | str) -> int:
         """The position of the one sample with this `key`. Raises `KeyError` if there is none, or several."""
@@ -120,7 +125,7 @@ class Reader:
 
     @property
     def labels(self) -> Any:
-        """Every label, as a read-only array, or a dict of them if there are several inputs.
+        """Every label, as a read-only array, or a dict of them if there are several fields.
 
         This reads as little content as it can, and the result is kept in `cache_dir` if there is one.
         """
@@ -136,7 +141,7 @@ class Reader:
         Args:
             positions: Integers, which may repeat, or a slice, or a boolean mask.
         """
-        return self._view(partial(open_selection, self._handle, checked_choice(positions)))
+        return self._view("select", partial(open_selection, self._handle, checked_choice(positions)))
 
     def split(self, sizes: Sequence[float], *, seed: int = 0, stratify: bool = False) -> list[Reader]:
         """Random views that share no sample, and have all of them between them. Each keeps this reader's order.
@@ -147,7 +152,7 @@ class Reader:
             stratify: Whether to keep each label's share in every view.
         """
         split = Split(self._handle, checked_sizes(sizes), integer("seed", seed, -(2**64)), bool(stratify))
-        return [self._view(partial(split.open_part, number)) for number in range(len(split.sizes))]
+        return [self._view(f"split[{number}]", partial(split.open_part, number)) for number in range(len(split.sizes))]
 
     def with_labels(self, labels: Any) -> Reader:
         """A view of the same data with other labels.
@@ -155,20 +160,22 @@ class Reader:
         Args:
             labels: An array with a row for each position, or a dict of them. It is not copied.
         """
-        return self._view(partial(Relabelled, self._handle, checked_labels(labels)))
+        return self._view("with_labels", partial(Relabelled, self._handle, checked_labels(labels)))
 
-    def _view(self, open_source: Callable[[CancelToken], Source]) -> Reader:
-        return Reader(self._handle.name, open_source, is_async=self._handle.is_async)
+    def _view(self, method: str, open_source: Callable[[CancelToken], Source]) -> Reader:
+        view = Reader(open_source, self._handle.name, is_async=self._handle.is_async)
+        view._spelling = f"{self._spelling}.{method}"
+        return view
 
     def __enter__(self) -> Self:
-        self._stored.wait_until_open()
+        self._handle.wait_until_open()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
-        await self._stored.await_call(lambda source, cancel: None)
+        await self._handle.await_call(lambda source, cancel: None)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -176,39 +183,17 @@ class Reader:
 
     def close(self) -> None:
         """Release the files. This returns at once even if their mount is hung."""
-        if closing := self._start_closing():
+        if closing := self._handle.close():
             closing.wait(_CLOSE_SECONDS)
 
     async def aclose(self) -> None:
         """As `close`, without blocking the event loop."""
-        closing = self._start_closing()
+        closing = self._handle.close()
         await (wait_for(closing, seconds=_CLOSE_SECONDS) if closing else checkpoint())
-
-    def _start_closing(self) -> Future[None] | None:
-        closing = self._stored.close()
-        self._handle.close()
-        return closing
-
-
-_overriding: ContextVar[Reader | None] = ContextVar("overriding", default=None)
-
-
-def _marking_override(override: Callable[[Any, int], Sample]) -> Any:
-    """While an override runs, `__getitems__` gives it the stored samples, and does not call it again."""
-
-    @wraps(override)
-    def marked(reader: Reader, position: int) -> Sample:
-        token = _overriding.set(reader)
-        try:
-            return override(reader, position)
-        finally:
-            _overriding.reset(token)
-
-    return marked
 
 
 def _read_labels(source: Source, cancel: CancelToken) -> Any:
-    labels = {name: read_only(values) for name, values in source.labels(None, cancel).items()}
+    labels = {name: read_only(values) for name, values in labels_of(source, cancel).items()}
     if not labels:
         raise ValueError("the reader has no labels")
     return labels if len(labels) > 1 else next(iter(labels.values()))
@@ -226,7 +211,7 @@ def _read_samples(positions: Indices, source: Source, cancel: CancelToken) -> li
     count = source.count(cancel) if low < 0 else source.count(cancel, high + 1, allow_damage=True)
     if low < -count or high >= count:
         raise IndexError(f"position {high if high >= count else low} is out of range for {count} samples")
-    return read_sound(source, positions % count if low < 0 else positions, cancel).samples()
+    return samples_of(read_sound(source, positions % count if low < 0 else positions, cancel))
 
 
 def _as_positions(indices: Iterable[int]) -> Indices:

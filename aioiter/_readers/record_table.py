@@ -10,7 +10,7 @@ import numpy as np
 from aioiter._core import progress as long_work
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices
 from aioiter._core.cancel import CancelToken
-from aioiter._core.protocols import RecordFormat, RecordIndex
+from aioiter._formats.records import RecordFormat, RecordIndex
 from aioiter._readers.scanning import ShardScan
 from aioiter._readers.shards import Shard
 from aioiter._storage.files import Files

@@ -12,17 +12,19 @@ from numpy.typing import DTypeLike
 from aioiter._core.arguments import StrPath, choice
 from aioiter._core.arrays import Indices, read_only
 from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import LABELS
 from aioiter._core.errors import FormatError, errors_in, warn, with_location
-from aioiter._core.protocols import RecordIndex, Source
 from aioiter._formats.label_options import LabelOptions
 from aioiter._formats.labels import Identities, LabelForm, is_range
 from aioiter._formats.recordio import frames
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.index import distances_to_next
+from aioiter._formats.records import RecordIndex
 from aioiter._readers.faces import FaceLayout, FaceSet, find_layouts, shard_spans
 from aioiter._readers.reader import Reader
 from aioiter._readers.sharded_records import ShardedRecords
 from aioiter._readers.shards import Shard, ShardNames, open_shards
+from aioiter._readers.source import Source
 from aioiter._readers.survey import survey
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
@@ -69,8 +71,8 @@ class RecordReader(Reader):
         if not header and (faces or detection or label_width):
             raise ValueError("faces, detection and label_width read labels, so they need header=True")
         is_faces = choice("faces", faces, (None, True, False)) if labels.could_be_faces(faces) and header else False
-        opening = _Opening(names, stored, labels, is_faces)
-        super().__init__(names.paths[0], partial(Opener(read_options(options)).open_with, opening.run))
+        opening = RecordsOpening(names, stored, labels, is_faces)
+        super().__init__(partial(Opener(read_options(options)).open_with, opening.run), names.paths[0])
 
     @property
     def identities(self) -> Indices | None:
@@ -78,11 +80,11 @@ class RecordReader(Reader):
 
         The first use reads a record for each identity, which `await read_identities()` does off the loop.
         """
-        return self._stored.call(_identities)
+        return self._handle.call(_identities)
 
     async def read_identities(self) -> Indices | None:
         """As `identities`."""
-        return await self._stored.await_call(_identities)
+        return await self._handle.await_call(_identities)
 
 
 def _identities(source: Source, cancel: CancelToken) -> Indices | None:
@@ -90,7 +92,7 @@ def _identities(source: Source, cancel: CancelToken) -> Indices | None:
 
 
 @dataclass(frozen=True)
-class _Opening:
+class RecordsOpening:
     """Opens the files, and finds out whether they are face sets and what shape their labels have."""
 
     names: ShardNames
@@ -171,7 +173,7 @@ def _first_label(packed: ShardedRecords, cancel: CancelToken) -> tuple[bytes, bo
             break
         columns = packed.read(np.array([position]), cancel)
         if not columns.errors:
-            label = columns.label["label"][0]
+            label = columns.fields["label"][0]
             return label, len(label) > 4 or frames.has_vector_label(packed.head_of(position, cancel))
         errors.append(with_location(columns.errors[0], key=columns.key(0), **packed.locate(position)))
     if errors:
@@ -180,9 +182,9 @@ def _first_label(packed: ShardedRecords, cancel: CancelToken) -> tuple[bytes, bo
 
 
 def every_label(packed: ShardedRecords, cancel: CancelToken) -> Iterator[bytes]:
-    heads, start, stop = packed.decoded_as(*packed.format.for_labels()), 0, 1
+    heads, start, stop = packed.only(LABELS), 0, 1
     while (count := heads.count(cancel, stop, allow_damage=True)) > start:
-        yield from heads.read(np.arange(start, min(stop, count)), cancel).label["label"]
+        yield from heads.read(np.arange(start, min(stop, count)), cancel).fields["label"]
         start, stop = stop, stop + _LABELS_AT_ONCE
 
 

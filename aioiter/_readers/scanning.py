@@ -8,9 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.protocols import FileInfo, RecordFormat, RecordIndex, ScannedRecords
 from aioiter._core.read_plan import ReadPlan
+from aioiter._formats.records import RecordFormat, RecordIndex, ScannedRecords
 from aioiter._storage.files import Files
+from aioiter._storage.store import FileInfo
 from aioiter._threads.forks import ProcessLocal, process_lock
 
 _ZEROS = bytes(512)

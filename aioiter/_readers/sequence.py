@@ -1,19 +1,44 @@
-"""Anything with `__len__` and `__getitem__`."""
+"""The user's own object with `__len__` and `__getitem__`."""
 
 from __future__ import annotations
 
+import contextlib
+import inspect
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from aioiter._core.arguments import integer
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.cancel import Cancelled, CancelToken, EventLoop
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError
+from aioiter._core.read_plan import ReadPlan
+from aioiter._items.samples import SampleOrError, columns_of, kept
+from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.reader import Reader
-from aioiter._readers.sequence_source import SequenceSource, has_async_items, is_sequence
+from aioiter._readers.source import Fingerprint, Source
+from aioiter._readers.tables import TableRows, by_row
+from aioiter._threads.bridge import checkpoint
+from aioiter._threads.executor import JobQueue, OneThread, executor
+from aioiter._threads.forks import ProcessLocal
+
+_USUAL_ITEM_BYTES = 100_000  # Items may be slow rather than large, so jobs stay short even if they prove smaller.
+
+
+def is_sequence(source: object) -> bool:
+    is_iterable_dataset = any(kind.__name__ == "IterableDataset" for kind in type(source).__mro__)
+    has_items = hasattr(source, "__len__") and hasattr(source, "__getitem__")
+    return has_items and not is_iterable_dataset and not isinstance(source, str | bytes | Mapping)
 
 
 class SequenceReader(Reader):
     """A PyTorch or Hugging Face data set, an h5py data set, or anything else with `__len__` and `__getitem__`.
 
-    An item is a `Sample`, a `(data, label)` pair or bare data. `__getitems__` is used if there is one.
+    An item is a `Sample`, a `(data, label)` pair, a longer tuple, a dict or a bare value. `__getitems__` is used if
+    there is one. An Arrow table or a data frame gives a dict for each row.
 
     Args:
         source: The object. If its `__getitem__` is `async`, items are awaited on the caller's event loop, and only
@@ -22,7 +47,109 @@ class SequenceReader(Reader):
     """
 
     def __init__(self, source: Any, *, concurrency: int = 1) -> None:
-        if not is_sequence(source) or isinstance(source, str | bytes):
+        if not is_sequence(source) and not isinstance(source, Mapping):
             raise TypeError(f"source must have __len__ and __getitem__, unlike {type(source).__name__}")
-        opening = partial(SequenceSource, source, integer("concurrency", concurrency, 1))
-        super().__init__(None, opening, is_async=has_async_items(source))
+        opening = partial(SequenceSource, by_row(source), integer("concurrency", concurrency, 1))
+        super().__init__(opening, is_async=inspect.iscoroutinefunction(source.__getitem__))
+        self._spelling = f"SequenceReader({type(source).__name__})"
+
+
+class SequenceSource(Source):
+    """Items stay the objects that they are until a batch is stacked, so that a transform gets them unchanged."""
+
+    stores_keys = False
+
+    def __init__(self, items: Any, concurrency: int, cancel: CancelToken) -> None:
+        self._items, self._concurrency = items, concurrency
+        self.most_samples = 2 * concurrency
+        self._queue = ProcessLocal(OneThread if concurrency == 1 else lambda: JobQueue(executor().waiting, concurrency))
+        self._count = self._queue().submit(lambda cancel: len(items)).result(cancel)
+        self._recent_bytes = _USUAL_ITEM_BYTES
+
+    @property
+    def known_count(self) -> int:
+        return self._count
+
+    def sizes(self, positions: Indices) -> Array:
+        return np.full(len(positions), self._recent_bytes)
+
+    @property
+    def plan(self) -> ReadPlan:
+        return ReadPlan("threads", self._concurrency, job_bytes=max(3 << 20, 2 * self._concurrency * _USUAL_ITEM_BYTES))
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self._count, [], " sequence")
+
+    def excerpt(self, positions: Indices) -> Excerpt | None:
+        """Only the user's object can make its items, so all of it travels, unless it is a mere container of them."""
+        if isinstance(self._items, list | tuple | np.ndarray | TableRows):
+            return None
+        return reopened(partial(SequenceSource, self._items, self._concurrency), positions)
+
+    def close(self) -> None:
+        self._queue().close()
+
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
+        if not len(positions):
+            return Columns({}, [])
+        get: Any = _get_share
+        if inspect.iscoroutinefunction(self._items.__getitem__):
+            if cancel.event_loop is None:
+                raise TypeError("the source is async, so it cannot be used from plain code; use `await` or `async for`")
+            get = partial(_await_share, cancel.event_loop)
+        shares = np.array_split(positions, min(len(positions), 1 if self._concurrency == 1 else 4 * self._concurrency))
+        futures = [self._queue().submit(get, self._items, share.tolist()) for share in shares]
+        try:
+            columns = columns_of([item for future in futures for item in future.result(cancel)])
+        except Cancelled:
+            cancel.raise_if_cancelled()
+            raise ValueError("the reader is closed") from None
+        finally:
+            for future in futures:
+                future.cancel()
+        for row in columns.errors:
+            columns.keys[row] = int(positions[row])
+        self._recent_bytes = max(columns.nbytes // len(columns), _USUAL_ITEM_BYTES)
+        return columns
+
+
+def _get_share(items: Any, positions: list[int], cancel: CancelToken) -> list[SampleOrError]:
+    if getattr(items, "__getitems__", None) is not None:
+        with contextlib.suppress(FormatError):  # Asking for them one by one shows which are bad.
+            several = items.__getitems__(positions)
+            if len(several) != len(positions) or isinstance(several, Mapping):
+                raise ValueError(f"__getitems__ must return a list of {len(positions)} items, not {several!r:.60}")
+            return list(map(kept, several, positions))
+    samples: list[SampleOrError] = []
+    for position in positions:
+        cancel.raise_if_cancelled()
+        try:
+            samples.append(kept(items[position], position))
+        except Exception as error:
+            samples.append(_bad_sample(error, position))
+    return samples
+
+
+def _await_share(event_loop: EventLoop, items: Any, positions: list[int], cancel: CancelToken) -> list[SampleOrError]:
+    samples: list[SampleOrError] = []
+
+    async def fetch_the_rest() -> None:
+        for position in positions[len(samples) :]:
+            try:
+                samples.append(kept(await items[position], position))
+            except Exception as error:
+                samples.append(_bad_sample(error, position))
+            await checkpoint()
+
+    event_loop.call(fetch_the_rest, cancel)
+    return samples
+
+
+def _bad_sample(error: Exception, position: int) -> FormatError:
+    """Only a `FormatError` is about one sample. Any other is raised."""
+    if isinstance(error, FormatError):
+        return error
+    if isinstance(error, StopIteration | StopAsyncIteration):  # It would look like the end of the epoch.
+        raise RuntimeError(f"the source raised {type(error).__name__} for position {position}") from error
+    error.add_note(f"The source was asked for position {position}.")
+    raise error

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, errors_in
-from aioiter._core.protocols import FileInfo
 from aioiter._formats import manifest
 from aioiter._formats.manifest import ListedShard, Manifest, is_manifest_name, manifest_names
 from aioiter._storage.files import Files
 from aioiter._storage.patterns import Matches, expand
+from aioiter._storage.store import FileInfo
 
 INDEX_SUFFIXES = ".idx", ".index", ".tfindex"
 HOW_TO_MEND = "Write or copy the set again. If the files are as you want them, `aioiter index FOLDER` mends it"

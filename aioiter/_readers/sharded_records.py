@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import copy
+import io
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,16 +14,16 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices, digest, equal_runs, is_ascending
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns
+from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import FormatError, Warnings, costing, with_location
-from aioiter._core.excerpts import Excerpt, reopened
-from aioiter._core.protocols import Decoded, Fingerprint, RecordFormat, RecordIndex, Source
 from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
+from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
 from aioiter._formats.scanning import MAX_RECORD_BYTES, records_in_stretch
-from aioiter._readers.labels import KeptLabels, read_labels, through_cache
+from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.record_table import Entries, RecordTable
 from aioiter._readers.shards import Shard, digest_of, reopen
+from aioiter._readers.source import Fingerprint, Source, as_array
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, address, file_and_offset
 from aioiter._threads.forks import Lazy
@@ -39,19 +40,18 @@ class ShardedRecords(Source):
         self.files, self.shards, self.format = files, shards, record_format
         self._infos = [shard.file for shard in shards]
         self._first_read = max(shard.first_read for shard in shards)
-        self._reads_heads = False
-        self._labels = KeptLabels()
+        self._reads_heads, self.stores_keys = False, record_format.keys_are_stored
         self._warnings = Warnings()
         self._lists_most_records = all(shard.lists_most_records for shard in shards)
         self._mark_cut_records(cancel)
         self.table = RecordTable(files, shards, record_format)
-        self._storage_order: Lazy[list[Indices | None]] = Lazy()
+        self._storage_order: Lazy[Indices | None] = Lazy()
 
     def decoded_as(self, record_format: RecordFormat, head_bytes: int | None = None) -> ShardedRecords:
         """The same records through another decoder. `head_bytes` says that it usually needs only so much of each."""
         other = copy.copy(self)
         other.format, other._reads_heads = record_format, head_bytes is not None
-        other._labels = KeptLabels()
+        vars(other).pop("_kept", None)
         other._first_read = head_bytes or self._first_read
         return other
 
@@ -107,12 +107,12 @@ class ShardedRecords(Source):
         sizes = [self._infos[number].size for number in numbers]
         return ranks.argsort(kind="stable"), self.fingerprint()._replace(sizes=sizes)
 
-    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
-        def read(some: Indices | None) -> dict[str, Array]:
-            reading = partial(read_labels, self.decoded_as(*self.format.for_labels()), some, cancel)
-            return reading() if some is not None else self.cached_labels("", reading)
+    def only(self, fields: Fields) -> ShardedRecords:
+        decoder = self.format.only(fields)
+        return self.decoded_as(decoder, decoder.head_bytes)
 
-        return self._labels.get(self.count(cancel, allow_damage=True), positions, read)
+    def keys_at(self, positions: Indices) -> Array:
+        return self.table.entries.keys[positions]
 
     def excerpt(self, positions: Indices) -> Excerpt:
         """It holds these records' entries, as the indexes of the files that they are in."""
@@ -125,25 +125,32 @@ class ShardedRecords(Source):
         opener = self.files.opener(shard.file.name for shard in shards)
         return reopened(partial(opener.open_with, partial(_reopen, shards, self.format)), np.arange(len(positions)))
 
-    def cached_labels(self, name: str, read: Callable[[], dict[str, Array]]) -> dict[str, Array]:
+    def through_cache(self, fields: Fields, read: Callable[[], Columns]) -> Columns:
+        return self.cached(str(fields), read)
+
+    def cached(self, kind: str, read: Callable[[], Columns]) -> Columns:
+        """Sound labels and keys are kept in `cache_dir`, if there is one."""
         if self.files.options.cache_dir is None:
             return read()
-        return through_cache(
-            self.files, f"labels {name} {self.format} {digest(*self.table.entries)}", self._infos, read
-        )
+        name = f"columns {kind} {self.format} {digest(*self.table.entries)}"
+        if (stored := self.files.recall(name, self._infos)) is not None:
+            with np.load(io.BytesIO(stored), allow_pickle=False) as saved:
+                fields = {each: saved[f"arr_{number}"] for number, each in enumerate(saved["names"].tolist())}
+                return Columns(fields, saved["keys"], roles=Roles(tuple(fields)))
+        columns = read()
 
-    def keys(self, cancel: CancelToken) -> Array:
-        if (decoder := self.format.for_keys()) is None:
-            return self.table.entries.keys
-        return self.cached_labels("keys", lambda: read_labels(self.decoded_as(*decoder), None, cancel, keys=True))[
-            "key"
-        ]
+        def encode() -> bytes:
+            file, names = io.BytesIO(), np.array(list(columns.fields), str)
+            np.savez(file, *columns.fields.values(), names=names, keys=np.asarray(columns.keys))
+            return file.getvalue()
+
+        if not columns.errors and not any(as_array(each).dtype.hasobject for each in columns.fields.values()):
+            self.files.remember(name, self._infos, encode)
+        return columns
 
     def storage_order(self) -> Indices | None:
         addresses = self.table.entries.addresses
-        return self._storage_order.get(lambda: [None if is_ascending(addresses) else addresses.argsort(kind="stable")])[
-            0
-        ]
+        return self._storage_order.get(lambda: None if is_ascending(addresses) else addresses.argsort(kind="stable"))
 
     def locate(self, position: int) -> dict[str, Any]:
         return self._locate_address(int(self.table.entries.addresses[position]))
@@ -195,7 +202,7 @@ class ShardedRecords(Source):
         buffer, starts = self.files.read(
             self._infos, entries.addresses, sizes, cancel, fresh=fresh, sparse=self._reads_heads
         )
-        decoded = self.format.decode(buffer, starts, sizes, entries.keys)
+        decoded = self.format.decode_records(buffer, starts, sizes, entries.keys)
         for row, error in decoded.columns.errors.items():
             stored = buffer[starts[row] : starts[row] + sizes[row]].tobytes()
             # A mount that is restarting may answer with zeros, which can also lie unnoticed inside the other records.
@@ -259,7 +266,10 @@ class ShardedRecords(Source):
         addresses, is_remote = np.array([each[2] for each in lasts], np.int64), self.plan.method == "requests"
         buffer, starts = self.files.read(self._infos, addresses, sizes, cancel, fresh=is_remote, sparse=True)
         for (index, row, _, left), start, size in zip(lasts, starts.tolist(), sizes.tolist(), strict=True):
-            if left < 8 or (self.format.record_bytes(buffer[start : start + size].tobytes()) or 0) > left:
+            if (
+                left < self.format.least_record_bytes
+                or (self.format.record_bytes(buffer[start : start + size].tobytes()) or 0) > left
+            ):
                 index.sizes[row] = 0
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,19 +13,22 @@ import numpy as np
 
 from aioiter._core import progress
 from aioiter._core.arguments import file_path
+from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, MaybeAbsent, errors_in
-from aioiter._core.protocols import FileInfo, RecordFormat, RecordIndex
 from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES, describe
+from aioiter._formats.format import Format
 from aioiter._formats.manifest import DIGEST_END_BYTES, shard_digest
+from aioiter._formats.records import RecordFormat, RecordIndex
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.shard_sets import HOW_TO_MEND, Listing, find_shards, listings_of
 from aioiter._storage.compression import COMPRESSED_SUFFIXES, compression_of, inflated
 from aioiter._storage.files import CHUNK_BYTES, Files
 from aioiter._storage.patterns import Matches, expand
 from aioiter._storage.ranges import MAX_FILES
-from aioiter._storage.spill import is_spilled
+from aioiter._storage.spill import Spilled
+from aioiter._storage.store import FileInfo
 
 _LEAST_FIRST_READ = 64 << 10
 
@@ -44,6 +46,47 @@ class Shard:
     lists_most_records: bool = True
     digest: str = ""  # It is read when it is first needed.
     rank_by_name: tuple[int, str] = (0, "")  # Its place among the shards when every pattern's matches are sorted.
+
+
+class OpenFile(NamedTuple):
+    """A `File`, for as long as one call of a format lasts."""
+
+    files: Files
+    info: FileInfo
+    cancel: CancelToken
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def size(self) -> int:
+        return self.info.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.files.read_at(self.info, offset, size, self.cancel)
+
+    def read_ranges(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
+        places, lengths = np.array(offsets, np.int64), np.array(sizes, np.int64)
+        require_within(places, lengths, self.info)
+        buffer, starts = self.files.read([self.info], places, lengths, self.cancel)
+        return [buffer.data[start : start + size] for start, size in zip(starts.tolist(), sizes, strict=True)]
+
+    def chunks(self) -> Iterator[bytes]:
+        return self.files.chunks(self.info, self.cancel)
+
+    def beside(self, name: str) -> OpenFile | None:
+        found = self.files.stat_if_there(name, self.cancel)
+        return found and self._replace(info=found)
+
+
+def require_within(offsets: Indices, sizes: Indices, file: FileInfo) -> None:
+    outside = (offsets < 0) | (sizes < 0) | (sizes > file.size - offsets)
+    if outside.any():
+        reason = (
+            f"the file is truncated or damaged: it has {file.size:,} bytes, but lists a part that lies outside them"
+        )
+        raise FormatError(reason, path=file.name, offset=int(offsets[outside.argmax()]))
 
 
 class ShardNames(NamedTuple):
@@ -79,8 +122,9 @@ class _Wanted(NamedTuple):
     rank_by_name: tuple[int, str]
 
 
-def open_shards(files: Files, names: ShardNames, record_format: RecordFormat, cancel: CancelToken) -> list[Shard]:
-    finder = IndexFinder(files, record_format)
+def open_shards(files: Files, names: ShardNames, record_format: Format, cancel: CancelToken) -> list[Shard]:
+    """Only the shards of a `RecordFormat` get indexes."""
+    finder = IndexFinder(files, record_format) if isinstance(record_format, RecordFormat) else None
     if scheme_of(names.paths[0]):  # That takes no request, so even the first file is opened beside the others.
         files.decide_plan(names.paths[0], cancel)
     found = files.each(lambda at: _resolve(files, names, at, record_format, cancel), len(names.paths), cancel)
@@ -94,7 +138,7 @@ def open_shards(files: Files, names: ShardNames, record_format: RecordFormat, ca
         shard = _open(files, wanted[number], record_format, finder, cancel)
         if listing := listings.get(shard.file.name):
             _require_as_listed(files, shard, listing, cancel)
-        elif not is_alone and not any(shard.head) and shard.index is None and not finder.find(shard.file.name, cancel):
+        elif finder and not (is_alone or any(shard.head) or shard.index or finder.find(shard.file.name, cancel)):
             raise FormatError(
                 "the shard is empty or starts with zeros, as a failed copy leaves it. If it is meant to have no "
                 "records, give it an index with `aioiter index`",
@@ -105,9 +149,7 @@ def open_shards(files: Files, names: ShardNames, record_format: RecordFormat, ca
     return files.each(open_one, len(wanted), cancel)
 
 
-def _resolve(
-    files: Files, given: ShardNames, number: int, record_format: RecordFormat, cancel: CancelToken
-) -> list[_Wanted]:
+def _resolve(files: Files, given: ShardNames, number: int, record_format: Format, cancel: CancelToken) -> list[_Wanted]:
     """The file that one of the paths names, or those that its folder or pattern stands for."""
     path, index = given.paths[number], given.indexes[number]
     if path not in files.expansions:
@@ -149,26 +191,34 @@ def _require_as_listed(files: Files, shard: Shard, listing: Listing, cancel: Can
     raise FormatError(f"the shard is damaged or was replaced: {cause}. {HOW_TO_MEND}", path=shard.file.name)
 
 
-def _is_of_format(files: Files, record_format: RecordFormat, cancel: CancelToken, name: str) -> bool:
+def _is_of_format(files: Files, stored: Format, cancel: CancelToken, name: str) -> bool:
     """A data set's folder also holds lists, metadata and benchmarks."""
-    base, suffix = os.path.splitext(os.path.basename(name).lower())
-    base += "" if suffix in COMPRESSED_SUFFIXES else suffix
-    if re.search(rf"{re.escape(record_format.suffix)}s?([-.]\d.*)?$", base):
-        return True
-    return record_format.record_bytes(plain_head(files, files.stat(name, cancel), record_format, cancel)) is not None
+    return stored.matches(_plain_name(name), b"") or recognise_format(files, name, [stored], cancel) is not None
 
 
-def plain_head(files: Files, file: FileInfo, record_format: RecordFormat, cancel: CancelToken) -> bytes:
-    """A file's first bytes, inflated if need be."""
-    head = files.read_at(file, 0, HEAD_BYTES, cancel)
-    if kind := compression_around(record_format, head):
+def recognise_format(files: Files, name: str, formats: Sequence[Format], cancel: CancelToken) -> Format | None:
+    """By the file's first bytes, inflated if need be. Where those are damaged or say nothing, by its name."""
+    file = files.stat(name, cancel)
+    heads = [files.read_at(file, 0, HEAD_BYTES, cancel)]
+    if kind := compression_of(heads[0]):
         with contextlib.suppress(FormatError):
-            return next(inflated(files.chunks(file, cancel), kind), b"")[:HEAD_BYTES]
-    return head
+            heads.append(next(inflated(files.chunks(file, cancel), kind), b"")[:HEAD_BYTES])
+    for shown_name, head in [*(("", head) for head in heads), (_plain_name(name), heads[-1])]:
+        for stored in formats:
+            with contextlib.suppress(ModuleNotFoundError):  # Without its extra, a format is known by its name alone.
+                if stored.matches(shown_name, head):
+                    return stored
+    return None
 
 
-def compression_around(record_format: RecordFormat, head: bytes) -> str | None:
-    return compression_of(head) if record_format.record_bytes(head) is None else None
+def _plain_name(name: str) -> str:
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in COMPRESSED_SUFFIXES else name
+
+
+def compression_around(stored: Format, head: bytes) -> str | None:
+    kind = compression_of(head) if stored.may_be_compressed else None
+    return None if kind is None or stored.matches("", head) else kind
 
 
 def _inflate(files: Files, file: FileInfo, kind: str, cancel: CancelToken) -> Shard:
@@ -186,7 +236,7 @@ def _inflate(files: Files, file: FileInfo, kind: str, cancel: CancelToken) -> Sh
 def reopen(files: Files, shard: Shard, cancel: CancelToken) -> Shard:
     """A shard that another process has opened, and whose index it has sent."""
     file = files.stat(shard.file.name, cancel)
-    if is_spilled(shard.file) and (kind := compression_of(files.read_at(file, 0, HEAD_BYTES, cancel))):
+    if isinstance(shard.file, Spilled) and (kind := compression_of(files.read_at(file, 0, HEAD_BYTES, cancel))):
         file = _inflate(files, file, kind, cancel).file
     return replace(shard, file=file)
 
@@ -194,8 +244,8 @@ def reopen(files: Files, shard: Shard, cancel: CancelToken) -> Shard:
 def _open(
     files: Files,
     wanted: _Wanted,
-    record_format: RecordFormat,
-    finder: IndexFinder,
+    record_format: Format,
+    finder: IndexFinder | None,
     cancel: CancelToken,
 ) -> Shard:
     name, index, file = wanted.name, wanted.given_index, wanted.file or files.stat(wanted.name, cancel)
@@ -204,6 +254,8 @@ def _open(
         if kind := compression_around(record_format, shard.head):
             file = (shard := _inflate(files, file, kind, cancel)).file
         shard.rank_by_name = wanted.rank_by_name
+        if finder is None or not isinstance(record_format, RecordFormat):
+            return shard
         starts_well = record_format.check_start(shard.head)
     index_file = files.stat(index, cancel) if isinstance(index, str) else None
     if index is True:

@@ -11,11 +11,12 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import FileInfo, ScannedRecords
 from aioiter._formats.gathering import gather
 from aioiter._formats.recordio import frames as recordio
 from aioiter._formats.recordio.scanner import RecordScanner
+from aioiter._formats.records import ScannedRecords
 from aioiter._storage.files import Files
+from aioiter._storage.store import FileInfo
 
 _HEAD = np.dtype([("magic", "<u4"), ("length", "<u4"), ("flag", "<u4"), ("label", "<f4"), ("id", "<u8")])
 

@@ -12,15 +12,17 @@ import numpy as np
 from aioiter._core.arguments import shown
 from aioiter._core.arrays import Array, Indices, digest, in_native_byte_order
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns
+from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import PositionError
-from aioiter._core.excerpts import Excerpt
-from aioiter._core.protocols import Fingerprint, Source
+from aioiter._formats.fields import Inputs
+from aioiter._items.samples import data_names, only
+from aioiter._items.stacking import exact_array
 from aioiter._order.groups import class_labels
 from aioiter._order.split import deal
+from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.handle import SourceHandle
-from aioiter._readers.labels import as_array, pick
-from aioiter._readers.selection import Selection
+from aioiter._readers.selection import Selection, View
+from aioiter._readers.source import Fingerprint, Source, as_array, labels_of
 from aioiter._threads.forks import Lazy
 
 
@@ -68,7 +70,9 @@ class Split:
 
     def _deal(self, source: Source, cancel: CancelToken) -> Array:
         count = source.count(cancel, allow_damage=True)
-        labels = class_labels(source.labels(None, cancel), count, "stratify=True") if self.stratify and count else None
+        labels = None
+        if self.stratify and count:
+            labels = class_labels(labels_of(source, cancel), count, "stratify=True")
         return deal(count, self.sizes, self.seed, labels)
 
 
@@ -77,56 +81,82 @@ def checked_labels(labels: Any) -> dict[str, Array]:
     named = dict(labels) if isinstance(labels, Mapping) else {"label": labels}
     for name, values in named.items():
         is_text = isinstance(values, list | tuple) and values and isinstance(values[0], bytes | str)
-        named[name] = as_array(list(values)) if is_text else np.asarray(values)
+        named[name] = (
+            as_array(list(values))
+            if is_text
+            else exact_array(values)
+            if isinstance(values, list)
+            else np.asarray(values)
+        )
         if not named[name].ndim:
             raise TypeError(f"labels must have a value for each sample, not {shown(values)}")
     return named
 
 
-class Relabelled(Selection):
+class Relabelled(View):
     """All of a source's data, with other labels."""
 
     def __init__(self, parent: SourceHandle, labels: dict[str, Array], cancel: CancelToken) -> None:
-        source = parent.open(cancel)
-        super().__init__(source, range(source.count(cancel, allow_damage=True)))
+        super().__init__(parent.open(cancel))
+        count = self.count(cancel, allow_damage=True)
         for values in labels.values():
-            if len(values) != self.known_count:
-                raise ValueError(f"there are {len(values):,} labels, but {self.known_count:,} samples")
+            if len(values) != count:
+                raise ValueError(f"there are {len(values):,} labels, but {count:,} samples")
         self._labels = labels
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        return _with_labels(self._parent.read(positions, cancel), pick(self._labels, positions))
+        return _with_labels(self.parent.read(positions, cancel), _pick(self._labels, positions))
+
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if not fields.labels and not self._labels.keys() & set(fields.names):
+            return self.parent.read_fields(fields, positions, cancel)
+        wanted = np.arange(self.known_count or 0) if positions is None else positions
+        return only(_with_labels(Columns({}, wanted), _pick(self._labels, wanted)), fields)
 
     def excerpt(self, positions: Indices) -> Excerpt:
-        return partial(_relabel, self._parent.excerpt(positions), pick(self._labels, positions))
+        return partial(_relabel, excerpt_of(self.parent, positions), _pick(self._labels, positions))
 
-    def labels(self, positions: Indices | None, cancel: CancelToken) -> dict[str, Array]:
-        return pick(self._labels, positions)
-
-    def fingerprint(self) -> Fingerprint:
-        return self._relabelled(self._parent.fingerprint())
-
-    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
-        former = self._parent.sorted_by_name(cancel)
-        return former and (former[0], self._relabelled(former[1]))
-
-    def _relabelled(self, parent: Fingerprint) -> Fingerprint:
+    def marked(self, parent: Fingerprint) -> Fingerprint:
         return Fingerprint(self.known_count, parent.sizes, f"{parent.digest} labels {digest(*self._labels.values())}")
 
-    def storage_order(self) -> Indices | None:
-        return self._parent.storage_order()
+
+def _pick(labels: dict[str, Array], rows: Indices | slice) -> dict[str, Array]:
+    return {name: values[rows] for name, values in labels.items()}
 
 
 def _with_labels(columns: Columns, labels: dict[str, Array]) -> Columns:
-    label = {
-        name: values.tolist() if values.dtype.hasobject else in_native_byte_order(values)
-        for name, values in labels.items()
-    }
-    layouts = {name: layout for name, layout in columns.layouts.items() if name in columns.data}
-    return replace(columns, label=label, layouts=layouts)
+    fields = {name: columns.fields[name] for name in data_names(columns)}
+    layouts = {name: layout for name, layout in columns.roles.layouts.items() if name in fields}
+    for name, values in labels.items():
+        if name in fields:
+            raise ValueError(f"the data has a field {name!r} already, so the labels need another name")
+        fields[name] = values.tolist() if values.dtype.hasobject else in_native_byte_order(values)
+    return replace(columns, fields=fields, roles=Roles(tuple(labels), layouts, columns.roles.data_type))
 
 
 def _relabel(excerpt: Excerpt, labels: dict[str, Array]) -> Iterator[Columns]:
     done = 0
     for columns in excerpt():
-        yield _with_labels(columns, pick(labels, np.arange(done, done := done + len(columns))))
+        yield _with_labels(columns, _pick(labels, slice(done, done + len(columns))))
+        done += len(columns)
+
+
+class Picked(View):
+    """The fields that `data=` and `label=` name, of a source that gives all of its own. It closes that source."""
+
+    def __init__(self, parent: Source, inputs: Inputs) -> None:
+        super().__init__(parent)
+        self._inputs = inputs
+
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
+        columns, inputs = self.parent.read(positions, cancel), self._inputs
+        stored = only(columns, Fields(tuple(name for _, name in inputs.named)))
+        fields = {name: columns.fields[name] for name in data_names(columns) if inputs.data is None}
+        fields |= {name: stored.fields[stored_name] for name, stored_name in inputs.named}
+        return Columns(fields, columns.keys, stored.errors, inputs.roles)
+
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        return Source.read_fields(self if fields.labels else self.parent, fields, positions, cancel)
+
+    def close(self) -> None:
+        self.parent.close()

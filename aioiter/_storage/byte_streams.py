@@ -1,25 +1,21 @@
-"""Chunks of bytes from whatever cannot seek. An empty chunk marks the end."""
+"""Chunks of bytes from whatever cannot seek."""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import inspect
 import io
 import os
 import select
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
-
-import anyio
-from aiofiles.base import AsyncBase
 
 from aioiter._core.arguments import file_path
 from aioiter._core.cancel import CancelToken
 from aioiter._storage.files import Opener
 from aioiter._storage.options import ReadOptions
-from aioiter._threads.iterators import AsyncItems, BlockingItems, ItemReader, survives_cancel
+from aioiter._threads.iterators import AsyncItems, BlockingItems, Items, closing_generator
 
 _CHUNK_BYTES = 1 << 20
 _POLL_MILLISECONDS = 50
@@ -30,27 +26,23 @@ def source_name(source: Any) -> str:
     return file_path("source", name) if isinstance(name, str | os.PathLike) else "<stream>"
 
 
-def chunk_reader(source: Any, options: ReadOptions, *, zeros_are_data: bool = False) -> ItemReader[bytes]:
+def chunk_reader(source: Any, options: ReadOptions, *, zeros_are_data: bool = False) -> Items[bytes]:
     """This does no I/O. Only a file that is opened from a path is ever closed."""
-    if isinstance(source, anyio.AsyncFile):
-        source = source.wrapped  # On our own thread, a cancelled read is not lost.
     if isinstance(source, io.TextIOBase):
         raise TypeError("the source is a text file; open it in binary mode, or pass sys.stdin.buffer")
     if isinstance(source, bytes | bytearray | memoryview):
         source = [source]
     if isinstance(source, str | os.PathLike):
-        return BlockingItems(partial(_from_path, file_path("source", source), options, zeros_are_data), b"")
-    read = getattr(source, "read1", None) or getattr(source, "read", None)
-    if isinstance(source, AsyncBase) and read:
-        return AsyncItems(_Shielded(partial(_checked_read, read)), b"", survives_cancel=True)
+        return BlockingItems(partial(_from_path, file_path("source", source), options, zeros_are_data))
+    read = getattr(source, "read", None)
     if read and (inspect.iscoroutinefunction(read) or isinstance(source, AsyncIterable)) and _takes_size(read):
-        return AsyncItems(partial(_checked_read, read), b"", survives_cancel=survives_cancel(source))
+        return AsyncItems(partial(_from_async_file, source))
     if isinstance(source, AsyncIterable):
-        return AsyncItems(partial(_next_filled, aiter(source)), b"", survives_cancel=survives_cancel(source))
+        return AsyncItems(partial(_from_async_iterable, source))
     if read:
-        return BlockingItems(partial(_from_file, source), b"")
+        return BlockingItems(partial(_from_file, source))
     if isinstance(source, Iterable):
-        return BlockingItems(partial(_from_iterable, source), b"")
+        return BlockingItems(partial(_from_iterable, source))
     raise TypeError(f"the source must be a path, a binary file, or an iterable of bytes, not {type(source).__name__}")
 
 
@@ -64,28 +56,18 @@ def _checked(chunk: object) -> bytes:
     return bytes(chunk)
 
 
-async def _checked_read(read: Callable[[int], Awaitable[object]]) -> bytes:
-    return _checked(await read(_CHUNK_BYTES))
+async def _from_async_file(file: Any) -> AsyncIterator[bytes]:
+    # `read` would hold back what has arrived until it had enough. A wrapper may offer a `read1` that its file lacks.
+    has_read1 = hasattr(getattr(file, "wrapped", file), "read1")
+    while chunk := _checked(await (file.read1 if has_read1 else file.read)(_CHUNK_BYTES)):
+        yield chunk
 
 
-async def _next_filled(chunks: AsyncIterator[object]) -> bytes:
-    while not (chunk := _checked(await anext(chunks))):
-        pass
-    return chunk
-
-
-class _Shielded:
-    """aiofiles finishes a cancelled read on its thread and drops the bytes, so its reads are never cancelled."""
-
-    def __init__(self, read: Callable[[], Awaitable[bytes]]) -> None:
-        self._read = read
-        self._reading: asyncio.Future[bytes] | None = None
-
-    async def __call__(self) -> bytes:
-        self._reading = self._reading or asyncio.ensure_future(self._read())
-        chunk = await asyncio.shield(self._reading)
-        self._reading = None
-        return chunk
+async def _from_async_iterable(source: AsyncIterable[object]) -> AsyncIterator[bytes]:
+    async with closing_generator(aiter(source)) as chunks:
+        async for chunk in chunks:
+            if checked := _checked(chunk):
+                yield checked
 
 
 def _from_iterable(chunks: Iterable[object], cancel: CancelToken) -> Iterator[bytes]:

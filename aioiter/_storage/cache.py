@@ -12,12 +12,10 @@ from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.protocols import FileInfo, Reads, Store
 from aioiter._core.read_plan import ReadPlan
 from aioiter._storage.cache_entries import PAGE_BYTES, encode_entry, entry_name, read_entry
 from aioiter._storage.cache_folder import CacheFolder
-from aioiter._storage.ranges import reads_for, single_read
-from aioiter._storage.wrapper import StoreWrapper
+from aioiter._storage.store import FileInfo, Reads, Store, StoreWrapper, reads_for, single_read
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import ProcessLocal, process_lock
 from aioiter._threads.parallel import parallel_map

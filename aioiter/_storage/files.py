@@ -15,17 +15,17 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, MaybeAbsent, StorageError, is_outage
-from aioiter._core.protocols import FileInfo, FolderEntry, Reads, Store
+from aioiter._core.errors import FormatError, MaybeAbsent, Outage, StorageError
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 from aioiter._core.urls import hide_secrets, scheme_of
 from aioiter._storage.cache_entries import entry_name
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.options import ReadOptions
-from aioiter._storage.ranges import file_and_offset, merge_ranges, single_read
+from aioiter._storage.ranges import file_and_offset, merge_ranges
 from aioiter._storage.recent import RecentBytes
 from aioiter._storage.retry import require_same_version
-from aioiter._storage.spill import SpillFile, is_spilled
+from aioiter._storage.spill import Spilled, SpillFile
+from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
 from aioiter._storage.stores import open_store
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import Lazy, ProcessLocal
@@ -68,7 +68,7 @@ class Opener:
                 result = read_headers(files, cancel)
             except BaseException as error:
                 files.close()
-                has_changed = isinstance(error, StorageError) and not is_outage(error) and not self._versions
+                has_changed = isinstance(error, StorageError) and not isinstance(error, Outage) and not self._versions
                 may_be_zeros = isinstance(error, FormatError) and not is_fresh
                 if not attempts_left or not (has_changed or may_be_zeros):
                     raise
@@ -321,10 +321,10 @@ class Files:
     def _perform(self, reads: Reads, cancel: CancelToken, fresh: bool) -> None:
         if fresh or self.distrusts_caches:
             reads = replace(reads, fresh=True)
-        elif self.recent:
+        elif self.recent.chunks:
             self.recent.serve(reads)
             reads = reads.take(~reads.done)
-        if not self._spill and len(self._stores) == 1 and len(reads.sizes):
+        if not self._spill.is_used and len(self._stores) == 1 and len(reads.sizes):
             self._stores[""].read(reads, cancel)
             return
         first = 0
@@ -332,4 +332,4 @@ class Files:
             reader.read(reads.take(slice(first, first := first + sum(len(part.sizes) for part in group))), cancel)
 
     def _reader_of(self, file: FileInfo) -> Store | SpillFile:
-        return self._spill if is_spilled(file) else self._store(file.name)
+        return self._spill if isinstance(file, Spilled) else self._store(file.name)

@@ -9,6 +9,8 @@ from typing import Any
 from aioiter._core.arguments import StrPath, choice, integer, local_path, number
 from aioiter._core.read_plan import ReadPlan
 from aioiter._core.secret import Secret
+from aioiter._core.urls import scheme_of
+from aioiter._storage.store import Store
 
 _PUBLIC_OPTIONS = {"account_name", "anonymous", "profile", "region", "region_name", "revision", "verify"}
 
@@ -54,6 +56,7 @@ class ReadOptions:
             to the cloud's own library. They never show in a `repr`, and secrets are left out of a pickle.
         cache_shared: Whether every user who can enter `cache_dir` may read and change the cache. By default it is
             private.
+        stores: Your own `aioiter.abc.Store` for each scheme, such as `{"mem": MyStore()}` for `mem://a.rec`.
     """
 
     retry_seconds: float = 30
@@ -66,12 +69,16 @@ class ReadOptions:
     gap_bytes: int | None = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
     cache_shared: bool = False
+    stores: Mapping[str, Store] | None = field(default=None, repr=False, hash=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.storage_options, Mapping | None):
             raise TypeError(f"storage_options must be a dict, not {type(self.storage_options).__name__}")
         if self.storage_options is not None and not isinstance(self.storage_options, _StorageOptions):
             object.__setattr__(self, "storage_options", _StorageOptions(self.storage_options))
+        for scheme, store in (self.stores or {}).items():
+            if scheme_of(f"{scheme}://") != scheme or not isinstance(store, Store):
+                raise TypeError(f'stores must map a scheme in lower case, such as "mem", to a Store, unlike {scheme!r}')
         number("retry_seconds", self.retry_seconds)
         integer("memory_bytes", self.memory_bytes)
         choice("method", self.method, (None, "local", "hints", "threads", "streams"))

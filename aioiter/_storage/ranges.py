@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
-from aioiter._core.protocols import FileInfo, Reads
+from aioiter._storage.store import FileInfo, Reads
 
 OFFSET_BITS = 44
 MAX_OFFSET = (1 << OFFSET_BITS) - 1
@@ -58,13 +58,3 @@ def merge_ranges(addresses: Indices, sizes: Indices, gap_bytes: int, request_byt
     starts = np.empty_like(begins)
     starts[order] = begins + (merged_sizes.cumsum() - merged_sizes - begins[firsts])[opens.cumsum() - 1]
     return MergedRanges(begins[firsts], merged_sizes, starts)
-
-
-def reads_for(files: Sequence[FileInfo], ranges: Sequence[tuple[int, int, int, int]], buffer: Array) -> Reads:
-    """Each range is a file's number, an offset, a size and a start in the buffer."""
-    table = np.array(ranges, np.int64)
-    return Reads(files, table[:, 0], table[:, 1], table[:, 2], table[:, 3], buffer, np.zeros(len(ranges), bool))
-
-
-def single_read(file: FileInfo, offset: int, size: int, buffer: Array | None = None) -> Reads:
-    return reads_for([file], [(0, offset, size, 0)], np.empty(size, np.uint8) if buffer is None else buffer)

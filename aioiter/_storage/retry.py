@@ -12,9 +12,8 @@ from typing import TypeVar
 import numpy as np
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import StorageError
-from aioiter._core.protocols import FileInfo, FolderEntry, Reads, Store
-from aioiter._storage.wrapper import StoreWrapper
+from aioiter._core.errors import Outage, StorageError
+from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, StoreWrapper
 
 T = TypeVar("T")
 
@@ -96,7 +95,7 @@ class RetryingStore(StoreWrapper):
                     deadline, pause, reached = now + self._seconds, _FIRST_PAUSE, progress()
                 if now >= deadline:
                     reason = f"{error.strerror}, still after trying for retry_seconds={self._seconds:g}"
-                    raise StorageError(error.errno, reason, path) from error
+                    raise Outage(error.errno, reason, path) from error
                 if now >= self._quiet_until:
                     self._quiet_until = now + _QUIET_SECONDS
                     _log.warning("%s: %s; retrying for up to %.3g s", path, error.strerror, deadline - now)

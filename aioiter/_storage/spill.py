@@ -10,16 +10,14 @@ from typing import IO
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
-from aioiter._core.protocols import FileInfo, Reads
 from aioiter._storage.local import system
+from aioiter._storage.store import FileInfo, Reads
 from aioiter._threads.executor import in_background
 from aioiter._threads.forks import ProcessLocal, process_lock
 
-_SPILLED = -1  # This inode marks a copy. Its stamp holds a descriptor, and the offset at which it starts.
 
-
-def is_spilled(file: FileInfo) -> bool:
-    return file.inode == _SPILLED
+class Spilled(FileInfo):
+    """A copy. Its stamp holds a descriptor, and the offset at which it starts."""
 
 
 class SpillFile:
@@ -28,19 +26,16 @@ class SpillFile:
     def __init__(self) -> None:
         self._own: ProcessLocal[list[IO[bytes]]] = ProcessLocal(list)
         self._lock = process_lock()
-        self._is_used = self._is_closed = False
+        self.is_used = self._is_closed = False
         self._files: list[IO[bytes]] = []  # Those of the parent process too.
         weakref.finalize(self, _close_later, self._files)
-
-    def __bool__(self) -> bool:
-        return self._is_used
 
     def add(self, name: str, pieces: Iterable[bytes]) -> FileInfo:
         with self._lock():
             if not self._own():
                 self._own().append(tempfile.TemporaryFile(prefix="aioiter-"))  # noqa: SIM115
                 self._files += self._own()
-            file, self._is_used = self._own()[0], True
+            file, self.is_used = self._own()[0], True
             start = file.seek(0, os.SEEK_END)
             for piece in pieces:
                 try:
@@ -49,16 +44,15 @@ class SpillFile:
                 except OSError as error:
                     reason = f"{error.strerror}, while inflating {name} here; set TMPDIR to a folder with room"
                     raise StorageError(error.errno, reason, tempfile.gettempdir()) from error
-            return FileInfo(name, file.tell() - start, (file.fileno(), start), _SPILLED)
+            return Spilled(name, file.tell() - start, (file.fileno(), start))
 
     def read(self, reads: Reads, cancel: CancelToken) -> None:
-        columns = reads.file_numbers, reads.offsets, reads.sizes, reads.starts
         with self._lock():  # On some platforms reading moves the file's position.
             if self._is_closed:
                 raise ValueError("the reader is closed")
-            for number, offset, size, start in zip(*(column.tolist() for column in columns), strict=True):
-                descriptor, first = reads.files[number].stamp
-                system.read_into(descriptor, reads.buffer.data[start : start + size], first + offset)
+            for file, offset, into in reads:
+                descriptor, first = file.stamp
+                system.read_into(descriptor, into, first + offset)
 
     def close(self) -> None:
         with self._lock():

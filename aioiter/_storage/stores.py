@@ -2,21 +2,48 @@
 
 from __future__ import annotations
 
-from aioiter._core.protocols import Store
+from aioiter._core.cancel import CancelToken
+from aioiter._core.read_plan import ReadPlan
 from aioiter._storage.cache import CachedStore
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.local.store import LocalStore
-from aioiter._storage.options import ReadOptions
+from aioiter._storage.options import ReadOptions, with_overrides
 from aioiter._storage.retry import RetryingStore
+from aioiter._storage.store import Store, StoreWrapper
+
+_BUILT_IN = "http", "https", "s3", "gs", "az", "hf"
 
 
 def open_store(scheme: str, folder: str, options: ReadOptions, cache: CacheFolder | None, root: str) -> Store:
     """Relative paths start from `folder`, and loose files lie under `root`."""
-    store = RetryingStore(_remote(scheme, options) if scheme else LocalStore(folder, options), options.retry_seconds)
+    store = RetryingStore(_storage(scheme, folder, options), options.retry_seconds)
     return store if cache is None else CachedStore(store, cache, root)
 
 
-def _remote(scheme: str, options: ReadOptions) -> Store:
+def _storage(scheme: str, folder: str, options: ReadOptions) -> Store:
+    if scheme in (options.stores or {}):
+        return _Borrowed((options.stores or {})[scheme], options)
+    if not scheme:
+        return LocalStore(folder, options)
+    if scheme not in _BUILT_IN:
+        raise ValueError(
+            f"{scheme}:// is no scheme that aioiter knows. It has {', '.join(_BUILT_IN)}, and "
+            "ReadOptions(stores=...) adds others"
+        )
     from aioiter._storage.remote.store import RemoteStore  # It needs an extra.
 
     return RemoteStore(scheme, options)
+
+
+class _Borrowed(StoreWrapper):
+    """The user's store, which other readers may share."""
+
+    def __init__(self, inner: Store, options: ReadOptions) -> None:
+        super().__init__(inner)
+        self._options = options
+
+    def plan(self, name: str, cancel: CancelToken) -> ReadPlan:
+        return with_overrides(self._inner.plan(name, cancel), self._options)
+
+    def close(self) -> None:
+        pass

@@ -1,4 +1,4 @@
-"""TFRecord files and tar shards in one pass."""
+"""Records whose parts have names, in one pass."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from aioiter._core.arguments import integer
-from aioiter._formats.fields import inputs_of
+from aioiter._formats.fields import Inputs, names_of
+from aioiter._formats.records import RecordFormat
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._storage.options import ReadOptions
@@ -15,7 +16,36 @@ from aioiter._streams.stream import Stream
 
 
 class _FieldStream(Stream):
-    _format: type[TFRecord | Tar]
+    def __init__(self, source: Any, stored: RecordFormat, max_record_bytes: int, options: ReadOptions | None) -> None:
+        super().__init__([source], options)
+        self._parser = RecordParser(self._names[0], stored, integer("max_record_bytes", max_record_bytes)).run()
+
+
+class TFRecordStream(_FieldStream):
+    """A TFRecord file in one pass.
+
+    `data`, `label` and `lists` are as for `TFRecordReader`, but a stream cannot look ahead to find its lists.
+    `source`, `max_record_bytes` and `options` are as for `RecordStream`.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        lists: Sequence[str] | None = None,
+        max_record_bytes: int = 256 << 20,
+        options: ReadOptions | None = None,
+    ) -> None:
+        super().__init__(source, TFRecord(Inputs.of(data, label), names_of("lists", lists)), max_record_bytes, options)
+
+
+class TarStream(_FieldStream):
+    """A tar shard in one pass.
+
+    `data` and `label` are as for `TarReader`. `source`, `max_record_bytes` and `options` are as for `RecordStream`.
+    """
 
     def __init__(
         self,
@@ -26,26 +56,4 @@ class _FieldStream(Stream):
         max_record_bytes: int = 256 << 20,
         options: ReadOptions | None = None,
     ) -> None:
-        stored = self._format(inputs_of("data", data), inputs_of("label", label))
-        super().__init__([source], options)
-        self._layouts = {}
-        self._parser = RecordParser(self._names[0], stored, integer("max_record_bytes", max_record_bytes)).run()
-
-
-class TFRecordStream(_FieldStream):
-    """A TFRecord file in one pass.
-
-    `data` and `label` are as for `TFRecordReader`.
-    `source`, `max_record_bytes` and `options` are as for `RecordStream`.
-    """
-
-    _format = TFRecord
-
-
-class TarStream(_FieldStream):
-    """A tar shard in one pass.
-
-    `data` and `label` are as for `TarReader`. `source`, `max_record_bytes` and `options` are as for `RecordStream`.
-    """
-
-    _format = Tar
+        super().__init__(source, Tar(Inputs.of(data, label)), max_record_bytes, options)

@@ -11,14 +11,14 @@ from numpy.typing import DTypeLike
 from aioiter._core.arguments import integer
 from aioiter._core.arrays import Array
 from aioiter._core.casts import check_layouts
-from aioiter._core.columns import SampleOrError
-from aioiter._core.errors import FormatError, errors_in
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, errors_in, with_location
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.idx import Header, header_bytes, parse_header
 from aioiter._formats.idx_items import IdxItems
 from aioiter._storage.compression import Inflater
 from aioiter._storage.options import ReadOptions
-from aioiter._streams.stream import PIECE_BYTES, Parser, Stream, pieces
+from aioiter._streams.stream import NO_ROWS, PIECE_BYTES, Parser, Stream, pieces
 
 _ITEMS_AT_ONCE = 1024
 
@@ -53,7 +53,6 @@ class IdxStream(Stream):
         items = IdxItems(dtype, scale, shape, layout, transpose, label_dtype, label_layout)
         limit = integer("max_item_bytes", max_item_bytes)
         super().__init__([data] if label is None else [data, label], options, zeros_are_data=True)
-        self._layouts = items.layouts
         self._parser = _parse([_Incoming(number, name, limit) for number, name in enumerate(self._names)], items)
 
 
@@ -68,7 +67,9 @@ def _parse(files: list[_Incoming], items: IdxItems) -> Parser:
         count = min(data.header.count - done, _ITEMS_AT_ONCE, *(file.items_at_hand for file in files))
         rows = items.columns(np.arange(done, done + count), *(file.take(count) for file in files))
         check_layouts(rows)
-        yield rows.samples_or_errors(lambda row: {"path": data.name, "offset": data.header.offset(done + row)})  # noqa: B023
+        for row, error in rows.errors.items():
+            with_location(error, path=data.name, offset=data.header.offset(done + row))
+        yield rows
         done += count
     for file in files:
         yield from file.read_end()
@@ -121,7 +122,7 @@ class _Incoming:
             self.header.whole_items(self._size)
             self._inflater.require_end()
 
-    def _fill(self, size: int) -> Generator[list[SampleOrError] | int, bytes, bool]:
+    def _fill(self, size: int) -> Generator[Columns | int, bytes, bool]:
         """Buffer this many bytes, and say whether there were that many."""
         while len(self._buffer) < size:
             with errors_in(self.name):
@@ -129,7 +130,7 @@ class _Incoming:
             if piece is not None:
                 self._buffer += piece
                 self._size += len(piece)
-                yield []
+                yield NO_ROWS
             elif self._ended:
                 return False
             else:

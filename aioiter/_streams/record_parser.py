@@ -7,14 +7,14 @@ from collections.abc import Callable, Generator
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
-from aioiter._core.columns import SampleOrError
+from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Warnings, costing, errors_in, with_location
-from aioiter._core.protocols import Decoded, RecordFormat, ScannedRecords
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
+from aioiter._formats.records import Decoded, RecordFormat, ScannedRecords
 from aioiter._formats.scanning import records_in_stretch
 from aioiter._readers.shards import compression_around
 from aioiter._storage.compression import Inflater
-from aioiter._streams.stream import Parser, pieces
+from aioiter._streams.stream import NO_ROWS, Parser, pieces
 
 
 class NotASample(FormatError):
@@ -31,7 +31,7 @@ class RecordParser:
         max_record_bytes: int,
         decode: Callable[[Array, Indices, Indices, Indices], Decoded] | None = None,
     ) -> None:
-        self._name, self._format, self._decode_rows = name, record_format, decode or record_format.decode
+        self._name, self._format, self._decode_rows = name, record_format, decode or record_format.decode_records
         self._scanner = record_format.scanner(max_record_bytes)
         self._buffer = bytearray()  # It ends where the scanner has got to.
         self._count = self._sound = self._sound_bytes = 0
@@ -52,27 +52,27 @@ class RecordParser:
                     if inflater and not self._scanner.fed and len(plain) >= HEAD_BYTES:
                         self._format.check_start(plain[:HEAD_BYTES])
                     for piece in pieces(plain):
-                        yield self._feed(piece)
+                        yield from self._feed(piece)
                 chunk = yield from self._next_chunk()
             if inflater:
                 inflater.require_end()
-        yield self._feed(b"") + self._end_stretch(self._scanner.fed)
+        yield from self._feed(b"") + self._end_stretch(self._scanner.fed)
 
     def _next_chunk(self) -> Generator[int, bytes, bytes]:
         chunk = b"" if self._ended else (yield 0)
         self._ended = not chunk
         return chunk
 
-    def _feed(self, piece: bytes) -> list[SampleOrError]:
+    def _feed(self, piece: bytes) -> list[Columns]:
         self._buffer += piece
         found = self._scanner.feed(piece)
         first = self._scanner.fed - len(self._buffer)
-        items = self._decode(found, first) if len(found.starts) else []
+        items = self._decode(found, first) if len(found.starts) else [NO_ROWS]
         if done := self._scanner.keep_from - first:
             self._buffer = self._buffer[done:]  # This copies, since views of the old one may live on in an error.
         return items
 
-    def _decode(self, found: ScannedRecords, first: int) -> list[SampleOrError]:
+    def _decode(self, found: ScannedRecords, first: int) -> list[Columns]:
         starts, keys = found.starts.tolist(), self._count + np.arange(len(found.starts))
         self._count += len(starts)
         in_buffer = np.maximum(found.starts - first, 0)
@@ -82,21 +82,24 @@ class RecordParser:
         for row, flaw in flaws.items():
             self._warnings.add(FormatError(flaw, path=self._name, offset=starts[row], key=columns.key(row)))
         columns.errors |= {row: FormatError(found.damage.get(starts[row], CUT_OFF)) for row in incomplete}
-        items = columns.samples_or_errors(lambda row: {"path": self._name, "offset": starts[row]})
+        for row, error in columns.errors.items():
+            with_location(error, path=self._name, offset=starts[row], key=columns.key(row))
         self._sound += int(np.count_nonzero(found.sizes))
         self._sound_bytes += int(found.sizes.sum())
         if not columns.errors and self._stretch is None:
-            return items
-        kept: list[SampleOrError] = []
-        for start, item in zip(starts, items, strict=True):
-            kept += self._end_stretch(start)
-            if isinstance(item, FormatError) and start in found.damage:
-                self._stretch = costing(item, records_in_stretch(item.reason, 0, 0))
-            if not isinstance(item, NotASample):
-                kept.append(item)
-        return kept
+            return [columns]
 
-    def _end_stretch(self, end: int) -> list[SampleOrError]:
+        kept: list[Columns] = []
+        for row, start in enumerate(starts):
+            kept += self._end_stretch(start)
+            error = columns.errors.get(row)
+            if error is not None and start in found.damage:
+                self._stretch = costing(error, records_in_stretch(error.reason, 0, 0))
+            if not isinstance(error, NotASample):
+                kept.append(columns.take(slice(row, row + 1)))
+        return [Columns.join(kept)] if kept else []
+
+    def _end_stretch(self, end: int) -> list[Columns]:
         """Damage is reported at once, as one record. If it turns out to have held more, a second error says so."""
         first, self._stretch = self._stretch, None
         if first is None:
@@ -106,4 +109,4 @@ class RecordParser:
         error = FormatError(
             f"about {more:,} more records were lost with this one", path=self._name, offset=first.offset
         )
-        return [costing(with_location(error, key=first.key), more)] if more else []
+        return [Columns({}, [first.key], {0: costing(error, more)})] if more else []

@@ -13,11 +13,11 @@ from aioiter._core.arrays import Array, Indices
 from aioiter._core.casts import check_layouts
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import Decoded
 from aioiter._formats.label_options import LabelOptions
 from aioiter._formats.labels import Identities, is_range
 from aioiter._formats.recordio import frames
 from aioiter._formats.recordio.format import RecordIO
+from aioiter._formats.records import Decoded
 from aioiter._storage.options import ReadOptions
 from aioiter._streams.record_parser import NotASample, RecordParser
 from aioiter._streams.stream import Stream
@@ -63,7 +63,6 @@ class RecordStream(Stream):
             raise ValueError("faces and ids read the records' headers, so they need header=True")
         is_faces = choice("faces", faces, (None, True, False)) if labels.could_be_faces(faces) and header else False
         super().__init__([source], options)
-        self._layouts = labels.layouts
         limit = integer("max_record_bytes", max_record_bytes)
         self._parser = RecordParser(self._names[0], stored, limit, _Decoder(stored, labels, is_faces, ids).decode).run()
 
@@ -78,11 +77,11 @@ class _Decoder:
 
     def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         if not self._packed.header:
-            return self._packed.decode(buffer, starts, sizes, keys)
+            return self._packed.decode_records(buffer, starts, sizes, keys)
         ids = frames.ids_at(buffer, starts, sizes, self._packed.parts)
         if self._format.label_form is None:
             self._choose_label_form(buffer, starts, sizes, keys, ids)
-        decoded = self._format.decode(buffer, starts, sizes, keys)
+        decoded = self._format.decode_records(buffer, starts, sizes, keys)
         if self._format.label_form is not None:
             check_layouts(decoded.columns)
         if self._faces is not False:
@@ -92,11 +91,11 @@ class _Decoder:
         return decoded
 
     def _choose_label_form(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices, ids: Indices) -> None:
-        packed, incomplete, _ = self._packed.decode(buffer, starts, sizes, keys)
+        packed, incomplete, _ = self._packed.decode_records(buffer, starts, sizes, keys)
         sound = [row for row in range(len(packed)) if row not in packed.errors and row not in incomplete]
         if not sound:
             return
-        label, contents = packed.label["label"][sound[0]], [packed.data["data"][row] for row in sound[:2]]
+        label, contents = packed.fields["label"][sound[0]], [packed.fields["data"][row] for row in sound[:2]]
         if self._faces is None and not ids[sound[0]] and is_range(label, contents[0]) and all(contents[1:]):
             self._faces = True
         is_vector = frames.has_vector_label(buffer.data[starts[sound[0]] :])
@@ -108,8 +107,8 @@ class _Decoder:
     def _find_ranges(self, columns: Columns, buffer: Array, starts: Indices, sizes: Indices, ids: Indices) -> None:
         """Leave out a face set's records that are no images. If that was not known to be one, they are errors."""
         rows = np.flatnonzero((sizes > 0) & (sizes <= _RANGE_RECORD_BYTES))
-        packed = self._packed.decode(buffer, starts[rows], sizes[rows], rows).columns
-        for row, label, content in zip(rows.tolist(), packed.label["label"], packed.data["data"], strict=True):
+        packed = self._packed.decode_records(buffer, starts[rows], sizes[rows], rows).columns
+        for row, label, content in zip(rows.tolist(), packed.fields["label"], packed.fields["data"], strict=True):
             if not is_range(label, content):
                 continue
             first, end = np.frombuffer(label[:8], "<f4").tolist()

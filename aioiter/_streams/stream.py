@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
-from aioiter._core.batch import Sample
-from aioiter._core.columns import SampleOrError
+from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
+from aioiter._items.samples import Sample, SampleOrError, samples_or_errors
 from aioiter._storage.byte_streams import chunk_reader, source_name
 from aioiter._storage.options import ReadOptions, read_options
-from aioiter._threads.bridge import checkpoint
-from aioiter._threads.iterators import BlockingItems, Interrupted, ItemReader
+from aioiter._threads.bridge import LoopCalls, checkpoint
+from aioiter._threads.iterators import BlockingItems, Items
 
-# A parser yields samples, or the number of the source that it needs a chunk from, which is then sent to it.
-Parser: TypeAlias = Generator[list[SampleOrError] | int, bytes, None]
+# A parser yields rows, or the number of the source that it needs a chunk from, which is then sent to it. An empty
+# chunk marks the end.
+Parser: TypeAlias = Generator[Columns | int, bytes, None]
 
 PIECE_BYTES = 128 << 10  # This much is parsed at a time, which bounds how long an event loop waits.
 
@@ -23,7 +25,6 @@ PIECE_BYTES = 128 << 10  # This much is parsed at a time, which bounds how long 
 class Stream:
     """An iterator of samples, for `for` and `async for`. After an error, it keeps raising that error."""
 
-    _layouts: Mapping[str, str | None]
     _parser: Parser
 
     def __init__(self, sources: Sequence[Any], options: ReadOptions | None, *, zeros_are_data: bool = False) -> None:
@@ -32,8 +33,10 @@ class Stream:
             chunk_reader(source, read_options(options), zeros_are_data=zeros_are_data) for source in sources
         ]
         self._is_async = any(chunks.is_async for chunks in self._chunk_readers)
+        self._loop = LoopCalls()
+        self._rows = NO_ROWS  # The latest that were parsed. `_items` has those that are not yet delivered.
         self._items: deque[SampleOrError] = deque()
-        self._wanted: ItemReader[bytes] | None = None
+        self._wanted: Items[bytes] | None = None
         self._failure: BaseException | None = None
         self._ended = self._busy = False
 
@@ -45,36 +48,33 @@ class Stream:
     def __aiter__(self) -> Self:
         return self
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._names))})"
+
     def __next__(self) -> Sample:
-        if not iter(self)._wait():
+        iter(self)
+        while self._needs_more():
+            if self._wanted:
+                self._wanted.request(None).wait()
+            self._parse()
+        if not self._items:
             raise StopIteration
         return self._pop()
 
     async def __anext__(self) -> Sample:
-        if not await self._await_items():
-            raise StopAsyncIteration
-        return self._pop()
-
-    def _wait(self) -> bool:
-        """Wait for items. False means the end."""
-        while self._needs_more():
-            if self._wanted:
-                self._wanted.wait()
-            self._parse()
-        return bool(self._items)
-
-    async def _await_items(self) -> bool:
         if self._busy:
             raise RuntimeError("another task is already waiting for this stream's next sample")
         try:
             self._busy = True
             await checkpoint()
             while self._needs_more():
-                await (self._wanted.await_item() if self._wanted else checkpoint())
+                await (self._loop.serve_until(self._wanted.request(self._loop)) if self._wanted else checkpoint())
                 self._parse()
         finally:
             self._busy = False
-        return bool(self._items)
+        if not self._items:
+            raise StopAsyncIteration
+        return self._pop()
 
     def _needs_more(self) -> bool:
         if not self._items and self._failure:
@@ -82,14 +82,19 @@ class Stream:
         return not self._items and not self._ended
 
     def _parse(self) -> None:
+        if self._failure:  # It was closed during the wait.
+            raise self._failure
         try:
-            step = self._parser.send(self._wanted.pop()) if self._wanted else next(self._parser)
+            step = self._parser.send(b"".join(self._wanted.take())) if self._wanted else next(self._parser)
             self._wanted = self._chunk_readers[step] if isinstance(step, int) else None
-            self._items += () if isinstance(step, int) else step
+            if isinstance(step, Columns):
+                self._rows = step
+                self._items += samples_or_errors(step, lambda row: {})
         except StopIteration:
             self._ended = True
         except BaseException as error:  # The parser is dead, and would look finished.
-            self._failure = self._failure or (error if isinstance(error, Exception) else Interrupted())
+            interrupted = RuntimeError("the stream was interrupted while it parsed, so it cannot go on")
+            self._failure = self._failure or (error if isinstance(error, Exception) else interrupted)
             raise
 
     def _pop(self) -> Sample:
@@ -98,20 +103,20 @@ class Stream:
         self._items.popleft()
         return item
 
-    def _pop_all(self) -> list[SampleOrError]:
-        items, self._items = list(self._items), deque()
-        return items
-
-    def _blocks(self) -> Iterator[list[SampleOrError]]:
-        """For a batcher's own thread: the samples as they are parsed, with the bad ones as errors."""
+    def _blocks(self, cancel: CancelToken) -> Iterator[tuple[list[SampleOrError], Columns]]:
+        """For a batcher's own thread: the samples as they are parsed, bad ones too, and the rows that they are from."""
         for chunks in self._chunk_readers:
             if isinstance(chunks, BlockingItems):
                 chunks.adopt()
-        while self._wait():
-            yield self._pop_all()
-
-    async def _next_block(self) -> list[SampleOrError]:
-        return self._pop_all() if await self._await_items() else []
+        while True:
+            while self._needs_more():
+                if self._wanted:
+                    self._wanted.request(cancel.event_loop).wait_unless(cancel)
+                self._parse()
+            if not self._items:
+                return
+            items, self._items = list(self._items), deque()
+            yield items, self._rows
 
     def close(self) -> None:
         """Stop reading. A handle that the caller passed stays open."""
@@ -137,6 +142,9 @@ class Stream:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+
+NO_ROWS = Columns({}, [])  # A parser yields this to give the event loop a turn.
 
 
 def pieces(chunk: bytes) -> list[bytes]:

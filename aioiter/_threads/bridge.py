@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import sys
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
-import anyio
-
-from aioiter._core.cancel import CancelToken
-from aioiter._threads.executor import in_background
+from aioiter._core.cancel import CancelToken, EventLoop
+from aioiter._core.errors import AioiterError
 from aioiter._threads.future import Future
 
 T = TypeVar("T")
@@ -63,54 +64,109 @@ async def wait_for(*futures: Future[Any], seconds: float | None = None) -> None:
             future.remove_done_callback(wake)
 
 
-async def result_of(future: Future[T]) -> T:
-    """Await the result. Cancelling this cancels the work."""
-    try:
-        await wait_for(future)
-    finally:
-        future.cancel()
-    return future.result()
+async def wait_shielded(future: Future[Any], seconds: float) -> None:
+    """As `wait_for`, for clean-up: a cancellation takes effect only afterwards."""
+    if not _asyncio_loop():
+        with sys.modules["trio"].CancelScope(shield=True):
+            return await wait_for(future, seconds=seconds)
+    deadline, cancelled = time.monotonic() + seconds, None
+    while not future.done() and time.monotonic() < deadline:
+        try:
+            await wait_for(future, seconds=deadline - time.monotonic())
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        raise cancelled
 
 
-_loaded_backends: set[str] = set()
+class LoopEnded(AioiterError, RuntimeError):
+    """A task was cancelled from outside, as every task is when its event loop ends."""
 
 
-async def load_anyio() -> None:
-    """Await this before using anyio, which reads its backend's modules from the disk when it is first used."""
-    backend = "asyncio" if _asyncio_loop() else "trio"
-    if backend not in _loaded_backends:
-        await result_of(in_background(lambda: anyio.run(anyio.sleep, 0, backend=backend)))
-        _loaded_backends.add(backend)
-
-
-class LoopCalls:
-    """An `EventLoop`: the calls that worker threads leave here are awaited by whoever waits in `serve_until`."""
+class LoopCalls(EventLoop):
+    """Workers leave their calls here. Whoever waits in `serve_until` starts a task for each, in its own context."""
 
     def __init__(self) -> None:
         self._calls: deque[tuple[Callable[[], Awaitable[Any]], Future[Any]]] = deque()
         self._arrival: Future[None] = Future()
 
-    def call(self, function: Callable[[], Awaitable[T]], cancel: CancelToken) -> T:
+    def start(self, function: Callable[[], Awaitable[T]]) -> Future[T]:
         result: Future[T] = Future()
         self._calls.append((function, result))
         self._arrival.set_result(None)
-        try:
-            return result.result(cancel)
-        finally:
-            result.cancel()
+        return result
 
-    async def serve_until(self, future: Future[Any]) -> None:
-        if future.done():
-            await checkpoint()
-        while not future.done():
-            self._arrival = Future()
-            if not self._calls:
-                await wait_for(future, self._arrival)
-                continue
-            function, result = self._calls[0]
+    def call(self, function: Callable[[], Awaitable[T]], cancel: CancelToken) -> T:
+        while True:
+            result = self.start(function)
             try:
-                if not result.done():
-                    result.set_result(await function())
-            except Exception as error:
-                result.set_exception(error)
-            self._calls.popleft()  # After a cancellation the call stays, for the next wait.
+                return result.result(cancel)
+            except LoopEnded:
+                cancel.raise_if_cancelled()
+            finally:
+                result.cancel()
+
+    def start_tasks(self) -> None:
+        """Call this on the event loop."""
+        while self._calls:
+            function, result = self._calls.popleft()
+            if not result.done():
+                (_start_asyncio_task if _asyncio_loop() else _start_trio_task)(function, result)
+
+    async def serve_until(self, *futures: Future[Any]) -> None:
+        """As `wait_for`. The tasks go on if this is cancelled."""
+        while True:
+            self._arrival = Future()
+            self.start_tasks()
+            await wait_for(*futures, self._arrival)
+            if any(future.done() for future in futures):
+                return
+
+
+_tasks: set[asyncio.Task[None]] = set()  # An event loop keeps only weak references to its tasks.
+
+
+def _start_asyncio_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
+    loop = asyncio.get_running_loop()
+    task = loop.create_task(_run(function, result), name="aioiter")
+
+    def on_task_done(_: object) -> None:
+        _tasks.discard(task)
+        result.set_exception(_loop_ended() if task.cancelling() else RuntimeError("async code raised CancelledError"))
+
+    _tasks.add(task)
+    task.add_done_callback(on_task_done)
+    result.add_done_callback(partial(_stop_task, result.token, loop.call_soon_threadsafe, task.cancel))
+
+
+def _start_trio_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
+    trio = sys.modules["trio"]
+    scope = trio.CancelScope()
+
+    async def run() -> None:
+        try:
+            with scope:
+                await _run(function, result)
+        finally:
+            result.set_exception(_loop_ended())
+
+    trio.lowlevel.spawn_system_task(run, name="aioiter", context=contextvars.copy_context())
+    call_soon = trio.lowlevel.current_trio_token().run_sync_soon
+    result.add_done_callback(partial(_stop_task, result.token, call_soon, scope.cancel))
+
+
+async def _run(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
+    try:
+        result.set_result(await function())
+    except Exception as error:
+        result.set_exception(error)
+
+
+def _stop_task(token: CancelToken, call_soon: Callable[[Any], object], stop: Callable[[], object]) -> None:
+    if token.cancelled:
+        with contextlib.suppress(RuntimeError):  # The loop has finished.
+            call_soon(stop)
+
+
+def _loop_ended() -> LoopEnded:
+    return LoopEnded("the task that read this async source was cancelled, or its event loop ended, so it cannot go on")

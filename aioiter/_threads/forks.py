@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -59,14 +59,15 @@ class Lazy(Generic[T]):
 
     def __init__(self) -> None:
         self.value: T | None = None
+        self._is_made = False
         self._lock = process_lock()
 
     def get(self, make: Callable[[], T]) -> T:
-        if (value := self.value) is None:
+        if not self._is_made:
             with self._lock():
-                if (value := self.value) is None:
-                    value = self.value = make()
-        return value
+                if not self._is_made:
+                    self.value, self._is_made = make(), True
+        return cast(T, self.value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lazy, ()

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar, cast
 
-from aioiter._core.cancel import Cancelled, CancelToken, EventLoop
+from aioiter._core.cancel import NEVER_CANCELLED, Cancelled, CancelToken, EventLoop
 
 T = TypeVar("T")
 
@@ -65,12 +65,15 @@ class Future(Generic[T]):
         finally:
             self.remove_done_callback(gate.release)
 
-    def result(self, cancel: CancelToken | None = None) -> T:
-        """Wait for the result. A job that waits for another one passes its own token."""
+    def wait_unless(self, cancel: CancelToken) -> None:
         while not self._outcomes:
             self.wait(_SIGNAL_SECONDS)
-            if cancel is not None:
-                cancel.raise_if_cancelled()
+            cancel.raise_if_cancelled()
+
+    def result(self, cancel: CancelToken = NEVER_CANCELLED) -> T:
+        """Wait for the result. A job that waits for another one passes its own token."""
+        if not self._outcomes:
+            self.wait_unless(cancel)
         value, error = self._outcomes[0]
         if error is not None:
             raise error

@@ -1,72 +1,60 @@
-"""Take items from an iterator that cannot be rewound, so that an interruption never passes unnoticed."""
+"""Take items from an iterator that cannot be rewound. It runs apart from its caller, so a timeout cannot reach it."""
 
 from __future__ import annotations
 
-import asyncio
-import sys
+import contextlib
+import inspect
 import threading
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, Generic, Protocol, TypeVar
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Generic, Protocol, TypeVar
 
-import anyio.abc
-from anyio.streams.memory import MemoryObjectReceiveStream
-
-from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import AioiterError
-from aioiter._threads.bridge import wait_for
+from aioiter._core.cancel import CancelToken, EventLoop
+from aioiter._threads.bridge import checkpoint, wait_for
 from aioiter._threads.executor import JobQueue, OneThread
 from aioiter._threads.forks import generation
 from aioiter._threads.future import Future
 
 T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
-
-class Interrupted(AioiterError, RuntimeError):
-    """A source that can be read only once cannot go on."""
-
-    def __init__(self, message: str | None = None) -> None:
-        super().__init__(
-            message
-            or "an earlier read from this source was cancelled or interrupted, which may have ended the source or "
-            "lost data, so it cannot go on. Start again from a new source, or put the timeout around the whole loop"
-        )
+_PULLS_A_TURN = 64  # An async source need not ever let other tasks in.
 
 
 def refuse_after_fork(began_in: int | None) -> None:
     if began_in not in (None, generation()):
-        raise Interrupted(
+        raise RuntimeError(
             "this one-pass source was being read before the process forked or began to exit, so it cannot go on here. "
             "Make the stream in the process that reads it"
         )
 
 
-class ItemReader(Protocol[T_co]):
-    """Wait until an item has arrived, and then `pop` it. Items end in a marker, and a failure is final."""
+class Items(Protocol[T]):
+    """Wait for what `request` gives, and then `take`. Asking again is harmless, and a failure is final."""
 
     is_async: bool
 
-    def wait(self) -> None: ...
+    def request(self, event_loop: EventLoop | None, count: int = 1) -> Future[None]:
+        """A future that is done once `take` can answer. Up to `count` items may be fetched for that."""
 
-    async def await_item(self) -> None: ...
-
-    def pop(self) -> T_co: ...
+    def take(self) -> list[T]:
+        """The items that have arrived. There are none only at the end."""
 
     def close(self) -> None:
         """Stop a read that is under way, where that is possible. The source stays open."""
 
 
 class BlockingItems(Generic[T]):
-    """Reads a plain iterator, always on the same thread. If the caller gives up, the next call gets that item."""
+    """Reads a plain iterator, always on the same thread."""
 
     is_async = False
 
-    def __init__(self, open_items: Callable[[CancelToken], Iterator[T]], end: T) -> None:
+    def __init__(self, open_items: Callable[[CancelToken], Iterator[T]]) -> None:
         self._closing = CancelToken()
-        self._items, self._end = open_items(self._closing), end
+        self._items = open_items(self._closing)
         self._thread: JobQueue | threading.Thread | None = None
-        self._next: Future[T] | None = None
+        self._arrived: list[T] = []
+        self._reading: Future[None] | None = None
         self._began_in: int | None = None
         self.close = weakref.finalize(self, setattr, self._closing, "cancelled", True)
 
@@ -74,80 +62,107 @@ class BlockingItems(Generic[T]):
         """Read on the calling thread, which is a worker that does nothing else, unless reading has begun."""
         self._thread = self._thread or threading.current_thread()
 
-    def wait(self) -> None:
-        self._started().wait()
-
-    async def await_item(self) -> None:
-        await wait_for(self._started())
-
-    def pop(self) -> T:
-        item, self._next = self._started().result(), None
-        return item
-
-    def _started(self) -> Future[T]:
+    def request(self, event_loop: EventLoop | None, count: int = 1) -> Future[None]:
         refuse_after_fork(self._began_in)
         self._began_in = generation()
-        if self._next is None:
-            if self._thread is threading.current_thread():
-                future: Future[T] = Future()
-                try:
-                    future.set_result(next(self._items, self._end))
-                except Exception as error:
-                    future.set_exception(error)
-            else:
-                self._thread = self._thread if isinstance(self._thread, JobQueue) else OneThread()
-                future = self._thread.submit(_advance, self._items, self._end)
-            self._next = future
-        return self._next
+        if self._reading is None and self._thread is threading.current_thread():
+            self._reading = Future()
+            try:
+                _advance(self._items, self._arrived, self._closing)
+                self._reading.set_result(None)
+            except Exception as error:
+                self._reading.set_exception(error)
+        elif self._reading is None:
+            self._thread = self._thread if isinstance(self._thread, JobQueue) else OneThread()
+            self._reading = self._thread.submit(_advance, self._items, self._arrived)
+        return self._reading
+
+    def take(self) -> list[T]:
+        self.request(None).result()
+        items, self._arrived, self._reading = self._arrived, [], None
+        return items
 
 
-def _advance(items: Iterator[T], end: T, cancel: CancelToken) -> T:
-    return next(items, end)
+def _advance(items: Iterator[T], arrived: list[T], cancel: CancelToken) -> None:
+    for item in items:
+        arrived.append(item)
+        return
+
+
+def closing_generator(items: AsyncIterator[T]) -> contextlib.AbstractAsyncContextManager[AsyncIterator[T]]:
+    """A generator must be closed by the task that entered its scopes. Other iterators belong to their owners."""
+    if inspect.isasyncgen(items):
+        return contextlib.aclosing(items)
+    return contextlib.nullcontext(items)
 
 
 class AsyncItems(Generic[T]):
-    """Reads an async source. `survives_cancel` says whether it can go on after a read was cancelled."""
+    """Reads an async iterator in one task, which lasts as long as the iterator, so that may use cancel scopes."""
 
     is_async = True
 
-    def __init__(self, receive: Callable[[], Awaitable[T]], end: T, *, survives_cancel: bool) -> None:
-        self._receive, self._end, self._survives_cancel = receive, end, survives_cancel
-        self._arrived: list[T] = []
-        self._failure: BaseException | None = None
+    def __init__(self, open_items: Callable[[], AsyncIterator[T]]) -> None:
+        self._pump = _Pump(open_items)
+        self._began_in: int | None = None
+        self.close = weakref.finalize(self, self._pump.stop)
 
-    @classmethod
-    def over(cls, source: Any, end: T) -> AsyncItems[T]:
-        items: AsyncIterator[T] = aiter(source)
-        return cls(items.__anext__, end, survives_cancel=survives_cancel(source))
+    def request(self, event_loop: EventLoop | None, count: int = 1) -> Future[None]:
+        refuse_after_fork(self._began_in)
+        self._began_in, pump = generation(), self._pump
+        if pump.task is None:
+            assert event_loop is not None
+            pump.task = event_loop.start(pump.run)
+            pump.task.add_done_callback(pump.announce)
+        if pump.arrival.done():
+            pump.arrival = Future()
+        arrival = pump.arrival
+        pump.allowed = max(pump.allowed, pump.taken + count)
+        pump.demand.set_result(None)
+        if pump.arrived or pump.task.done():
+            arrival.set_result(None)
+        return arrival
 
-    def wait(self) -> None:
-        raise TypeError("the source is async, so it cannot be used from plain code; use `async for`")
-
-    async def await_item(self) -> None:
-        if self._failure is not None:
-            raise self._failure
-        try:
-            if not self._arrived:
-                self._arrived.append(await self._receive())
-        except StopAsyncIteration:
-            self._arrived.append(self._end)
-        except Exception as error:
-            self._failure = error  # A generator that has raised would look finished.
-            raise
-        except BaseException:
-            self._failure = None if self._survives_cancel else Interrupted()
-            raise
-
-    def pop(self) -> T:
-        return self._arrived.pop()
-
-    def close(self) -> None:
-        pass
+    def take(self) -> list[T]:
+        pump = self._pump
+        if not pump.arrived:
+            assert pump.task is not None
+            pump.task.result()
+        items = [pump.arrived.popleft() for _ in range(len(pump.arrived))]
+        pump.taken += len(items)
+        return items
 
 
-def survives_cancel(source: object) -> bool:
-    """Whether the source is of a kind that loses nothing when a read from it is cancelled."""
-    kinds: tuple[type, ...] = (asyncio.StreamReader, MemoryObjectReceiveStream, anyio.abc.SocketStream)
-    if trio := sys.modules.get("trio"):
-        kinds += (trio.MemoryReceiveChannel, trio.abc.ReceiveStream)
-    return isinstance(source, kinds)
+class _Pump(Generic[T]):
+    """What the task shares with its reader. Each side replaces a future before it looks, and so misses no signal."""
+
+    def __init__(self, open_items: Callable[[], AsyncIterator[T]]) -> None:
+        self._open_items = open_items
+        self.task: Future[None] | None = None
+        self.arrived: deque[T] = deque()
+        self.taken = self.allowed = 0
+        self.arrival: Future[None] = Future()
+        self.demand: Future[None] = Future()
+
+    def announce(self) -> None:
+        self.arrival.set_result(None)
+
+    def stop(self) -> None:
+        if self.task is not None:
+            self.task.cancel()
+
+    async def run(self) -> None:
+        async with closing_generator(self._open_items()) as items:
+            pulled = 0
+            async for item in items:
+                self.arrived.append(item)
+                self.announce()
+                pulled += 1
+                await self._until_allowed(pulled)
+
+    async def _until_allowed(self, pulled: int) -> None:
+        if not pulled % _PULLS_A_TURN:
+            await checkpoint()
+        while pulled >= self.allowed:
+            self.demand = Future()
+            if pulled >= self.allowed:
+                await wait_for(self.demand)

@@ -28,8 +28,8 @@ class Prefetcher(Generic[T]):
         `size` gives the bytes that a job will hold, or None if it cannot start yet. Two jobs may always run, however
         large they are.
         """
-        for earlier in [each for each in self._jobs if each < number]:
-            del self._jobs[earlier]
+        for earlier in [each for each in self._jobs.copy() if each < number]:
+            self._jobs.pop(earlier, None)
         held = 0
         for later in range(number, number + self.max_jobs):
             if (job := self._jobs.get(later)) is None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any, Self
-
-import anyio
 
 from aioiter._core.arguments import StrPath
 from aioiter._core.cancel import CancelToken
-from aioiter._threads.bridge import load_anyio, wait_for
+from aioiter._threads.bridge import wait_for, wait_shielded
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.future import Future
 from aioiter._writers.records import Record, RecordWriter
@@ -32,11 +32,12 @@ class AsyncRecordWriter:
         self._pending_bytes = 0
         self._latest: Future[None] | None = None
         self._state = OPEN
-        self._lock: anyio.Lock | None = None
+        self._last_turn: Future[None] = Future()
+        self._last_turn.set_result(None)
 
     async def write(self, data: bytes, label: Any = None, key: int | None = None, *, id2: int = 0) -> int:
         """As `RecordWriter.write`, with the same `data`, `label`, `key` and `id2`."""
-        async with await self._turn():
+        async with self._turn():
             self._require_open()
             if not (latest := self._latest or self._submit(_create)).done():
                 await wait_for(latest)
@@ -51,7 +52,7 @@ class AsyncRecordWriter:
     async def aclose(self) -> None:
         """As `RecordWriter.close`. If this is cancelled, the files are either complete or as they were."""
         try:
-            async with await self._turn():
+            async with self._turn():
                 if self._state != CLOSED:
                     self._require_open()
                     self._submit(_append_and_close)
@@ -68,11 +69,9 @@ class AsyncRecordWriter:
         self._state = ABORTED if self._state == OPEN else self._state
         if self._latest is not None:
             aborting = self._queue.submit(_abort, self._writer)
-            with anyio.CancelScope(shield=True):
-                await wait_for(aborting, seconds=_CLEAN_UP_SECONDS)
+            await wait_shielded(aborting, _CLEAN_UP_SECONDS)
 
     async def __aenter__(self) -> Self:
-        await load_anyio()
         try:
             await wait_for(creating := self._submit(_create))
             creating.result()
@@ -84,11 +83,16 @@ class AsyncRecordWriter:
     async def __aexit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
         await (self.aclose() if kind is None and self._state != ABORTED else self.abort())
 
-    async def _turn(self) -> anyio.Lock:
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
         """Calls take turns, so that records are stored in the order in which they were given."""
-        await load_anyio()
-        self._lock = self._lock or anyio.Lock()
-        return self._lock
+        own: Future[None] = Future()
+        previous, self._last_turn = self._last_turn, own
+        try:
+            await wait_for(previous)
+            yield
+        finally:
+            previous.add_done_callback(partial(own.set_result, None))
 
     def _require_open(self) -> None:
         if self._latest is not None and self._latest.failed() and self._state == OPEN:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import RecordFormat
 from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, shard_digest
+from aioiter._formats.records import RecordFormat
 from aioiter._readers.indexes import IndexFinder
 from aioiter._storage.compression import compressor_for
 from aioiter._storage.files import Files, Opener

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from aioiter._core.arguments import StrPath, integer, local_path
 from aioiter._core.errors import FormatError, warn
-from aioiter._core.protocols import RecordFormat
 from aioiter._formats.manifest import ListedShard, Manifest, manifest_name, parse_manifest
+from aioiter._formats.records import RecordFormat
 from aioiter._storage.compression import compressor_for
 from aioiter._writers.atomic import replacing
 from aioiter._writers.claim import Claim

@@ -23,7 +23,7 @@ class _Record(NamedTuple):
 class _Output(Output):
     def __init__(self, path: StrPath, shard_bytes: int | None, index: bool) -> None:
         super().__init__(path, shard_bytes, choice("index", index, (True, False)), TFRecord())
-        self._kinds: dict[str, int] = {}  # Of each feature, as it was first written.
+        self._kinds: dict[str, str] = {}  # Of each feature, as it was first written.
 
     def accept(self, record: Any) -> _Record:
         if not isinstance(record, Mapping | bytes | bytearray | memoryview):

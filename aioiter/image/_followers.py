@@ -33,8 +33,8 @@ class Rules:
             return True
         if isinstance(value, bytes):  # Other inputs are often images of their own.
             return self.masks is None and (is_label or "mask" in name.lower()) and _size_of_encoded(value) is not None
-        if isinstance(value, list):
-            return bool(value) and np.ndim(value[0]) > 0
+        if isinstance(value, list | tuple):
+            return bool(value) and (isinstance(value[0], list | tuple) or np.ndim(value[0]) > 0)
         return np.ndim(value) == 2 or (is_label and np.ndim(value) == 3) or hasattr(value, "getbands")
 
 

@@ -12,12 +12,14 @@ from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import choice, integer, number, numeric_dtype
 from aioiter._core.arrays import Array
-from aioiter._core.batch import Sample
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns
+from aioiter._core.columns import Column, Columns
 from aioiter._core.errors import FormatError, with_location
 from aioiter._formats.image_header import ImageHeader
+from aioiter._items.samples import Sample, data_names
+from aioiter._items.stacking import spread
+from aioiter._items.transforms import BatchTransform
 from aioiter._order.randomness import SampleSeeds
 from aioiter.image import _codec
 from aioiter.image._colour import Colour
@@ -50,7 +52,7 @@ class _DecodePlan(NamedTuple):
     followers: Followers | None
 
 
-class DecodeImage:
+class DecodeImage(BatchTransform):
     """A transform from encoded images to RGB arrays. Its steps run in the order of the arguments below.
 
     With the defaults, the pixels are exactly those of `cv2.imdecode` and `cv2.resize`.
@@ -97,10 +99,6 @@ class DecodeImage:
             numbers. By default, what looks like a mask is an error if the image moves, and `[]` leaves it alone.
         mask_fill: A mask's value in the border, and in the corners that a rotation leaves empty.
     """
-
-    def __init_subclass__(cls) -> None:
-        if "__call__" in vars(cls) and "transform_batch" not in vars(cls):  # The batcher must then call the override.
-            cls.transform_batch = None  # type: ignore[method-assign,assignment]
 
     def __init__(
         self,
@@ -212,7 +210,7 @@ class DecodeImage:
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         """The batcher's way in, which decodes straight into the batch."""
-        batch = _Batch(self, columns.stacked(allow_ragged=True), seeds)
+        batch = _Batch(self, spread(columns), seeds)
         for at in range(0, len(columns), _PLANNED_AT_ONCE):
             batch.fill(range(at, min(at + _PLANNED_AT_ONCE, len(columns))), cancel)
         return batch.result()
@@ -331,12 +329,10 @@ class _Batch:
 
     def __init__(self, decoder: DecodeImage, columns: Columns, seeds: SampleSeeds) -> None:
         self._decoder, self._columns, self._seeds = decoder, columns, seeds
-        self._name = decoder._image_input(columns.data)
-        self._encoded = columns.data[self._name]
-        self._others = {name: column for name, column in (columns.data | columns.label).items() if name != self._name}
-        self._may_have_followers = decoder._rules.masks or any(
-            isinstance(column, list) or column.ndim > 2 for column in self._others.values()
-        )
+        self._name = decoder._image_input(dict.fromkeys(data_names(columns)))
+        self._encoded = columns.fields[self._name]
+        self._others = {name: column for name, column in columns.fields.items() if name != self._name}
+        self._may_have_followers = decoder._rules.masks or not all(map(_are_plain_labels, self._others.values()))
         self._followers: dict[int, Followers] = {}
         self._errors: dict[int, FormatError] = {}
         self._mirror_draws = seeds.random()
@@ -380,9 +376,8 @@ class _Batch:
         return plans
 
     def _followers_of(self, row: int) -> Followers | None:
-        inputs, labels = (
-            {name: column[row] for name, column in each.items()} for each in (self._columns.data, self._columns.label)
-        )
+        inputs = {name: column[row] for name, column in self._columns.fields.items()}
+        labels = {name: inputs.pop(name) for name in self._columns.roles.label}
         if followers := self._decoder._followers(self._name, inputs, labels):
             self._followers[row] = followers
         return followers
@@ -403,14 +398,19 @@ class _Batch:
 
     def result(self) -> Columns:
         images = np.empty((len(self._columns), 0, 0, 0)) if self._images is None else self._images
-        layouts = {**self._columns.layouts, self._name: self._decoder._output.layout}
-        data, label = self._columns.data | {self._name: images}, dict(self._columns.label)
+        layouts = {**self._columns.roles.layouts, self._name: self._decoder._output.layout}
+        fields = self._columns.fields | {self._name: images}
         for name in {name for followers in self._followers.values() for name in followers.values}:
             values = list(self._others[name])
             for row, followers in self._followers.items():
                 values[row] = followers.values.get(name, values[row])
-            (label if name in label else data)[name] = values
-        return Columns(data, label, self._columns.keys, self._errors, layouts)
+            fields[name] = values
+        return Columns(fields, self._columns.keys, self._errors, self._columns.roles._replace(layouts=layouts))
+
+
+def _are_plain_labels(column: Column) -> bool:
+    """Whether these are too small to be boxes or masks."""
+    return set(map(type, column)) <= {int, float, str} if isinstance(column, list) else column.ndim <= 2
 
 
 def _fitting(into: Array | None, shape: tuple[int, ...]) -> Array:

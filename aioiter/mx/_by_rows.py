@@ -13,7 +13,7 @@ import numpy as np
 
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
-from aioiter._order.permutation import Permutation
+from aioiter._order.randomness import Permutation
 from aioiter._order.schedule import Cursor, Schedule
 from aioiter._threads.bridge import checkpoint, wait_for
 from aioiter._threads.executor import JobQueue, executor

@@ -17,6 +17,7 @@ from aioiter._core.arguments import StrPath, choice, file_path, integer
 from aioiter._core.arrays import Array
 from aioiter._formats.number_table import parse_rows
 from aioiter.mx._chunks import chunks_of
+from aioiter.mx._converting import ConvertingBatcher
 from aioiter.mx._native import NativeIter, native_keywords, warn_of_unknown
 from aioiter.mx._protocol import DataBatch, as_described, descriptor
 
@@ -48,7 +49,9 @@ class CSVIter(NativeIter):
         data = _Table(file_path("data_csv", data_csv), _shape("data_shape", data_shape), kind)
         labels = _Table(file_path("label_csv", label_csv), _shape("label_shape", label_shape), kind)
         has_labels = label_csv != "NULL"
-        super().__init__(aioiter.Batcher(_Samples(data, labels if has_labels else None), batch_size))
+        super().__init__(
+            ConvertingBatcher(_Samples(data, labels if has_labels else None), batch_size, last_batch="pad")
+        )
         one_label = labels.shape if has_labels and labels.shape != (1,) else ()
         self.provide_data = [descriptor(data_name, (batch_size, *data.shape), kind)]
         self.provide_label = [descriptor(label_name, (batch_size, *one_label), kind)]

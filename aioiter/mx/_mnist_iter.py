@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 import aioiter
 from aioiter._core.arguments import StrPath, file_path
+from aioiter.mx._converting import ConvertingBatcher
 from aioiter.mx._errors import as_mxnet_errors
 from aioiter.mx._native import NativeIter, native_keywords, warn_of_unknown
 from aioiter.mx._parts import part_of
@@ -46,7 +47,7 @@ class MNISTIter(NativeIter):
         self._paths = str(file_path("image", image)), str(file_path("label", label))
         reader = aioiter.IdxReader(image, label, dtype=self._dtype, scale=1 / 256 if self._dtype.kind == "f" else None)
         part = part_of(reader, num_parts, part_index)
-        super().__init__(aioiter.Batcher(part, batch_size, shuffle=bool(shuffle), seed=seed, last_batch="discard"))
+        super().__init__(ConvertingBatcher(part, batch_size, shuffle=bool(shuffle), seed=seed, last_batch="discard"))
 
     @property
     @as_mxnet_errors()

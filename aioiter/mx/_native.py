@@ -11,6 +11,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, ParamSpec, Self
 
 import aioiter
+from aioiter.mx._converting import ConvertingBatcher
 from aioiter.mx._errors import as_mxnet_errors
 from aioiter.mx._protocol import DataBatch, WholeBatches
 
@@ -24,7 +25,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 class NativeIter(WholeBatches):
     """A batcher's batches, as a subclass converts them. The getters give arrays, and at first show the first batch."""
 
-    def __init__(self, batcher: aioiter.Batcher) -> None:
+    def __init__(self, batcher: ConvertingBatcher) -> None:
         super().__init__(batcher.batch_size)
         self._batcher = batcher
 
@@ -33,14 +34,14 @@ class NativeIter(WholeBatches):
 
     def _next_batch(self) -> DataBatch:
         try:
-            return self._batcher._next_as(self._convert)
+            return self._batcher.next_as(self._convert)
         except Exception:  # Leaving a `with` after the batch has been taken would give Ctrl-C a chance to lose it.
             with as_mxnet_errors():
                 raise
 
     def _batch(self) -> aioiter.DataBatch:
         with as_mxnet_errors():
-            if self._current is None and (first := self._batcher._peek()) is not None:
+            if self._current is None and (first := self._batcher.peek()) is not None:
                 self._current = self._convert(first)
         return super()._batch()
 
@@ -65,11 +66,8 @@ class NativeIter(WholeBatches):
         return self
 
     async def __anext__(self) -> DataBatch:
-        async def convert(batch: aioiter.DataBatch) -> DataBatch:
-            return self._convert(batch)
-
         with as_mxnet_errors():
-            self._current = batch = await self._batcher._anext_as(convert)
+            self._current = batch = await self._batcher.anext_as(self._convert)
         return batch
 
 

@@ -7,10 +7,10 @@ from functools import partial
 from aioiter._core.arguments import integer
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import Source
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.selection import Selection
+from aioiter._readers.source import Source
 
 
 def part_of(whole: Reader, parts: int, index: int, *, as_stored: bool = False) -> Reader:
@@ -19,7 +19,7 @@ def part_of(whole: Reader, parts: int, index: int, *, as_stored: bool = False) -
         raise ValueError(f"part_index must be below num_parts={parts}, not {index}")
     if parts == 1 and not as_stored:
         return whole
-    return Reader(handle_of(whole).name, partial(_open, handle_of(whole), parts, index, as_stored))
+    return Reader(partial(_open, handle_of(whole), parts, index, as_stored), handle_of(whole).name)
 
 
 def _open(handle: SourceHandle, parts: int, index: int, as_stored: bool, cancel: CancelToken) -> Source:
@@ -31,7 +31,7 @@ def _open(handle: SourceHandle, parts: int, index: int, as_stored: bool, cancel:
 
 
 def never_empty(records: Reader) -> Reader:
-    return Reader(handle_of(records).name, partial(_open_unless_empty, handle_of(records)))
+    return Reader(partial(_open_unless_empty, handle_of(records)), handle_of(records).name)
 
 
 def _open_unless_empty(handle: SourceHandle, cancel: CancelToken) -> Source:

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 import aioiter
-from aioiter._batching.data_iter import WholeBatchIter
 from aioiter._core.arguments import choice
-from aioiter._core.batch import NameAndShape
+from aioiter._items.batch import NameAndShape
+from aioiter._sync_iter import WholeBatchIter
 from aioiter.mx._array import wrap
 
 _USUAL_LAYOUTS = {1: "N", 2: "NC", 3: "NCW", 4: "NCHW", 5: "NCDHW"}

@@ -16,16 +16,17 @@ from aioiter._core.arguments import StrPath, file_path, local_path
 from aioiter._core.arrays import Array
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns
+from aioiter._core.columns import Columns, Roles
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import BatchTransform
 from aioiter._core.urls import hide_secrets
 from aioiter._formats.saved_array import decode_array, encode_array
+from aioiter._items.transforms import BatchTransform
 from aioiter._order.randomness import SampleSeeds
 from aioiter._threads.cores import usable_cores
 from aioiter._writers.atomic import replacing
 from aioiter.mx._array import wrap
 from aioiter.mx._chunks import chunks_of
+from aioiter.mx._converting import ConvertingBatcher
 from aioiter.mx._labels import ListedLabels, fit_label, label_descriptor
 from aioiter.mx._native import NativeIter, native_keywords, parsed, warn_of_unknown
 from aioiter.mx._parts import never_empty, part_of
@@ -79,10 +80,10 @@ class ImageRecordIter(NativeIter):
         listed = ListedLabels(path_imglist, label_width) if path_imglist else None
         form = self._label_form(label_width, whole, listed)
 
-        def batcher(reader: aioiter.Reader, row: DataDesc, mean: Array | None, **order: Any) -> aioiter.Batcher:
+        def batcher(reader: aioiter.Reader, row: DataDesc, mean: Array | None, **order: Any) -> ConvertingBatcher:
             transform = _DecodeRecords(given.decoder(shape, row.layout, row.dtype, mean), row, listed, form, seed_aug)
-            options: dict[str, Any] = {"seed": seed, "transform": transform, **order}
-            return aioiter.Batcher(
+            options: dict[str, Any] = {"seed": seed, "last_batch": "pad", "transform": transform, **order}
+            return ConvertingBatcher(
                 reader, batch_size, workers=max(min(preprocess_threads, usable_cores()), 1), **options
             )
 
@@ -191,7 +192,7 @@ class _DecodeRecords(BatchTransform):
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         images = self.buffers.empty((len(columns), *self.row.shape), np.dtype(self.row.dtype))
         labels, errors = np.zeros((len(columns), self.form.width), np.float32), dict[int, FormatError]()
-        for row, record in enumerate(columns.data["data"]):
+        for row, record in enumerate(columns.fields["data"]):
             cancel.raise_if_cancelled()
             rng = seeds.rng(row)
             if self.seed_aug is not None:
@@ -202,4 +203,4 @@ class _DecodeRecords(BatchTransform):
                 labels[row, : label.size], labels[row, label.size :] = label, self.form.filler
             except FormatError as error:
                 errors[row] = error
-        return Columns({"data": images}, {"label": labels}, columns.keys, errors)
+        return Columns({"data": images, "label": labels}, columns.keys, errors, Roles(("label",)))

@@ -17,13 +17,14 @@ from aioiter._core.arrays import Indices
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import MissingKey
-from aioiter._core.protocols import Source
 from aioiter._formats.image_list import ImageList
 from aioiter._formats.label_options import LabelOptions
 from aioiter._readers.image_list import ListedFiles, read_image_list
 from aioiter._readers.reader import handle_of
+from aioiter._readers.source import Source
 from aioiter._storage.files import Opener
 from aioiter._threads.forks import Lazy
+from aioiter.mx._converting import ConvertingBatcher
 from aioiter.mx._labels import ListedLabels
 from aioiter.mx.recordio import unpack
 
@@ -51,7 +52,7 @@ class _LooseFiles(ListedFiles):
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         columns = super().read(positions, cancel)
-        columns.data["packed_label"] = [self._packed[position] for position in positions.tolist()]
+        columns.fields["packed_label"] = [self._packed[position] for position in positions.tolist()]
         return columns
 
 
@@ -105,7 +106,7 @@ class StoredImages:
             self.reader: aioiter.Reader = aioiter.RecordReader(records, index=index or False, header=False)
         else:
             assert self.list is not None
-            self.reader = aioiter.Reader(self.list.name, self.list.open)
+            self.reader = aioiter.Reader(self.list.open, self.list.name)
 
     def label_and_content(self, stored: Stored) -> tuple[Any, bytes]:
         if not self.records:
@@ -133,7 +134,7 @@ class ReadAhead:
 
     def __init__(self, reader: aioiter.Reader, batch_size: int, first: int = 0, **order: Any) -> None:
         self._reader, self._end = reader, first
-        self._batcher = aioiter.Batcher(reader, batch_size, last_batch="keep", **order)
+        self._batcher = ConvertingBatcher(reader, batch_size, last_batch="keep", **order)
         self._held: deque[Stored] = deque(maxlen=3 * batch_size)
 
     def start(self, epoch: int) -> None:
@@ -149,7 +150,7 @@ class ReadAhead:
         """None past the end."""
         try:
             if number == self._end:
-                self._batcher._next_as(self._hold)
+                self._batcher.next_as(self._hold)
         except StopIteration:
             return None
         return self._held[number - self._end]

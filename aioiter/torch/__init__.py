@@ -7,4 +7,4 @@ with needs_extra("torch", "aioiter.torch"):
 
 from aioiter.torch._loader import Loader
 
-__all__ = ["Loader"]
+__all__ = ["Loader", "plug_into"]

@@ -1,17 +1,19 @@
-"""A batch of tensors, and its way to a device."""
+"""Batches of tensors, with the structure that a DataLoader would give them."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from aioiter._core.batch import DataBatch
+from aioiter._core.columns import value_bytes
+from aioiter._items.batch import DataBatch, map_leaves
+from aioiter._items.samples import Sample, as_sample, columns_of, is_absent, samples_of, tuple_of
+from aioiter.abc import BatchTransform, CancelToken, Columns, SampleSeeds
 
 
 @dataclasses.dataclass(init=False, repr=False, eq=False)
@@ -21,67 +23,168 @@ class TensorBatch(DataBatch):
     data: list[Any]
     label: list[Any]
 
+    def __getitem__(self, name: str | int | slice) -> Any:
+        return super().__getitem__(name) if isinstance(name, str) else tuple(self)[name]
+
+    def __len__(self) -> int:
+        return len(self.data) if self._roles.data_type not in (None, dict) else 2
+
     def to(self, *arguments: Any, **keywords: Any) -> Self:
         """A batch in which each tensor has had `Tensor.to` called with these arguments."""
-        return self._mapped(lambda tensor: tensor.to(*arguments, **keywords))
+        return self.mapped(lambda tensor: tensor.to(*arguments, **keywords))
 
     def pin_memory(self) -> Self:
         """A batch whose tensors are in page-locked memory."""
-        return self._mapped(torch.Tensor.pin_memory)
+        return self.mapped(torch.Tensor.pin_memory)
 
-    def _mapped(self, change: Callable[[torch.Tensor], object]) -> Self:
+    def mapped(self, change: Callable[[torch.Tensor], object]) -> Self:
         batch = copy.copy(self)
-        batch.data, batch.label = (
-            [change(entry) if torch.is_tensor(entry) else entry for entry in entries]
-            for entries in (self.data, self.label)
-        )
+        batch.data, batch.label, batch._lengths = map_tensors(change, (self.data, self.label, self._lengths))
         return batch
 
 
-def with_tensors(batch: DataBatch) -> TensorBatch:
+class DictBatch(dict[str, Any]):
+    """A batch of dicts with no label. Libraries make a new one from its items, and that has only those."""
+
+    origin: TensorBatch | None = None
+
+    @classmethod
+    def of(cls, origin: TensorBatch) -> Self:
+        batch = cls(origin.items())
+        batch.origin = origin
+        return batch
+
+    def __missing__(self, name: str) -> Any:
+        if self.origin is None or name in self.origin.keys():  # noqa: SIM118
+            raise KeyError(name)
+        return self.origin[name]
+
+    def __getattr__(self, name: str) -> Any:
+        """`data`, `label`, `index`, `key` and the rest are those of the batch that this was made from."""
+        if self.origin is None or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.origin, name)
+
+    def trimmed(self) -> DictBatch:
+        return self if self.origin is None or not self.origin.pad else self.of(self.origin.trimmed())
+
+    def to(self, *arguments: Any, **keywords: Any) -> DictBatch:
+        return self.mapped(lambda tensor: tensor.to(*arguments, **keywords))
+
+    def pin_memory(self) -> DictBatch:
+        return self.mapped(torch.Tensor.pin_memory)
+
+    def mapped(self, change: Callable[[torch.Tensor], object]) -> DictBatch:
+        changed: dict[int, object] = {}  # The items are also the origin's, and must be copied only once.
+
+        def change_once(tensor: torch.Tensor) -> object:
+            if id(tensor) not in changed:
+                changed[id(tensor)] = change(tensor)
+            return changed[id(tensor)]
+
+        batch = DictBatch(map_tensors(change_once, dict(self)))
+        batch.origin = None if self.origin is None else self.origin.mapped(change_once)
+        return batch
+
+
+def map_tensors(change: Callable[[torch.Tensor], object], value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, TensorBatch | DictBatch):
+        return value.mapped(change)
+    if isinstance(value, _Collated):
+        return _Collated(map_tensors(change, value.batch))
+    if isinstance(value, MutableMapping):
+        mapping = copy.copy(value)
+        mapping.update({name: map_tensors(change, each) for name, each in value.items()})
+        return mapping
+    if isinstance(value, tuple):
+        return tuple_of(type(value), [map_tensors(change, each) for each in value])
+    if isinstance(value, list) and value and not isinstance(value[0], bytes | str):
+        return [map_tensors(change, each) for each in value]
+    return value
+
+
+def with_tensors(batch: DataBatch) -> Any:
     """The tensors share the arrays' memory."""
     result = TensorBatch.__new__(TensorBatch)
-    vars(result).update(vars(batch), data=list(map(_tensor, batch.data)), label=list(map(_tensor, batch.label)))
-    return result
+    vars(result).update(vars(batch))
+    result.data, result.label = ([map_leaves(_tensor, entry) for entry in part] for part in (batch.data, batch.label))
+    result._lengths = map_leaves(_tensor, dict(batch._lengths))
+    kind = batch._roles.data_type
+    is_dict = kind is dict or (kind is None and len(batch.keys()) > 1)
+    return DictBatch.of(result) if is_dict and not batch.label else result
 
 
 def _tensor(entry: Any) -> Any:
-    return torch.from_numpy(entry) if isinstance(entry, np.ndarray) and entry.dtype.kind in "biufc" else entry
+    if isinstance(entry, np.ndarray) and entry.dtype.kind in "biufc":
+        return torch.from_numpy(entry)
+    if isinstance(entry, list) and entry and all(isinstance(each, torch.Tensor) for each in entry):
+        is_of_own_type = entry[0].dtype.itemsize <= 2 and entry[0].is_floating_point() and entry[0].dtype != torch.half
+        if is_of_own_type or not entry[0].is_cpu:  # NumPy could not stack these.
+            return torch.stack(entry)
+    return entry
 
 
-class Transfer:
-    """Takes batches to a device in two halves. Make it on the training thread, as each thread has its own GPU."""
+class ListsAsParts(BatchTransform):
+    """A list that holds tensors or arrays becomes a tuple, so that each of its parts is stacked by itself."""
 
-    def __init__(self, device: torch.device | None, pins: bool) -> None:
-        is_cuda = device is not None and device.type == "cuda"
-        self._pins = (pins or is_cuda) and torch.cuda.is_available()
-        index = device.index if device is not None and is_cuda else None
-        self._gpu = torch.cuda.current_device() if index is None and (self._pins or is_cuda) else index
-        self._device = torch.device(f"cuda:{self._gpu}") if is_cuda else device
-        self._is_cuda = is_cuda
-
-    def start(self, made: DataBatch) -> TensorBatch:
-        """This runs on a worker, and returns once the copy is complete, so no memory is reused while it is read."""
-        batch = with_tensors(made)
-        if self._pins:
-            with torch.cuda.device(self._gpu):
-                batch = batch._mapped(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
-        if not self._is_cuda:
-            return batch if self._device is None else batch.to(self._device)
-        with torch.cuda.stream(stream := _side_stream(self._gpu)):
-            moved = batch.to(self._device, non_blocking=True)
-        stream.synchronize()
-        return moved
-
-    def finish(self, made: DataBatch) -> TensorBatch:
-        """This runs on the training thread. A batch that was made before the loader had its batcher starts here."""
-        batch = made if isinstance(made, TensorBatch) else self.start(made)
-        if self._is_cuda:  # Otherwise the next copy could be given this memory while a kernel still reads it.
-            batch._mapped(lambda tensor: tensor.record_stream(torch.cuda.current_stream(self._gpu)))
-        return batch
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        if not any(isinstance(column, list) and isinstance(column[0], _NESTS) for column in columns.fields.values()):
+            return columns
+        samples = []
+        for data, label, key in samples_of(columns):
+            if isinstance(data, list) and is_absent(label):
+                if {int, float} <= set(map(type, data)):
+                    raise TypeError(
+                        f"the item with key {key} is a list of both integers and floats, so it could be one value or "
+                        "several. Make it an array, or else a tuple, a dict or a Sample"
+                    )
+                samples.append(as_sample(_with_parts(data), key))
+            else:
+                samples.append(Sample(_with_parts(data), _with_parts(label), key))
+        return columns_of(samples, like=columns)
 
 
-@functools.cache
-def _side_stream(gpu: int) -> torch.cuda.Stream:
-    """PyTorch keeps freed memory apart by stream, so all loaders share one."""
-    return torch.cuda.Stream(gpu)  # type: ignore[no-untyped-call]
+_NESTS = list, tuple, Mapping
+
+
+def _with_parts(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _with_parts(each) for name, each in value.items()}
+    holds_arrays = isinstance(value, list) and any(
+        isinstance(each, torch.Tensor | np.ndarray) for each in (*value[:1], *value[-1:])
+    )
+    if holds_arrays or isinstance(value, tuple):
+        return tuple_of(type(value), map(_with_parts, value))
+    return value
+
+
+@dataclasses.dataclass(frozen=True)
+class CollateFn:
+    """A DataLoader's `collate_fn` as a batcher's `collate`. It gets each item in the form that its source gave."""
+
+    function: Callable[[list[Any]], Any]
+    takes_samples: bool
+
+    def __call__(self, samples: list[Sample], rng: np.random.Generator) -> tuple[Any, Any]:
+        items = (
+            samples
+            if self.takes_samples
+            else [data if is_absent(label) else (data, label) for data, label, _ in samples]
+        )
+        return _Collated(self.function(items)), ()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Collated:
+    batch: Any
+
+    @property
+    def nbytes(self) -> int:
+        return value_bytes(self.batch)
+
+
+def is_collated(batch: Any) -> bool:
+    """Whether the batch only carries what a `collate_fn` has made."""
+    return isinstance(batch, TensorBatch) and bool(batch.data) and isinstance(batch.data[0], _Collated)

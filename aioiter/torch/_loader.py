@@ -2,137 +2,125 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Self
 
 import torch
-import torch.distributed
+from torch.utils.data import DataLoader, DistributedSampler
 
 from aioiter._batching.batcher import Batcher
-from aioiter.torch._batch import TensorBatch, Transfer, with_tensors
+from aioiter._readers.reader import Reader
+from aioiter._streams.stream import Stream
+from aioiter.torch._batch import CollateFn
+from aioiter.torch._frameworks import Accelerated, OwnSampler, Tickets, own_sampler_in
+from aioiter.torch._position import Loop, Position
+from aioiter.torch._transfer import Transfer
 
 _OUR_SPELLINGS = {
-    "drop_last": 'pass last_batch="discard", or "keep" for a short batch. The default is "pad"',
-    "num_workers": "pass workers=, and processes=True if they are to be processes",
-    "collate_fn": "pass collate=, a function of (samples, rng)",
     "sampler": "pass an order as shuffle=, such as WeightedShuffle(weights). Ranks need no sampler",
     "batch_sampler": "pass an order as shuffle=, such as GroupShuffle(4) or LengthShuffle(lengths)",
-    "generator": "pass seed=",
     "prefetch_factor": "pass prefetch_bytes=",
-    "persistent_workers": "workers always last across epochs",
-    "worker_init_fn": "a transform's rng is seeded for each sample",
+    "timeout": "put a timeout around `async for`",
 }
 
 
-class Loader:
-    """A `Batcher` whose batches hold tensors, for PyTorch, Lightning and Accelerate.
+class Loader(DataLoader[Any]):
+    """A `DataLoader` that is a `Batcher` inside, for PyTorch, Lightning, Accelerate and Transformers.
 
     Each `iter()` starts an epoch afresh, except that after `load_state_dict` it goes on from the state. A loader has
-    one position, so an older iterator raises `RuntimeError` once there is a newer one. Its batches are `DataBatch`es
-    that also have `to(device)` and `pin_memory()`.
+    one position, so an older iterator raises `RuntimeError` once there is a newer one. Its batches have what a
+    `DataBatch` has, and `to(device)` and `pin_memory()`. A batch of dicts with no label is a dict.
 
     Args:
         source: What a `Batcher` takes, or a finished `Batcher`.
         batch_size: The rows of a batch, on this rank.
-        device: Workers copy each batch there ahead of time: to a GPU through pinned memory, on a side stream.
+        shuffle: As for `Batcher`.
+        collate_fn: As for a `DataLoader`. What it returns is the batch.
+        drop_last: True is `last_batch="discard"`.
+        device: Workers copy each batch there ahead of time: to a GPU through pinned memory, on a side stream. With a
+            finished `Batcher`, the copy is made when the batch is taken.
         pin_memory: Whether workers pin batches that stay on the CPU. Without a GPU, this does nothing.
-        **options: The batcher's arguments. `rank` and `world_size` default to those of torch.distributed, even if
-            its process group is made after the loader.
+        split: Whether the ranks share the source. False says that each has its own part already. An iterable on
+            several ranks needs this, and for True it must give every rank the same samples in the same order.
+        **options: The batcher's arguments. `rank` and `world_size` default to those of the framework or of
+            torch.distributed, even if its process group is made after the loader. A `DistributedSampler` as `sampler`
+            gives its ranks, shuffle and seed, and a `generator` its seed.
     """
-
-    batch_sampler = None  # Lightning reads this from whatever has a `sampler`.
 
     def __init__(
         self,
-        source: Any,
+        source: Any = None,
         batch_size: int | None = None,
+        shuffle: Any = None,
         *,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        drop_last: bool = False,
         device: torch.device | str | int | None = None,
         pin_memory: bool = False,
+        split: bool | None = None,
         **options: Any,
     ) -> None:
-        if advice := [f"no {name}: {_OUR_SPELLINGS[name]}" for name in options if name in _OUR_SPELLINGS]:
-            raise TypeError(f"Loader has {'; and '.join(advice)}")
-        self._device, self._pins = None if device is None else torch.device(device), pin_memory
-        self._options: dict[str, Any] | None = None  # None if the batcher is the user's, and so is never made again.
-        self._ranks: dict[str, Any] = {}
-        if isinstance(source, Batcher):
-            if batch_size is not None or options:
-                raise TypeError("pass either a finished Batcher, or a source with the Batcher's arguments")
-            self._batcher = source
-        elif batch_size is None:
-            raise TypeError("a Loader over a reader needs a batch_size")
+        sampler = options.get("sampler") or getattr(options.get("batch_sampler"), "sampler", None)
+        if (own := own_sampler_in(sampler)) is not None:  # Lightning makes a loader again to give it a sampler.
+            self._position = own.position
+            if isinstance(sampler, DistributedSampler):
+                self._position.framework = {"rank": sampler.rank, "world_size": sampler.num_replicas}
         else:
-            self._options, self._ranks = options, _ranks_of_the_group()
-            self._batcher = Batcher(source, batch_size, **self._ranks | options)
-        self._dataset = source._source if isinstance(source, Batcher) else source
-        self._resuming = True  # A batcher that was handed over may have loaded a state.
-        self._loops = 0
+            source = options.pop("dataset", source)
+            options = _batcher_options(source, shuffle, collate_fn, drop_last, options)
+            transfer = Transfer(None if device is None else torch.device(device), pin_memory)
+            self._position = Position(source, batch_size, options, transfer, split)
+
+        # These are what frameworks read from a DataLoader. Given a data set of its own, PyTorch would refuse some.
+        own = OwnSampler(self._position)
+        tickets = Tickets(own, self._position.batch_size)
+        super().__init__([], batch_sampler=tickets, collate_fn=tickets.redeem)  # type: ignore[arg-type]
+        vars(self).update(sampler=own, batch_size=self._position.batch_size, drop_last=drop_last)
+        del vars(self)["dataset"]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dataset":  # If Lightning found it among the attributes, it would hand an iterable back alone.
+            return self._position.source
+        raise AttributeError(name)
+
+    def __repr__(self) -> str:
+        return f"<Loader of {self._position.batcher!r}>"
 
     @property
     def batcher(self) -> Batcher:
-        """The batcher inside. It is made again, at the same position, when a process group appears."""
-        if self._options is not None and (ranks := _ranks_of_the_group()) and ranks != self._ranks:
-            if ranks | self._options != self._ranks | self._options:
-                new = Batcher(self._dataset, self.batch_size, **ranks | self._options)
-                new._take_over(self._batcher)
-                self._batcher = new
-            self._ranks = ranks
-        return self._batcher
-
-    @batcher.setter
-    def batcher(self, batcher: Batcher) -> None:
-        self._batcher, self._options = batcher, None
-
-    @property
-    def dataset(self) -> Any:
-        """The source."""
-        return self._dataset
-
-    @property
-    def batch_size(self) -> int:
-        """The rows of a batch, on this rank."""
-        return self._batcher.batch_size
-
-    @property
-    def sampler(self) -> Self:
-        """The loader itself, since Lightning and many scripts call `loader.sampler.set_epoch`."""
-        return self
+        """The batcher inside. It is made again, at the same position, when the ranks become known."""
+        return self._position.batcher
 
     @property
     def epoch(self) -> int:
         """The epoch that the loader is in, or will start next."""
-        return self._batcher.epoch
+        return self._position.epochs.upcoming(self.batcher)
 
     def __len__(self) -> int:
-        return len(self.batcher)
+        return self._position.length()
 
-    def __iter__(self) -> Iterator[TensorBatch]:
-        self.batcher._require_plain_source()
-        return _Loop(self)
+    def __iter__(self) -> Any:
+        return self._position.loop()
 
-    def __aiter__(self) -> AsyncIterator[TensorBatch]:
-        return _Loop(self)
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return Loop(self._position)
 
     def set_epoch(self, epoch: int) -> None:
         """Run `epoch` next, from its start, unless a state that was just loaded lies within it."""
-        if not self._resuming and epoch == self.epoch:
-            self._batcher.reset()  # This leaves the epoch, if it was given up part-way.
-        self._batcher.set_epoch(epoch)
+        self._position.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position, which is the same on every rank."""
-        return self.batcher.state_dict()
+        """The position, which is the same on every rank, and the source's own state if it has one."""
+        return self._position.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from what `state_dict` gave."""
-        self.batcher.load_state_dict(state_dict)
-        self._resuming = True
+        """Go on from what `state_dict` gave. An iterable starts its epoch again, and passes over what it had given."""
+        self._position.load_state_dict(state_dict)
 
     def close(self) -> None:
         """Stop reading ahead, and end any worker processes."""
-        self._batcher.close()
-        self._options = None
+        self._position.close()
 
     def __enter__(self) -> Self:
         return self
@@ -140,64 +128,35 @@ class Loader:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
+    use_stateful_dataloader = True  # Accelerate's `save_state` then saves this loader's.
 
-def _ranks_of_the_group() -> dict[str, Any]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
-    return {}
-
-
-class _Loop:
-    """One loop over a loader. Lightning makes it first, and only then loads a state and sets the epoch."""
-
-    def __init__(self, loader: Loader) -> None:
-        self._loader, self._batcher = loader, loader.batcher
-        self._number = loader._loops = loader._loops + 1
-        self._has_begun = self._has_ended = False
-        self._deliver = with_tensors
-        if loader._device is not None or loader._pins:
-            transfer = Transfer(loader._device, loader._pins)
-            self._batcher._finish_on_workers(transfer.start)
-            self._deliver = transfer.finish  # type: ignore[assignment]
-        if loader._resuming:
-            self._batcher._start_epoch()
-        else:
-            self._batcher.reset()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __aiter__(self) -> Self:
-        return self
-
-    def __next__(self) -> TensorBatch:
-        if self._may_go_on():
-            try:
-                return self._batcher._next_as(self._deliver)
-            except StopIteration:
-                self._has_ended = True
-        raise StopIteration
-
-    async def __anext__(self) -> TensorBatch:
-        if self._may_go_on():
-            try:
-                return await self._batcher._anext_as(self._await_delivery)
-            except StopAsyncIteration:
-                self._has_ended = True
-        raise StopAsyncIteration
-
-    async def _await_delivery(self, batch: Any) -> TensorBatch:
-        return self._deliver(batch)
-
-    def _may_go_on(self) -> bool:
-        if self._has_ended:
-            return False
-        if self._number != self._loader._loops:
-            raise RuntimeError(
-                "a newer loop over this Loader has taken its position. For two loops at once, as in "
-                "zip(loader, loader), make a Loader for each: they can share the reader"
-            )
-        if not self._has_begun:
-            self._batcher._start_epoch()
-            self._has_begun, self._loader._resuming = True, False
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Asking this is all that `Accelerator.prepare` lets a loader notice, so its settings come from its frame."""
+        caller = sys._getframe(1).f_locals
+        if hasattr(accelerator := caller.get("self"), "gradient_state") and "device_placement" in caller:
+            places = accelerator.device_placement if caller["device_placement"] is None else caller["device_placement"]  # type: ignore[union-attr]
+            self._position.accelerate(Accelerated(accelerator, places=places))
         return True
+
+
+def _batcher_options(
+    source: Any, shuffle: Any, collate_fn: Any, drop_last: bool, options: dict[str, Any]
+) -> dict[str, Any]:
+    """From a DataLoader's arguments."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if isinstance(options.get("sampler"), DistributedSampler):
+        sampler = options.pop("sampler")
+        shuffle = sampler.shuffle
+        options |= {"rank": sampler.rank, "world_size": sampler.num_replicas, "seed": sampler.seed}
+    if "generator" in options:
+        options["seed"] = options.pop("generator").initial_seed()
+    if advice := [f"no {name}: {_OUR_SPELLINGS[name]}" for name in options if name in _OUR_SPELLINGS]:
+        raise TypeError(f"Loader has {'; and '.join(advice)}")
+    if drop_last and options.setdefault("last_batch", "discard") != "discard":
+        raise TypeError("pass either drop_last=True or last_batch")
+    if collate_fn is not None:
+        if "collate" in options:
+            raise TypeError("pass either collate_fn or collate")
+        options["collate"] = CollateFn(collate_fn, takes_samples=isinstance(source, Reader | Stream))
+    return options if shuffle is None else options | {"shuffle": shuffle}

@@ -13,7 +13,7 @@ import pytest
 
 from aioiter import ArrayReader, Batcher, PadToLongest, RecordReader
 from aioiter._core.cancel import NEVER_CANCELLED
-from aioiter._threads import mailbox, processes
+from aioiter._processes import mailbox, processes
 from aioiter._threads.cores import seconds_behind_the_gil, usable_cores
 from tests.support import transforms
 from tests.support.files import GOLDEN

@@ -15,9 +15,10 @@ from aioiter._storage.cache import CachedStore
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.local import page_cache, system
 from aioiter._storage.local.store import LocalStore
-from aioiter._storage.ranges import address, merge_ranges, single_read
+from aioiter._storage.ranges import address, merge_ranges
 from aioiter._storage.remote.store import RemoteStore
 from aioiter._storage.retry import RetryingStore
+from aioiter._storage.store import single_read
 
 CONTENTS = {"a": np.random.default_rng(0).bytes(2_500_000), "b": np.random.default_rng(1).bytes(2_600_000)}
 

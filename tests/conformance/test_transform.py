@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from aioiter import FormatError, Sample
-from aioiter._batching.transforms import as_batch_transform
 from aioiter._core.cancel import NEVER_CANCELLED, Cancelled, CancelToken
 from aioiter._core.columns import Columns
+from aioiter._items.transforms import as_batch_transform
 from aioiter._order.randomness import SampleSeeds
 from aioiter.image import DecodeImage
 from tests.support.pictures import jpeg

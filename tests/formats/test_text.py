@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from aioiter import FormatError
 from aioiter._formats.image_list import parse_image_list
-from aioiter._formats.recordio.index import index_line, index_lines, parse_index
+from aioiter._formats.recordio.index import index_line, parse_index
 
 
 def index_of(text, step=1000):
@@ -23,11 +23,6 @@ def list_of(text):
 @given(st.lists(st.tuples(st.integers(-(2**63) + 1, 2**63 - 1), st.integers(0, 2**44))), st.integers(1, 100))
 def test_an_index_round_trips(pairs, step):
     assert index_of(b"".join(index_line(*pair) for pair in pairs), step) == pairs
-
-
-@given(st.lists(st.tuples(*[st.integers(0, 2**63 - 1) | st.sampled_from([0, 9999, 10**4, 10**8, 10**8 + 1])] * 2)))
-def test_many_lines_are_spelt_as_one_is(pairs):
-    assert index_lines(*np.array(pairs, np.int64).reshape(-1, 2).T) == b"".join(index_line(*pair) for pair in pairs)
 
 
 @pytest.mark.parametrize("step", [1, 1000])

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aioiter import ArrayReader, Batcher, GroupShuffle, LengthShuffle, MixShuffle, Sample, WeightedShuffle, concat
-from aioiter._order.permutation import permute_each
-from aioiter._order.randomness import words_for
+from aioiter._order.randomness import permute_each, words_for
 from tests.support.running import indices
 
 LABELS = np.arange(60) * 7 % 10

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from aioiter import ArrayReader, Batcher, BlockShuffle, BufferShuffle
-from aioiter._order.permutation import Permutation
-from aioiter._order.randomness import SampleSeeds
+from aioiter._order.randomness import Permutation, SampleSeeds
 
 
 def exact_shuffle(count, seed, epoch):

@@ -236,6 +236,8 @@ def test_no_command_replaces_an_input(tmp_path, monkeypatch, force):
 
 @pytest.mark.parametrize("suffix", ["tar", "tfrecord"])
 def test_convert_gives_all_labels_one_type(tmp_path, suffix):
+    if suffix == "tfrecord":
+        pytest.importorskip("google_crc32c")
     with aioiter.RecordWriter(tmp_path / "a.rec") as writer:
         for label in 1, 2, 2.5:
             writer.write(b"x", label)

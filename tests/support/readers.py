@@ -95,7 +95,7 @@ READERS = {
 MASK = np.arange(COUNT) % 4 != 1
 PICKS = [23, 1, 1, 8, 17, 4, 12, -2]
 # With seed 0, these samples are the second part of a split of 24 into [0.25, 0.75].
-SPLIT = np.flatnonzero(aioiter._order.permutation.Permutation(COUNT, "split", 0)[np.arange(COUNT)] >= 6)
+SPLIT = np.flatnonzero(aioiter.abc.Permutation(COUNT, "split", 0)[np.arange(COUNT)] >= 6)
 
 # Each gives the view, and the numbers of its samples.
 VIEWS = {

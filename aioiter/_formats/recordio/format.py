@@ -11,17 +11,17 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.casts import cast_labels
-from aioiter._core.columns import Column, Columns
+from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import Decoded, RecordIndex
 from aioiter._formats.diagnose import recognise
 from aioiter._formats.labels import LabelForm
 from aioiter._formats.recordio import frames, index
 from aioiter._formats.recordio.scanner import RecordScanner
+from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
 
 
 @dataclass(frozen=True)
-class RecordIO:
+class RecordIO(RecordFormat):
     """With no `label_form`, each label is its packed float32. With `contents=False`, only headers are needed."""
 
     header: bool = True
@@ -31,7 +31,8 @@ class RecordIO:
     layouts: Mapping[str, str | None] = field(default_factory=dict)
     contents: bool = True
 
-    name, suffix = "RecordIO", ".rec"
+    name = "RecordIO"
+    suffix = ".rec"
 
     def check_start(self, head: bytes) -> bool:
         if frames.MAGIC_BYTES.startswith(head[:4]):
@@ -55,24 +56,25 @@ class RecordIO:
             return None
         return frames.frame_bytes(int.from_bytes(head[4:8], "little") & frames.LENGTH_MASK)
 
-    def for_labels(self) -> tuple[RecordIO, int]:
+    def only(self, fields: Fields) -> RecordIO:
+        return self if "data" in fields.names else replace(self, contents=False)
+
+    @property
+    def head_bytes(self) -> int | None:
         values = 512 if self.label_form is None else 8 + math.prod(self.label_form.shape)
-        return replace(self, contents=False), frames.FRAME.size + frames.HEADER.size + 4 * values
+        return None if self.contents else frames.FRAME.size + frames.HEADER.size + 4 * values
 
-    def for_keys(self) -> None:
-        return None
-
-    def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
+    def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         records = frames.decode(buffer, starts, sizes, header=self.header, parts=self.parts, contents=self.contents)
-        columns = Columns({"data": records.contents}, {}, keys, records.errors, self.layouts)
+        roles = Roles(("label",) if self.header else (), self.layouts)
+        columns = Columns({"data": records.contents}, keys, records.errors, roles)
         flaws: dict[int, str] = {}
-        if self.header:
-            label: Column = records.labels
-            if self.label_form is not None:
-                label = self.label_form.stack(records.labels, records.errors, flaws)
-            columns.label["label"] = label
         if self.label_form is not None:
-            cast_labels(columns, self.label_dtype)
+            columns.fields["label"] = self.label_form.stack(records.labels, records.errors, flaws)
+            if self.label_dtype is not None:
+                cast_labels(columns, self.label_dtype)
+        elif self.header:
+            columns.fields["label"] = records.labels
         for row in records.incomplete:  # Their labels were empty, so any complaint about those is void.
             columns.errors.pop(row, None)
         return Decoded(columns, records.incomplete, flaws)

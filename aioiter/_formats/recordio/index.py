@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterable
 
@@ -44,27 +43,3 @@ def parse_index(chunks: Iterable[bytes], max_offset: int) -> tuple[Indices, Indi
 
 def index_line(key: object, offset: int) -> bytes:
     return f"{key}\t{offset}\n".encode()
-
-
-def index_lines(keys: Indices, offsets: Indices) -> bytes:
-    """As `index_line` for each pair of numbers that are not negative."""
-    tab, line_feed = (np.full(len(keys), ord(each), "<u4") for each in "\t\n")
-    return np.column_stack([*_digits(keys), tab, *_digits(offsets), line_feed]).tobytes().translate(None, b"\0")
-
-
-def _digits(numbers: Indices) -> list[Array]:
-    """Columns of four characters each, which spell the numbers with NULs for leading zeros."""
-    columns: list[Array] = []
-    while not columns or numbers.any():
-        higher = numbers // 10_000
-        spelt = _spellings().take(numbers - 10_000 * higher + 10_000 * (higher == 0))
-        columns.insert(0, spelt * (numbers > 0) if columns else spelt)
-        numbers = higher
-    return columns
-
-
-@functools.cache
-def _spellings() -> Array:
-    """0 to 9999 with leading zeros, and then without."""
-    text = (b"%04d" * 10_000 + b"%4d" * 10_000) % (*range(10_000), *range(10_000))
-    return np.frombuffer(text.replace(b" ", b"\0"), "<u4")

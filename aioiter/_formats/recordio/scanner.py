@@ -9,7 +9,6 @@ from __future__ import annotations
 import numpy as np
 
 from aioiter._core.arrays import Indices
-from aioiter._core.protocols import ScannedRecords
 from aioiter._formats.diagnose import CUT_OFF
 from aioiter._formats.recordio.frames import (
     FIRST,
@@ -21,6 +20,7 @@ from aioiter._formats.recordio.frames import (
     frame_bytes,
     frame_fault,
 )
+from aioiter._formats.records import ScannedRecords
 
 _COPIED_BYTES = 256 << 10
 _OVERLAP = (

@@ -7,17 +7,16 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
-from aioiter._core.columns import Column, Columns
-from aioiter._core.errors import FormatError
-from aioiter._core.protocols import Decoded, RecordIndex
+from aioiter._core.columns import KEYS, Column, Columns, Fields
+from aioiter._core.errors import FormatError, missing
 from aioiter._formats.diagnose import recognise
-from aioiter._formats.fields import Inputs, missing, unfitting_index
+from aioiter._formats.fields import Inputs, unfitting_index
 from aioiter._formats.gathering import slices
+from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
 from aioiter._formats.tar import index, members
 from aioiter._formats.tar.many_samples import common_fields
 from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK, Incomplete, Member
@@ -27,14 +26,15 @@ _CLASS = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,19})\s*")
 
 
 @dataclass(frozen=True)
-class Tar:
+class Tar(RecordFormat):
     """With no `data`, a sample's data is a dict of every field. With `keys_only`, only its first header is read."""
 
-    data: Inputs | None = None
-    label: Inputs | None = None
+    inputs: Inputs = Inputs()  # noqa: RUF009
     keys_only: bool = False
 
-    name, suffix = "tar", ".tar"
+    name = "tar"
+    suffix = ".tar"
+    keys_are_stored = True
 
     def check_start(self, head: bytes) -> bool:
         if not head:
@@ -57,19 +57,20 @@ class Tar:
     def record_bytes(self, head: bytes) -> int | None:
         return BLOCK if members.is_header(head[:BLOCK]) else None
 
-    def for_labels(self) -> tuple[Tar, None]:
-        return replace(self, data=()), None
+    def only(self, fields: Fields) -> Tar:
+        return replace(self, inputs=self.inputs.only(fields), keys_only=fields == KEYS)
 
-    def for_keys(self) -> tuple[Tar, int]:
-        return Tar((), None, keys_only=True), 3 * BLOCK
+    @property
+    def head_bytes(self) -> int | None:
+        return 3 * BLOCK if self.keys_only else None
 
-    def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
+    def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         if not self.keys_only and (common := common_fields(buffer, starts, sizes)) is not None:
             with contextlib.suppress(FormatError):  # The rows that it is about are found below.
                 return Decoded(self._from_common(buffer.data, *common), {})
         names, incomplete = [""] * len(starts), {}
-        inputs = (("data", ""),) if self.data is None else self.data
-        columns = Columns(_placeholders(inputs, len(starts)), _placeholders(self.label or (), len(starts)), names)
+        wanted = (["data"] if self.inputs.data is None else []) + [name for name, _ in self.inputs.named]
+        columns = Columns({name: [b""] * len(starts) for name in wanted}, names, roles=self.inputs.roles)
         for row, (start, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
             stored = buffer.data[start : start + size]
             try:
@@ -85,28 +86,27 @@ class Tar:
         return Decoded(columns, incomplete)
 
     def _fill(self, columns: Columns, row: int, fields: dict[str, memoryview]) -> None:
-        if self.data is None:
-            columns.data["data"][row] = {field: bytes(content) for field, content in fields.items()}
-        for each, wanted in self.data or ():
-            columns.data[each][row] = bytes(fields[_choose(wanted, fields)])
-        for each, wanted in self.label or ():
+        if self.inputs.data is None:
+            columns.fields["data"][row] = {field: bytes(content) for field, content in fields.items()}
+        for each, wanted in self.inputs.data or ():
+            columns.fields[each][row] = bytes(fields[_choose(wanted, fields)])
+        for each, wanted in self.inputs.label:
             content = bytes(fields[field := _choose(wanted, fields)])
-            columns.label[each][row] = np.int64(_class_of(content)) if field == "cls" else content
+            columns.fields[each][row] = np.int64(_class_of(content)) if field == "cls" else content
 
     def _from_common(self, view: memoryview, keys: list[str], places: dict[str, tuple[Indices, Indices]]) -> Columns:
         data: dict[str, Column] = {
-            each: slices(view, *places[_choose(wanted, places)]) for each, wanted in self.data or ()
+            each: slices(view, *places[_choose(wanted, places)]) for each, wanted in self.inputs.data or ()
         }
-        if self.data is None:
+        if self.inputs.data is None:
             rows = zip(*(slices(view, *place) for place in places.values()), strict=True)
             data["data"] = [dict(zip(places, row, strict=True)) for row in rows]
-        label: dict[str, Any] = {}
-        for each, wanted in self.label or ():
-            label[each] = texts = slices(view, *places[field := _choose(wanted, places)])
+        for each, wanted in self.inputs.label:
+            data[each] = texts = slices(view, *places[field := _choose(wanted, places)])
             if field == "cls":
                 is_plain = b"".join(texts).isdigit() and min(lengths := set(map(len, texts))) > 0 and max(lengths) < 19
-                label[each] = np.array(list(map(int if is_plain else _class_of, texts)), np.int64)
-        return Columns(data, label, keys)
+                data[each] = np.array(list(map(int if is_plain else _class_of, texts)), np.int64)
+        return Columns(data, keys, roles=self.inputs.roles)
 
 
 def sample_members(stored: bytes | memoryview, *, first_only: bool = False) -> list[Member]:
@@ -130,10 +130,6 @@ def sample_members(stored: bytes | memoryview, *, first_only: bool = False) -> l
     if at > len(stored) or not found:
         raise Incomplete(at + BLOCK * (not found))
     return list(found.values())
-
-
-def _placeholders(inputs: Inputs, count: int) -> dict[str, Column]:
-    return {each: [b""] * count for each, _ in inputs}
 
 
 def _choose(wanted: str, present: Collection[str]) -> str:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import RecordIndex
 from aioiter._formats.diagnose import describe
 from aioiter._formats.fields import unfitting_index
 from aioiter._formats.lines import whole_lines
+from aioiter._formats.records import RecordIndex
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tar.members import BLOCK, Member, not_adjacent
 

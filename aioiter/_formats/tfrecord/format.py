@@ -9,26 +9,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
-from aioiter._core.columns import Column, Columns
+from aioiter._core.columns import Column, Columns, Fields
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import Decoded, RecordIndex
-from aioiter._formats.diagnose import recognise
+from aioiter._formats.diagnose import HEAD_BYTES, recognise
 from aioiter._formats.fields import Inputs, unfitting_index
+from aioiter._formats.format import File
 from aioiter._formats.gathering import slices
 from aioiter._formats.number_pairs import parse_pairs
+from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tfrecord import frames
 from aioiter._formats.tfrecord.many_examples import take_features
 
+_PROBED_RECORDS, _PROBED_BYTES = 64, 4 << 20
+
 
 @dataclass(frozen=True)
-class TFRecord:
-    """With no `data`, a sample's data is its payload."""
+class TFRecord(RecordFormat):
+    """With no `data`, a sample's data is its payload. The features in `lists` are lists even if they have one value."""
 
-    data: Inputs | None = None
-    label: Inputs | None = None
+    inputs: Inputs = Inputs()  # noqa: RUF009
+    lists: tuple[str, ...] | None = None
 
-    name, suffix = "TFRecord", ".tfrecord"
+    name = "TFRecord"
+    suffix = ".tfrecord"
 
     def check_start(self, head: bytes) -> bool:
         if not head or frames.record_bytes(head) is not None:
@@ -56,22 +60,34 @@ class TFRecord:
     def record_bytes(self, head: bytes) -> int | None:
         return frames.record_bytes(head)
 
-    def for_labels(self) -> tuple[TFRecord, None]:
-        return replace(self, data=()), None  # A label can be anywhere, and the checksum covers all.
+    def only(self, fields: Fields) -> TFRecord:
+        return replace(self, inputs=self.inputs.only(fields))
 
-    def for_keys(self) -> None:
-        return None
+    def fitted_to(self, file: File) -> TFRecord:
+        """A file does not say which features are lists, so its first records must show that."""
+        if self.lists is not None or not self.inputs.named:
+            return self
+        head = file.read(0, HEAD_BYTES)
+        stored = file.read(0, min(2 * _PROBED_RECORDS * (frames.record_bytes(head) or 0), _PROBED_BYTES))
+        starts, sizes, _ = self.scanner().feed(stored)
+        starts, sizes = starts[:_PROBED_RECORDS], sizes[:_PROBED_RECORDS]
+        columns = self.decode_records(np.frombuffer(stored, np.uint8), starts, sizes, starts).columns
+        columns = columns.take(columns.sound_rows())
+        lists = {
+            feature
+            for name, feature in self.inputs.named
+            if any(isinstance(value, list | np.ndarray) for value in columns.fields[name])
+        }
+        return replace(self, lists=tuple(sorted(lists)))
 
-    def decode(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
+    def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         begins, ends, errors, incomplete = frames.unframe(buffer, starts, sizes)
-        names = dict.fromkeys(name for _, name in (*(self.data or ()), *(self.label or ())))
-        features = take_features(buffer, begins, ends, names, errors) if names else {}
-        data: dict[str, Column] = {"data": slices(buffer.data, begins, ends)} if self.data is None else {}
-        data |= {each: features[name] for each, name in self.data or ()}
+        wanted = {feature: feature in (self.lists or ()) for _, feature in self.inputs.named}
+        features = take_features(buffer, begins, ends, wanted, errors) if wanted else {}
+        fields: dict[str, Column] = {"data": slices(buffer.data, begins, ends)} if self.inputs.data is None else {}
+        fields |= {name: features[feature] for name, feature in self.inputs.named}
         errors = {row: error for row, error in errors.items() if row not in incomplete}
-        return Decoded(
-            Columns(data, {each: features[name] for each, name in self.label or ()}, keys, errors), incomplete
-        )
+        return Decoded(Columns(fields, keys, errors, self.inputs.roles), incomplete)
 
 
 def index_line(offset: int, size: int) -> bytes:

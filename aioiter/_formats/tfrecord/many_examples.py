@@ -1,21 +1,21 @@
 """Take features from many Examples at once, with NumPy stepping through all of them together.
 
-That covers Examples as writers lay them out. Any other is left to `example`, which also words the errors.
+That covers features with one value, as writers lay them out, at a third of the cost of the protobuf library. Any other
+Example is left to that.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import Any
+import contextlib
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import Column
-from aioiter._core.errors import FormatError
-from aioiter._formats.fields import missing
+from aioiter._core.errors import FormatError, missing
 from aioiter._formats.gathering import slices
-from aioiter._formats.tfrecord.example import Stored, stored_features, value_of
+from aioiter._formats.tfrecord.example import stored_features, value_of
 
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A  # The tags of delimited fields.
 _FEWEST_ROWS = 8
@@ -99,44 +99,25 @@ class _Walker:
 
 
 def take_features(
-    buffer: Array, begins: Indices, ends: Indices, names: Collection[str], errors: dict[int, FormatError]
+    buffer: Array, begins: Indices, ends: Indices, wanted: Mapping[str, bool], errors: dict[int, FormatError]
 ) -> dict[str, Column]:
-    """The payloads lie between `begins` and `ends`. Rows that have no such features are added to `errors`."""
-    try:
-        if len(begins) < _FEWEST_ROWS or not ends.all():
-            raise _Unusual
-        places = (walker := _Walker(buffer)).find(begins, ends, names)
-    except _Unusual:
-        return _row_by_row(buffer.data, begins, ends, names, errors)
-    columns: dict[str, Column] = {}
-    for name, (starts, stops) in places.items():
-        try:
-            columns[name] = walker.scalars(starts, stops)
-        except _Unusual:
-            spans = enumerate(zip(starts.tolist(), stops.tolist(), strict=True))
-            columns[name] = [_value(Stored(buffer.data[start:stop]), row, errors) for row, (start, stop) in spans]
-    return columns
+    """The payloads lie between `begins` and `ends`. Rows that have no such features are added to `errors`.
 
+    `wanted` says for each feature whether it is a list.
+    """
+    with contextlib.suppress(_Unusual):
+        if len(begins) >= _FEWEST_ROWS and ends.all() and not any(wanted.values()):
+            walker = _Walker(buffer)
+            return {name: walker.scalars(*places) for name, places in walker.find(begins, ends, wanted).items()}
 
-def _row_by_row(
-    view: memoryview, begins: Indices, ends: Indices, names: Collection[str], errors: dict[int, FormatError]
-) -> dict[str, Column]:
-    columns: dict[str, Column] = {name: [b""] * len(begins) for name in names}
+    columns: dict[str, Column] = {name: [b""] * len(begins) for name in wanted}
     for row, (begin, end) in enumerate(zip(begins.tolist(), ends.tolist(), strict=True)):
         try:
-            features = stored_features(view[begin:end])
-            for name, column in columns.items():
+            features = stored_features(buffer.data[begin:end])
+            for name, is_list in wanted.items():
                 if name not in features:
                     raise missing("feature", name, features)
-                column[row] = value_of(features[name])
+                columns[name][row] = value_of(features[name], is_list=is_list)
         except FormatError as error:
             errors.setdefault(row, error.with_traceback(None))
     return columns
-
-
-def _value(stored: Stored, row: int, errors: dict[int, FormatError]) -> Any:
-    try:
-        return value_of(stored)
-    except FormatError as error:
-        errors.setdefault(row, error.with_traceback(None))
-        return b""

@@ -9,8 +9,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from aioiter._core.protocols import FileInfo
 from aioiter._storage.local import system
+from aioiter._storage.store import FileInfo
 from aioiter._threads.executor import in_background
 from aioiter._threads.forks import generation, process_lock
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from aioiter._core.arrays import Indices, equal_runs
 from aioiter._core.cancel import CancelToken
-from aioiter._core.protocols import Reads
 from aioiter._core.read_plan import ReadPlan
 from aioiter._storage.local import system
 from aioiter._storage.local.descriptors import READ_THROUGH_BYTES, Handle
 from aioiter._storage.local.open_files import OpenFiles
 from aioiter._storage.local.page_cache import BulkReader
 from aioiter._storage.options import ReadOptions
+from aioiter._storage.store import Reads
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.parallel import parallel_map

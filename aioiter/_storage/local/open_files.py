@@ -9,10 +9,10 @@ import stat
 from collections.abc import Iterator
 
 from aioiter._core.errors import FormatError
-from aioiter._core.protocols import FileInfo
 from aioiter._storage.local import system
 from aioiter._storage.local.descriptors import Descriptors, Handle, close_all
 from aioiter._storage.retry import require_same_version
+from aioiter._storage.store import FileInfo
 
 
 class OpenFiles:

@@ -15,7 +15,7 @@ import sys
 import numpy as np
 
 from aioiter._core.arrays import Indices
-from aioiter._core.protocols import Reads
+from aioiter._storage.store import Reads
 from aioiter._threads.forks import ProcessLocal
 
 # These are io_setup, io_submit and io_getevents, which the C library does not wrap.

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.protocols import FileInfo, FolderEntry, Reads
 from aioiter._core.read_plan import ReadPlan
 from aioiter._storage.local import system
 from aioiter._storage.local.descriptors import close_all
@@ -18,6 +17,7 @@ from aioiter._storage.local.methods import RangeReader
 from aioiter._storage.local.mounts import choose_plan, file_system
 from aioiter._storage.local.open_files import OpenFiles, closing_on_error, open_named, regular_file
 from aioiter._storage.options import ReadOptions
+from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store
 from aioiter._threads.forks import Lazy
 
 _PUBLISHING_SECONDS = 2.0
@@ -31,10 +31,8 @@ class _Mount(NamedTuple):
     reader: RangeReader
 
 
-class LocalStore:
+class LocalStore(Store):
     """Files on a disk or a mount. Relative names start from `folder`."""
-
-    requests = 0
 
     def __init__(self, folder: str, options: ReadOptions) -> None:
         self._folder, self._options = folder, options

@@ -10,9 +10,9 @@ from http.client import responses
 
 from aioiter._core.errors import StorageError
 from aioiter._core.extras import needs_extra
-from aioiter._core.protocols import FileInfo
 from aioiter._core.urls import reveal, scheme_of
 from aioiter._storage.remote.client import Exchange
+from aioiter._storage.store import FileInfo
 
 with needs_extra("cloud", "reading a URL"):
     import pycurl

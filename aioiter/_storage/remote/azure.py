@@ -8,9 +8,9 @@ from urllib.parse import quote, unquote, urlencode
 from xml.etree import ElementTree
 
 from aioiter._core.extras import needs_extra
-from aioiter._core.protocols import FolderEntry
 from aioiter._storage.remote.client import Exchange
 from aioiter._storage.remote.services import Request, Service, bucket_and_key, no_credentials, setting
+from aioiter._storage.store import FolderEntry
 
 with needs_extra("cloud", "reading az://"):
     from azure.core.exceptions import AzureError

@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from aioiter._core.extras import needs_extra
-from aioiter._core.protocols import FolderEntry
 from aioiter._storage.remote.client import Exchange
 from aioiter._storage.remote.services import Request, Service, bucket_and_key, no_credentials, setting
+from aioiter._storage.store import FolderEntry
 
 with needs_extra("cloud", "reading gs://"):
     import google.auth

@@ -8,9 +8,9 @@ import re
 from urllib.parse import quote, unquote
 
 from aioiter._core.extras import needs_extra
-from aioiter._core.protocols import FolderEntry
 from aioiter._storage.remote.client import Exchange
 from aioiter._storage.remote.services import Request, Service, setting
+from aioiter._storage.store import FolderEntry
 
 with needs_extra("cloud", "reading hf://"):
     import huggingface_hub

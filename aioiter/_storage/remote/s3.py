@@ -8,10 +8,10 @@ from urllib.parse import unquote_plus
 from xml.etree import ElementTree
 
 from aioiter._core.extras import needs_extra
-from aioiter._core.protocols import FolderEntry
 from aioiter._storage.remote.answers import error_code
 from aioiter._storage.remote.client import Exchange
 from aioiter._storage.remote.services import Request, Service, bucket_and_key, no_credentials, setting
+from aioiter._storage.store import FolderEntry
 
 with needs_extra("cloud", "reading s3://"):
     import botocore.config

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from aioiter._core.protocols import FolderEntry
 from aioiter._core.urls import reveal
+from aioiter._storage.store import FolderEntry
 
 if TYPE_CHECKING:
     from aioiter._storage.remote.client import Exchange

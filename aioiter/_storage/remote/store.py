@@ -15,7 +15,6 @@ from xml.etree.ElementTree import ParseError
 from aioiter._core import progress
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
-from aioiter._core.protocols import FileInfo, FolderEntry, Reads
 from aioiter._core.read_plan import ReadPlan
 from aioiter._core.urls import reveal, scheme_of
 from aioiter._storage.local import system
@@ -25,6 +24,7 @@ from aioiter._storage.remote.client import Exchange
 from aioiter._storage.remote.fetching import Fetcher, Wanted
 from aioiter._storage.remote.services import bucket_and_key
 from aioiter._storage.retry import changed, require_same_version
+from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store
 from aioiter._threads.forks import Lazy, ProcessLocal
 
 _PLAN = ReadPlan("requests", concurrency=128, jobs=10, job_bytes=3 << 20, request_bytes=1 << 20, gap_bytes=128 << 10)
@@ -38,7 +38,7 @@ class _Download(NamedTuple):
     copy: IO[bytes]
 
 
-class RemoteStore:
+class RemoteStore(Store):
     """The files of one scheme. Every answer is compared with the version that was asked for, before it is used."""
 
     def __init__(self, scheme: str, options: ReadOptions) -> None:

@@ -1,0 +1,135 @@
+"""The last step of the pipeline: from a batch's columns to the `DataBatch` that the user gets."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from aioiter._core.arrays import Indices
+from aioiter._core.columns import Column, Columns, Roles, value_bytes
+from aioiter._items.batch import DataBatch, DataDesc, shape_of
+from aioiter._items.padding import Padded, PadToLongest
+from aioiter._items.samples import Sample, is_absent, samples_of
+from aioiter._items.stacking import spread, stack, stack_nested
+
+Collate: TypeAlias = Callable[[list[Sample], np.random.Generator], Any]
+
+
+class Rows(NamedTuple):
+    """What the engine knows about the rows of a batch."""
+
+    positions: Indices
+    pad: int
+    carried: int
+    keeps_filler: bool
+    rng: Callable[[], np.random.Generator]
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """Stacks sound rows, or has `collate` do that."""
+
+    collate: Collate | None = None
+
+    def __call__(self, columns: Columns, rows: Rows) -> tuple[DataBatch, int]:
+        """The batch, and its size in bytes."""
+        lengths: Mapping[str, Any] = {}
+        if self.collate is None:
+            data, labels, roles = _stacked(columns)
+        else:
+            data, labels = _collated(self.collate, columns, rows.rng())
+            roles = Roles(data_type=dict if isinstance(data, Mapping) else None)
+            if isinstance(data, Padded):
+                lengths, roles = data.lengths, Roles(data_type=data.data_type)
+            data, labels = _by_name("data", data), _by_name("label", labels)
+        batch = DataBatch([], [], rows.pad, rows.positions, carried=rows.carried, key=_keys(columns.keys))
+        batch.data, batch.provide_data = _laid_out(data, roles.layouts)
+        batch.label, batch.provide_label = _laid_out(labels, roles.layouts)
+        batch._roles, batch._lengths = roles, lengths
+        nbytes = sum(map(value_bytes, batch.data + batch.label))
+        return batch.trimmed() if rows.pad and not rows.keeps_filler else batch, nbytes
+
+
+def _stacked(columns: Columns) -> tuple[dict[str, Any], dict[str, Any], Roles]:
+    fields = dict(columns.fields)
+    if not all(map(_is_final, fields.values())):
+        columns = spread(columns)
+        fields = {name: stack_nested(name, column, columns, stack) for name, column in columns.fields.items()}
+    labels = {name: fields.pop(name) for name in columns.roles.label}
+    return fields, labels, columns.roles
+
+
+def _is_final(column: Column) -> bool:
+    return not isinstance(column, list) or set(map(type, column)) <= {bytes, str}
+
+
+def _collated(collate: Collate, columns: Columns, rng: np.random.Generator) -> tuple[Any, Any]:
+    try:
+        result = collate.pad(columns) if type(collate) is PadToLongest else collate(samples_of(columns), rng)
+    except (StopIteration, StopAsyncIteration) as error:  # It would look like the end of the epoch.
+        raise RuntimeError(f"collate raised {type(error).__name__}") from error
+    if isinstance(result, Mapping):
+        return result, ()
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise TypeError(f"collate must return a (data, label) pair or a dict, not {result!r:.60}")
+    return result
+
+
+def _by_name(name: str, entry: Any) -> dict[str, Any]:
+    if entry is None or is_absent(entry):
+        return {}
+    return dict(entry) if isinstance(entry, Mapping) else {name: entry}
+
+
+def _keys(keys: Column) -> Column:
+    """Whole numbers come as an array, whatever the source, and other keys as a list."""
+    if isinstance(keys, list) and all(isinstance(key, int | np.integer) and abs(int(key)) < 2**63 for key in keys):
+        return np.array(keys, np.int64)
+    return keys
+
+
+def _laid_out(fields: dict[str, Any], layouts: Mapping[str, str | None]) -> tuple[list[Any], list[DataDesc]]:
+    entries, descriptors = [], []
+    for name, entry in fields.items():
+        layout = None
+        if isinstance(entry, np.ndarray):
+            layout = layouts.get(name)
+            if layout and layout[0] != "N":
+                entry = np.moveaxis(entry, 0, layout.index("N"))
+            if not entry.flags.carray:
+                entry = entry.copy()
+        entries.append(entry)
+        descriptors.append(
+            _descriptor(name, shape_of(entry), entry.dtype if isinstance(entry, np.ndarray) else object, layout)
+        )
+    return entries, descriptors
+
+
+_descriptor = functools.lru_cache(256)(DataDesc)  # Making one takes longer than the rest of a small batch.
+
+
+class Finish:
+    """Hands each batch to the user's `finish`, and remembers what the first one looked like."""
+
+    def __init__(self, function: Callable[[DataBatch], Any] | None, batch_size: int) -> None:
+        self._function, self._batch_size = function, batch_size
+        self.descriptors: tuple[list[DataDesc], list[DataDesc]] | None = None
+
+    def __call__(self, batch: DataBatch) -> Any:
+        if self.descriptors is None and not batch.errors:
+            self.describe(batch)
+        return batch if self._function is None else self._function(batch)
+
+    def describe(self, batch: DataBatch) -> None:
+        data, label = (
+            [self._resized(each) for each in part or ()] for part in (batch.provide_data, batch.provide_label)
+        )
+        self.descriptors = data, label
+
+    def _resized(self, descriptor: DataDesc) -> DataDesc:
+        axis, shape = DataDesc.get_batch_axis(descriptor.layout), descriptor.shape
+        return descriptor._replace(shape=(*shape[:axis], self._batch_size, *shape[axis + 1 :]))

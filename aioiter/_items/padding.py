@@ -1,0 +1,114 @@
+"""A `collate` function for sequences of varying length."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from aioiter._core.arrays import Array
+from aioiter._core.columns import Column, Columns
+from aioiter._items.samples import as_sample, columns_of, data_names
+from aioiter._items.stacking import are_numeric, exact_array, spread, stack, stack_nested
+
+_USUAL_VALUES = {"labels": -100, "attention_mask": 0}
+
+
+class Padded(dict[str, Any]):
+    """The data that `PadToLongest` gives. A batch offers `lengths` by name, but does not count them as fields."""
+
+    lengths: dict[str, Array]
+    data_type: type | None
+
+
+@dataclass(frozen=True)
+class PadToLongest:
+    """A `collate` that pads every sequence along its first axis to the longest of its batch.
+
+    `batch["tokens_length"]` holds the lengths of the field "tokens", and `batch["length"]` those of the data's first
+    sequence. Neither is among the batch's `keys()`. Labels that are sequences are padded too. Data that is only bytes
+    counts as a sequence of uint8.
+
+    Args:
+        value: What the padding holds, or a dict of that by field, in which the default is 0. Unless such a dict says
+            otherwise, "labels" is padded with -100 and "attention_mask" with 0.
+    """
+
+    value: Any = 0
+
+    def __call__(self, samples: Sequence[Any], rng: np.random.Generator | None = None) -> tuple[Any, Any]:
+        """The batch's data and labels, each by name."""
+        return self.pad(columns_of([as_sample(each) for each in samples]))
+
+    def pad(self, columns: Columns) -> tuple[Padded, dict[str, Any]]:
+        """As a call, for samples that are in columns, whose names they keep."""
+        columns = spread(columns)
+        names = data_names(columns)
+        if len(names) == 1:
+            columns.fields[names[0]] = _as_sequences(columns.fields[names[0]])
+        data, lengths, seen = Padded(), dict[str, Array](), set[str]()
+        pad_leaf = partial(self._pad_leaf, lengths, seen)
+        for name in names:
+            data[name] = stack_nested(name, columns.fields[name], columns, pad_leaf)
+        if not lengths:
+            raise ValueError(f"PadToLongest needs data that is a sequence, but none of {names} is one")
+        lengths["length"], data.data_type = next(iter(lengths.values())), columns.roles.data_type
+        if "length" not in columns.fields and data.data_type in (None, dict):
+            data["length"] = lengths["length"]
+        labels = {name: stack_nested(name, columns.fields[name], columns, pad_leaf) for name in columns.roles.label}
+        if isinstance(self.value, Mapping) and not seen.issuperset(self.value):
+            unknown = sorted(self.value.keys() - seen)
+            raise ValueError(f"PadToLongest has a value for {unknown}, but the samples' fields are {sorted(seen)}")
+        data.lengths = {name: each for name, each in lengths.items() if name not in columns.fields}
+        return data, labels
+
+    def _pad_leaf(self, lengths: dict[str, Array], seen: set[str], name: str, column: Column, columns: Columns) -> Any:
+        seen.add(name)
+        if isinstance(column, list) and not are_numeric(column):
+            return column
+        are_sequences = [isinstance(each, list) or np.ndim(each) > 0 for each in column]
+        if not any(are_sequences):
+            return stack(name, column, columns)
+        if not all(are_sequences):
+            raise ValueError(
+                f"{name!r} is a sequence in some samples, but a lone number for key "
+                f"{columns.key(are_sequences.index(False))}, so a batch of only such samples would lose an axis. Make "
+                "it a sequence in all, as TFRecord's lists= does"
+            )
+        rows = [exact_array(each) if isinstance(each, list) else np.asarray(each) for each in column]
+        lengths.setdefault(f"{name}_length", np.array(list(map(len, rows)), np.int64))
+        return _pad(name, rows, self._value_for(name))
+
+    def _value_for(self, name: str) -> Any:
+        if isinstance(self.value, Mapping):
+            return self.value.get(name, _USUAL_VALUES.get(name, 0))
+        return _USUAL_VALUES.get(name, self.value)
+
+
+def _as_sequences(column: Column) -> Column:
+    """The only field of the data must be the sequence, even where it is a lone number."""
+    if isinstance(column[0], bytes):
+        return [np.frombuffer(each, np.uint8) for each in column]
+    if not are_numeric(list(column)):
+        return column
+    return [each if isinstance(each, list) else np.atleast_1d(each) for each in column]
+
+
+def _pad(name: str, rows: list[Array], value: Any) -> Array:
+    filled = [row for row in rows if len(row)] or rows  # An empty list has no type of its own.
+    shapes = {row.shape[1:] for row in filled}
+    if len(shapes) > 1:
+        raise ValueError(f"PadToLongest pads only the first axis, but {name!r} has the item shapes {sorted(shapes)}")
+    dtype = np.result_type(*{row.dtype for row in filled})
+    with np.errstate(invalid="ignore"):
+        stored = np.array(value).astype(dtype)
+    if dtype.kind in "biu" and stored != value:
+        raise ValueError(f"{name!r} is {dtype}, which cannot hold the padding value {value}")
+    padded = np.full((len(rows), max(map(len, rows)), *shapes.pop()), stored)
+    for target, row in zip(padded, rows, strict=True):
+        if len(row):
+            target[: len(row)] = row
+    return padded

@@ -1,0 +1,152 @@
+"""From the user's items to columns, and from columns to samples. Values pass through unchanged, both ways."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from aioiter._core.columns import Column, Columns, Fields, Roles
+from aioiter._core.errors import FormatError, missing, with_location
+
+_IMMUTABLE = bytes, str, int, float, np.generic, type(None)
+
+
+class Sample(NamedTuple):
+    """One sample.
+
+    Attributes:
+        data: Its content. With several fields, it is a dict by name. An item that is no pair is all data.
+        label: The same for its label. Without labels it is `()`.
+        key: The name that its file gives it, or else its position.
+    """
+
+    data: Any
+    label: Any = ()
+    key: Any = None
+
+
+# A bad sample is passed on as its error, so that it can be skipped.
+SampleOrError: TypeAlias = Sample | FormatError
+
+
+def as_sample(item: Any, key: Any = None) -> Sample:
+    """A pair is data and a label, and anything else but a `Sample` is all data. `key` is for an item that has none."""
+    if isinstance(item, Sample):
+        return item if item.key is not None else item._replace(key=key)
+    return Sample(*item, key) if isinstance(item, tuple) and len(item) == 2 else Sample(item, (), key)
+
+
+def kept(item: Any, position: int) -> SampleOrError:
+    """An item from the user's source, as a sample that is safe to keep."""
+    if isinstance(item, FormatError):
+        return item
+    data, label, key = as_sample(item, position)
+    return Sample(snapshot(data), snapshot(label), key)
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of whatever could be a buffer that its owner is about to fill again."""
+    if isinstance(value, np.ndarray):
+        return value.copy("K")
+    if isinstance(value, _IMMUTABLE):
+        return value
+    if isinstance(value, memoryview):
+        return bytes(value)
+    if type(value) is dict:
+        return {name: snapshot(each) for name, each in value.items()}
+    if isinstance(value, dict):
+        copied = copy.copy(value)
+        copied.update(snapshot(dict(value)))
+        return copied
+    if type(value) is list:
+        return list(value if not value or isinstance(value[0], _IMMUTABLE) else map(snapshot, value))
+    if type(value) is tuple or is_named_tuple(type(value)):
+        return tuple_of(type(value), map(snapshot, value))
+    if hasattr(value, "clone"):  # A shallow copy of a PyTorch tensor would share its memory.
+        return value.clone()
+    return copy.copy(value) if isinstance(value, bytearray) or hasattr(value, "__array_interface__") else value
+
+
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_make")
+
+
+def tuple_of(kind: Any, parts: Iterable[Any]) -> Any:
+    return kind._make(parts) if is_named_tuple(kind) else tuple(parts)
+
+
+def is_absent(value: Any) -> bool:
+    return isinstance(value, tuple) and not value
+
+
+def data_names(columns: Columns) -> list[str]:
+    return [name for name in columns.fields if name not in columns.roles.label]
+
+
+def columns_of(items: Sequence[Sample | Exception], like: Columns | None = None) -> Columns:
+    """One list of data and one of labels. Where `like` has one field for either, its name stays."""
+    errors = {row: item for row, item in enumerate(items) if isinstance(item, Exception)}
+    samples = [item if isinstance(item, Sample) else Sample((), (), getattr(item, "key", None)) for item in items]
+    data, labels, keys = map(list, zip(*samples, strict=True)) if samples else ([], [], [])
+    if like is None:
+        return Columns({"data": data, "label": labels}, keys, errors, Roles(("label",)))
+    data_name = _sole_name(data_names(like), like.roles.data_type) or "data"
+    label_name = _sole_name(like.roles.label, like.roles.label_type) or "label"
+    if data_name == label_name:
+        data_name, label_name = "data", "label"
+    return Columns({data_name: data, label_name: labels}, keys, errors, Roles((label_name,), like.roles.layouts))
+
+
+def _sole_name(names: Sequence[str], kind: type | None) -> str | None:
+    return names[0] if len(names) == 1 and kind is None else None
+
+
+def samples_of(columns: Columns) -> list[Sample]:
+    columns, roles = columns.cast(), columns.roles
+    keys = columns.keys if isinstance(columns.keys, list) else columns.keys.tolist()
+    data = _by_row(columns, data_names(columns), roles.data_type)
+    return list(map(Sample, data, _by_row(columns, roles.label, roles.label_type), keys))
+
+
+def _by_row(columns: Columns, names: Sequence[str], kind: type | None) -> Iterable[Any]:
+    if not names:
+        return [{} if kind is dict else () for _ in range(len(columns))]
+    if len(names) == 1 and kind is None:
+        return columns.fields[names[0]]
+    rows = zip(*(columns.fields[name] for name in names), strict=True)
+    if kind in (None, dict):
+        return [dict(zip(names, row, strict=True)) for row in rows]
+    return [tuple_of(kind, row) for row in rows]
+
+
+def samples_or_errors(columns: Columns, locate: Callable[[int], dict[str, Any]]) -> list[SampleOrError]:
+    """`locate` tells where a row is stored."""
+    items: list[SampleOrError] = [*samples_of(columns)]
+    for row, error in columns.errors.items():
+        items[row] = with_location(error, key=columns.key(row), **locate(row))
+    return items
+
+
+def only(columns: Columns, wanted: Fields) -> Columns:
+    """Some of the fields. A name may also be that of an entry in the samples' dicts."""
+    columns = columns.cast()
+    labels, errors = columns.roles.label if wanted.labels else (), dict(columns.errors)
+    fields = {name: columns.fields[name] for name in labels}
+    for name in wanted.names:
+        fields[name] = columns.fields[name] if name in columns.fields else _entries(columns, name, errors)
+    roles = Roles(labels, data_type=dict if wanted.names else None, label_type=columns.roles.label_type)
+    return replace(columns, fields=fields, errors=errors, roles=roles)
+
+
+def _entries(columns: Columns, name: str, errors: dict[int, Any]) -> Column:
+    found = []
+    for row, (data, label, _) in enumerate(samples_of(columns)):
+        entries = {**(label if isinstance(label, Mapping) else {}), **(data if isinstance(data, Mapping) else {})}
+        if name not in entries:
+            errors.setdefault(row, missing("field", name, entries or columns.fields))
+        found.append(entries.get(name))
+    return found

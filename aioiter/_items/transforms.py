@@ -1,0 +1,130 @@
+"""The seam for transforms, and what turns the user's functions into one."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, with_location
+from aioiter._items.samples import Sample, as_sample, columns_of, samples_of, snapshot
+from aioiter._items.stacking import spread
+from aioiter._order.randomness import SampleSeeds
+
+Transform: TypeAlias = Callable[[Sample, np.random.Generator], Any]
+
+
+class BatchTransform(ABC):
+    """Changes many samples at once. A row's result must not depend on the other rows, or on earlier calls.
+
+    If a subclass overrides `__call__` and inherits `transform_batch`, a batcher calls it with each sample instead.
+    """
+
+    @abstractmethod
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        """New columns from one or more sound rows. Those that prove bad are listed in the result's `errors`."""
+
+
+def as_batch_transform(transform: Any) -> BatchTransform | None:
+    """From the batcher's argument, which is one transform, a list of them, or None."""
+    if transform is None:
+        return None
+    stages = [_stage(each) for each in (transform if isinstance(transform, list | tuple) else [transform])]
+    return Chain(stages) if len(stages) > 1 else next(iter(stages), None)
+
+
+def _stage(transform: Any) -> BatchTransform:
+    if isinstance(transform, BatchTransform):
+        latest = next(vars(kind) for kind in type(transform).__mro__ if {"transform_batch", "__call__"} & {*vars(kind)})
+        if "transform_batch" in latest:
+            return transform
+    if not callable(transform):
+        raise TypeError(f"transform must be a function of (sample, rng), or a list of them, not {transform!r}")
+    return EachSample(transform)
+
+
+@dataclass(frozen=True)
+class EachSample(BatchTransform):
+    """Calls a function on one sample after another."""
+
+    function: Transform
+
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        results: list[Sample | Exception] = []
+        for row, sample in enumerate(samples_of(columns)):
+            cancel.raise_if_cancelled()
+            try:
+                results.append(result_for(sample, self.function(sample, seeds.rng(row))))
+            except FormatError as error:
+                results.append(error)
+            except Exception as error:
+                raise blamed(error, sample)  # noqa: B904
+        return transformed(columns, results)
+
+
+def result_for(sample: Sample, result: Any) -> Sample:
+    """What a transform has returned, as a sample that is safe to keep."""
+    if result is None:
+        raise TypeError("the transform returned None. It must return the sample; to leave some out, use a view")
+    data, label, _ = as_sample(result)
+    data = data if data is sample.data else snapshot(data)
+    return Sample(data, label if label is sample.label else snapshot(label), sample.key)
+
+
+def blamed(error: Exception, sample: Sample) -> Exception:
+    if isinstance(error, StopIteration | StopAsyncIteration):  # It would look like the end of the epoch.
+        return RuntimeError(f"the transform raised {type(error).__name__} on key {sample.key}")
+    error.add_note(f"The transform was given the sample with key {sample.key}.")
+    return error
+
+
+def transformed(before: Columns, results: Sequence[Sample | Exception]) -> Columns:
+    """The results as columns, with the keys, the names and the layouts that still hold."""
+    after = replace(columns_of(results, like=before), keys=before.keys)
+    layouts = {}
+    if any(before.roles.layouts.values()) and len(after.errors) < len(after):
+        first = after.sound_rows()[:1]
+        old, new = _shapes(before.take(first)), _shapes(after.take(first))
+        # A layout outlives a transform if the shape does, or if the rank does and it moves the batch axis.
+        for name, layout in before.roles.layouts.items():
+            has_its_rank = layout and name in new and len(new[name]) == len(layout) - 1
+            if layout and has_its_rank and (new[name] == old.get(name) or not layout.startswith("N")):
+                layouts[name] = layout
+    return replace(after, roles=after.roles._replace(layouts=layouts))
+
+
+def _shapes(row: Columns) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for name, column in spread(row).fields.items():
+        with contextlib.suppress(ValueError):  # A ragged list has no shape.
+            shapes[name] = np.shape(column[0])
+    return shapes
+
+
+@dataclass(frozen=True)
+class Chain(BatchTransform):
+    """Runs transforms in turn. A row that one finds bad does not reach the next."""
+
+    stages: Sequence[BatchTransform]
+
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        keys, rows = columns.keys, np.arange(len(columns))
+        errors: dict[int, Exception] = {}
+        for stage in self.stages:
+            columns = stage.transform_batch(columns, seeds, cancel)
+            if columns.errors:
+                for row, error in columns.errors.items():
+                    errors[int(rows[row])] = with_location(error, key=columns.key(row))
+                if len(errors) == len(keys):
+                    break
+                sound = columns.sound_rows()
+                columns, seeds, rows = columns.take(sound), seeds.take(sound), rows[sound]
+        if errors:  # Each bad row gets a neighbour as its placeholder.
+            columns = columns.take(np.minimum(rows.searchsorted(np.arange(len(keys))), len(rows) - 1))
+        return replace(columns, keys=keys, errors=errors)

@@ -1,0 +1,163 @@
+"""The readers that are one `Format` on some files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from aioiter._core.arguments import StrPath, shown
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import FormatError, MaybeAbsent
+from aioiter._formats.diagnose import HEAD_BYTES, describe
+from aioiter._formats.fields import Inputs, names_of
+from aioiter._formats.format import Format
+from aioiter._formats.idx_items import Idx
+from aioiter._formats.label_options import LabelOptions
+from aioiter._formats.recordio.format import RecordIO
+from aioiter._formats.records import RecordFormat
+from aioiter._formats.tar.format import Tar
+from aioiter._formats.tfrecord.format import TFRecord
+from aioiter._readers.blocks import BlockSource
+from aioiter._readers.reader import Reader
+from aioiter._readers.records import RecordsOpening
+from aioiter._readers.shard_sets import find_shards
+from aioiter._readers.sharded_records import ShardedRecords
+from aioiter._readers.shards import OpenFile, ShardNames, open_shards, recognise_format
+from aioiter._readers.source import Source
+from aioiter._readers.views import Picked
+from aioiter._storage.files import Files, Opener
+from aioiter._storage.options import ReadOptions, read_options
+
+
+def built_in_formats(inputs: Inputs) -> list[Format]:
+    return [RecordIO(), Tar(inputs), TFRecord(inputs), Idx()]
+
+
+class _FormatReader(Reader):
+    def __init__(self, names: ShardNames, stored: Format, options: ReadOptions | None) -> None:
+        opener = Opener(read_options(options))
+        super().__init__(partial(opener.open_with, partial(open_format, names, stored)), names.paths[0])
+
+
+def open_format(names: ShardNames, stored: Format, files: Files, cancel: CancelToken) -> Source:
+    if isinstance(stored, RecordIO):  # Its labels take their shape from its records.
+        return RecordsOpening(names, stored, LabelOptions(None, None, None, False, None), None).run(files, cancel)
+    shards = open_shards(files, names, stored, cancel)
+    if not isinstance(stored, RecordFormat):
+        return BlockSource(files, shards, stored, cancel)
+    first = next((shard.file for shard in shards if shard.file.size), shards[0].file)
+    return ShardedRecords(files, shards, stored.fitted_to(OpenFile(files, first, cancel)), cancel)
+
+
+class FileReader(Reader):
+    """Files of any built-in format, which is known by their content, or of your own.
+
+    Args:
+        paths: Paths or URLs, a folder or a pattern.
+        format: An `aioiter.abc.Format`.
+        data: The field that is the sample's "data", or a list of fields. By default, the format decides.
+        label: The same for the labels.
+        options: How to use the storage.
+    """
+
+    def __init__(
+        self,
+        paths: StrPath | Iterable[StrPath],
+        format: Format | None = None,
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        options: ReadOptions | None = None,
+    ) -> None:
+        if not isinstance(format, Format | None):
+            raise TypeError(f"format must be an instance of aioiter.abc.Format, not {shown(format)}")
+        names = ShardNames.of(paths, None)
+        opening = partial(_open_any, names, format, Inputs.of(data, label))
+        super().__init__(partial(Opener(read_options(options)).open_with, opening), names.paths[0])
+
+
+def _open_any(names: ShardNames, stored: Format | None, inputs: Inputs, files: Files, cancel: CancelToken) -> Source:
+    stored = stored or _format_of_all(names, built_in_formats(inputs), files, cancel)
+    source = open_format(names, stored, files, cancel)
+    return source if inputs == Inputs() or hasattr(stored, "inputs") else Picked(source, inputs)
+
+
+def _format_of_all(names: ShardNames, formats: list[Format], files: Files, cancel: CancelToken) -> Format:
+    """That of the first file. Opening checks the others of a list, but a folder's must not be left out in silence."""
+    recognise = partial(recognise_format, files, formats=formats, cancel=cancel)
+    found = names.paths[:1]
+    try:
+        files.stat(found[0], cancel)
+    except (FileNotFoundError, IsADirectoryError, MaybeAbsent):
+        found = find_shards(files, found[0], lambda name: recognise(name) is not None, cancel)
+    firsts = {re.sub(r"[0-9]+", "0", name): name for name in reversed(found)}
+    kinds = {each.name: (each, name) for name in firsts.values() if (each := recognise(name))}
+    if len(kinds) > 1:
+        listed = " and ".join(f"{kind} ({name})" for kind, (_, name) in kinds.items())
+        raise FormatError(f"it holds several formats: {listed}. Choose one by a glob", path=names.paths[0])
+    if not kinds:
+        head = files.read_at(files.stat(found[0], cancel), 0, HEAD_BYTES, cancel)
+        known = ", ".join(each.name for each in formats)
+        raise FormatError(f"not a file of a known format ({known}): {describe(head)}", path=found[0])
+    return next(iter(kinds.values()))[0]
+
+
+class TFRecordReader(_FormatReader):
+    """TFRecord files, plain or compressed, as one data set. Both checksums of every record are verified.
+
+    A feature with one value is a scalar: `bytes`, int64 or float32. Others are vectors, or lists of `bytes`. A
+    sample's key is its position. A record that lacks a feature is a `FormatError`, which lists those that it has.
+    This needs the extra `tfrecord`.
+
+    Args:
+        paths: Paths or URLs, a folder or a pattern.
+        data: The feature of `tf.train.Example` that is the field "data", or a list of features that become fields by
+            their own names. The lists of a `SequenceExample` count as features. By default it is the whole payload.
+        label: The same for the labels. By default there are none.
+        lists: The features that are lists even where they have one value. By default, those are the ones that have
+            another number of values in any of the first 64 records, as far as the first 4 MB hold them.
+        index: An index for each file. By default it is the one beside it, if there is one. False ignores those.
+        options: How to use the storage.
+    """
+
+    def __init__(
+        self,
+        paths: StrPath | Iterable[StrPath],
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        lists: Sequence[str] | None = None,
+        index: StrPath | Iterable[StrPath | bool | None] | bool | None = None,
+        options: ReadOptions | None = None,
+    ) -> None:
+        super().__init__(
+            ShardNames.of(paths, index), TFRecord(Inputs.of(data, label), names_of("lists", lists)), options
+        )
+
+
+class TarReader(_FormatReader):
+    """WebDataset's tar shards, plain or compressed, as one data set.
+
+    Neighbouring members whose names agree up to the first dot are a sample. That part is its key, and the rest of each
+    name, in lower case, is a field. Fields are `bytes`, except that `cls` as a label is an int64.
+
+    Args:
+        paths: Paths or URLs, a folder or a pattern.
+        data: The field that is the sample's "data", or a list of fields that keep their names. "jpg;png"
+            takes the first that is there. By default it is a dict of every field.
+        label: The same for the labels. By default there are none.
+        index: An index for each file. By default it is the one beside it, if there is one. False ignores those.
+        options: How to use the storage.
+    """
+
+    def __init__(
+        self,
+        paths: StrPath | Iterable[StrPath],
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        index: StrPath | Iterable[StrPath | bool | None] | bool | None = None,
+        options: ReadOptions | None = None,
+    ) -> None:
+        super().__init__(ShardNames.of(paths, index), Tar(Inputs.of(data, label)), options)

@@ -1,0 +1,1 @@
+"""The orders that users choose with `shuffle=`. Saved states depend on each of them."""
