@@ -34,6 +34,7 @@ nav:
       - your-data.md
       - resuming.md
       - many-machines.md
+      - extending.md
       - mxnet.md
   - Look up:
       - api.md

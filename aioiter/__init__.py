@@ -1,6 +1,6 @@
 """Exactly shuffled NumPy batches from disks, mounts and buckets, without blocking an event loop."""
 
-from aioiter import abc
+from aioiter import abc as abc
 from aioiter._batching.batcher import Batcher
 from aioiter._batching.statistics import Statistics
 from aioiter._core.errors import AioiterError, FormatError, StorageError
@@ -72,7 +72,6 @@ __all__ = [
     "TarStream",
     "TarWriter",
     "WeightedShuffle",
-    "abc",
     "concat",
     "write_idx",
 ]

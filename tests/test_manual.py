@@ -13,12 +13,13 @@ from tests.support.running import ROOT, need, python, script, with_only_loopback
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {
     "aioiter": "AioiterError ArrayReader AsyncRecordWriter Batcher BlockShuffle BufferShuffle DataBatch DataDesc "
+    "FileReader "
     "DataIter FormatError GroupShuffle IdxReader IdxStream ImageFolderReader ImageListReader LengthShuffle MixShuffle "
     "PadToLongest ReadOptions ReadPlan Reader RecordReader RecordStream RecordWriter Sample SequenceReader Statistics "
     "TFRecordReader TFRecordStream TFRecordWriter TarReader TarStream TarWriter "
     "StorageError SyncIter WeightedShuffle concat write_idx",
     "aioiter.image": "DecodeImage",
-    "aioiter.torch": "Loader",
+    "aioiter.torch": "Loader plug_into",
     "aioiter.ray": "read",
     "aioiter.mx": "Context MXNetError base context cpu cpu_pinned current_context gpu io load_pairs nd ndarray "
     "recordio rnn",
@@ -61,7 +62,7 @@ def test_every_argument_is_explained_and_every_name_is_in_the_reference(name):
     for each in module.__all__:
         assert f"{name}.{each}" in reference
         public = getattr(module, each)
-        if each not in ("AioiterError", "StorageError", "Reader"):  # Users do not construct these.
+        if each not in ("AioiterError", "StorageError"):  # Users do not construct these.
             missing += unexplained(each, public)
         for method, function in vars(public).items() if not each.endswith("Shuffle") else ():
             if inspect.isfunction(function) and method[0] != "_" and method != "transform_batch":
@@ -104,3 +105,17 @@ def test_links_lead_somewhere():
     for page in PAGES:
         targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
         assert [target for target in targets if not (page.parent / target).exists()] == [], page
+
+
+def test_each_extension_in_the_manual_is_short_and_uses_only_public_names():
+    blocks = code_blocks(ROOT / "docs/extending.md")
+    assert [len(code.splitlines()) < 40 and not re.search(r"\._[a-z]", code) for code in blocks] == [True] * 3
+
+
+def test_wrappers_use_nothing_private_of_a_batcher():
+    import aioiter
+
+    private = {name for name in dir(aioiter.Batcher([], 1)) if re.match("_[a-z]", name)}
+    package = ROOT / "aioiter"
+    for path in package / "ray.py", *package.glob("torch/*.py"), *package.glob("_cli/*.py"):
+        assert not private & set(re.findall(r"(?<!self)\.(_\w+)", path.read_text("utf-8"))), path

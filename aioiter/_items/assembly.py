@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +33,8 @@ class Assembly:
     """Stacks sound rows, or has `collate` do that."""
 
     collate: Collate | None = None
+    # Making a descriptor takes longer than the rest of a small batch.
+    _descriptors: dict[tuple[Any, ...], DataDesc] = field(default_factory=dict)
 
     def __call__(self, columns: Columns, rows: Rows) -> tuple[DataBatch, int]:
         """The batch, and its size in bytes."""
@@ -47,11 +48,28 @@ class Assembly:
                 lengths, roles = data.lengths, Roles(data_type=data.data_type)
             data, labels = _by_name("data", data), _by_name("label", labels)
         batch = DataBatch([], [], rows.pad, rows.positions, carried=rows.carried, key=_keys(columns.keys))
-        batch.data, batch.provide_data = _laid_out(data, roles.layouts)
-        batch.label, batch.provide_label = _laid_out(labels, roles.layouts)
+        batch.data, batch.provide_data = self._laid_out(data, roles.layouts)
+        batch.label, batch.provide_label = self._laid_out(labels, roles.layouts)
         batch._roles, batch._lengths = roles, lengths
         nbytes = sum(map(value_bytes, batch.data + batch.label))
         return batch.trimmed() if rows.pad and not rows.keeps_filler else batch, nbytes
+
+    def _laid_out(self, fields: dict[str, Any], layouts: Mapping[str, str | None]) -> tuple[list[Any], list[DataDesc]]:
+        entries, descriptors = [], []
+        for name, entry in fields.items():
+            layout, dtype = None, np.dtype(object)
+            if isinstance(entry, np.ndarray):
+                layout, dtype = layouts.get(name), entry.dtype
+                if layout and layout[0] != "N":
+                    entry = np.moveaxis(entry, 0, layout.index("N"))
+                if not entry.flags.carray:
+                    entry = entry.copy()
+            traits = name, shape_of(entry), dtype, layout
+            if len(self._descriptors) > 64:
+                self._descriptors.clear()
+            entries.append(entry)
+            descriptors.append(self._descriptors.get(traits) or self._descriptors.setdefault(traits, DataDesc(*traits)))
+        return entries, descriptors
 
 
 def _stacked(columns: Columns) -> tuple[dict[str, Any], dict[str, Any], Roles]:
@@ -90,26 +108,6 @@ def _keys(keys: Column) -> Column:
     if isinstance(keys, list) and all(isinstance(key, int | np.integer) and abs(int(key)) < 2**63 for key in keys):
         return np.array(keys, np.int64)
     return keys
-
-
-def _laid_out(fields: dict[str, Any], layouts: Mapping[str, str | None]) -> tuple[list[Any], list[DataDesc]]:
-    entries, descriptors = [], []
-    for name, entry in fields.items():
-        layout = None
-        if isinstance(entry, np.ndarray):
-            layout = layouts.get(name)
-            if layout and layout[0] != "N":
-                entry = np.moveaxis(entry, 0, layout.index("N"))
-            if not entry.flags.carray:
-                entry = entry.copy()
-        entries.append(entry)
-        descriptors.append(
-            _descriptor(name, shape_of(entry), entry.dtype if isinstance(entry, np.ndarray) else object, layout)
-        )
-    return entries, descriptors
-
-
-_descriptor = functools.lru_cache(256)(DataDesc)  # Making one takes longer than the rest of a small batch.
 
 
 class Finish:

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._threads.bridge import checkpoint, wait_for
@@ -92,7 +92,7 @@ def _advance(items: Iterator[T], arrived: list[T], cancel: CancelToken) -> None:
 def closing_generator(items: AsyncIterator[T]) -> contextlib.AbstractAsyncContextManager[AsyncIterator[T]]:
     """A generator must be closed by the task that entered its scopes. Other iterators belong to their owners."""
     if inspect.isasyncgen(items):
-        return contextlib.aclosing(items)
+        return contextlib.aclosing(cast(Any, items))
     return contextlib.nullcontext(items)
 
 

@@ -42,7 +42,7 @@ class Epochs:
         self._is_placed = self._has_loaded = True
 
     def begin_loop(self, batcher: Batcher, *, was_announced_first: bool) -> bool:
-        """Move the batcher to where the loop starts. True if that is the rest of an epoch, and the next is to follow."""
+        """Move the batcher to where the loop starts. True if the loop is to run on into the next epoch."""
         announced, self.announced = self.announced, None
         runs_on = False
         if announced is not None and self._has_loaded and was_announced_first and self._current is not None:

@@ -84,7 +84,6 @@ def test_a_data_iter_made_of_hooks():
         (lambda: Batcher(SEVEN, 0), "at least 1"),
         (lambda: Batcher(SEVEN, 2.0), "integer"),
         (lambda: Batcher(SEVEN, 2, last_batch="drop"), "'pad', 'discard', 'roll_over', 'keep'"),
-        (lambda: Batcher(SEVEN, 2, last_batch="keep", world_size=2), "'pad', 'discard'"),
         (lambda: Batcher(SEVEN, 2, rank=2, world_size=2), "below world_size"),
         (lambda: Batcher(SEVEN, 2, on_error="ignore"), "'raise', 'skip'"),
         (lambda: Batcher(SEVEN, 2, shuffle="yes"), "BlockShuffle"),
@@ -203,7 +202,7 @@ def test_skipping_keeps_shapes_and_counts(tmp_path, caplog, index):
     batches = list(batcher)
     assert [(batch.label[0].tolist(), batch.pad) for batch in batches] == [
         ([1, 3, 1, 3], 2),
-        ([0] * 4, 4),
+        ([1] * 4, 4),
         ([8, 9, 10, 11], 0),
         ([12, 1, 12, 1], 3),
     ]

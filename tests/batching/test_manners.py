@@ -228,4 +228,4 @@ def test_skipping_a_streams_first_batches(rec):
 
     batches = list(Batcher(RecordStream(rec), 4, transform=picky, on_error="skip"))
     assert ([batch.pad for batch in batches[:4]], real_labels(batches)) == ([4, 4, 1, 0], list(range(9, 100)))
-    assert indices(batches)[0] == [0, 1, 2, 3]
+    assert indices(batches)[0] == [9] * 4

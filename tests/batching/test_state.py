@@ -98,7 +98,7 @@ def test_moved_files_resume_and_other_data_does_not(tmp_path, rec):
         (numbered(tmp_path / "b.rec", 100, size=40), {}, "bytes is 5500 in the state and 7500 here"),
         (rec, {"seed": 5}, "seed is 5 in the state and 0 here"),
         (rec, {"shuffle": "none"}, "shuffle is 'none' in the state and 'exact' here"),
-        (rec, {"version": 2}, "version 2.*version 1"),
+        (rec, {"version": 3}, "version 3.*version 2"),
         (rec, {"slot": "10"}, "damaged"),
         (rec, {"slot": 101}, "damaged"),
         (rec, {"version": None}, "not a batcher's state"),

@@ -1,6 +1,7 @@
 """What every `RecordFormat` does. A new format needs a line in `FORMATS`."""
 
 import copy
+import gzip
 import itertools
 
 import numpy as np
@@ -8,10 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import aioiter
 from aioiter import FormatError
+from aioiter._formats.fields import Inputs
+from aioiter._formats.idx_items import Idx
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
+from aioiter.abc import Blocks, Columns, Format
+from aioiter.testing import check_format
 from tests.fuzz_shards import fuzz
 from tests.support.files import framed
 from tests.support.shards import tar_bytes, tf_frame
@@ -20,7 +26,7 @@ FORMATS = {
     "RecordIO": (RecordIO(header=False), lambda contents: b"".join(map(framed, contents))),
     "TFRecord": (TFRecord(), lambda contents: b"".join(map(tf_frame, contents))),
     "tar": (
-        Tar((("data", "x"),)),
+        Tar(Inputs.of("x", None)),
         lambda contents: tar_bytes([(f"{at}.x", each) for at, each in enumerate(contents)], 2, 0.5),
     ),
 }
@@ -44,7 +50,7 @@ def scan(stored, file, step, skips=False):
 
 
 def decode(stored, file, starts, sizes):
-    return stored.decode(np.frombuffer(file, np.uint8), starts, sizes, np.arange(len(starts)))
+    return stored.decode_records(np.frombuffer(file, np.uint8), starts, sizes, np.arange(len(starts)))
 
 
 @every_format
@@ -53,7 +59,7 @@ def test_scanning_in_any_pieces_finds_every_record(stored, write, contents, step
     file = write(contents)
     assert stored.check_start(file[:512]) and 0 < stored.record_bytes(file[:512]) <= len(file)
     columns, incomplete, _ = decode(stored, file, *scan(stored, file, step, skips))
-    assert (columns.data["data"], columns.errors, incomplete) == (contents, {}, {})
+    assert (columns.fields["data"], columns.errors, incomplete) == (contents, {}, {})
 
 
 @every_format
@@ -79,3 +85,57 @@ def test_other_files_are_named_and_names_of_indexes_differ(stored, write):
 
 def test_fuzzing_finds_only_format_errors():
     assert 100 < fuzz(300) < 300
+
+
+@every_format
+def test_it_passes_the_suite_and_is_known_by_its_content(tmp_path, stored, write):
+    contents = [bytes(30) + b"%d" % number for number in range(20)]
+    (tmp_path / "plain").write_bytes(write(contents))
+    (tmp_path / "packed").write_bytes(gzip.compress(write(contents)))
+    check_format(stored, tmp_path / "plain", contents)
+    assert len(aioiter.FileReader(tmp_path / "plain")) == len(aioiter.FileReader(tmp_path / "packed")) == 20
+
+
+def test_idx_passes_the_suite(tmp_path):
+    aioiter.write_idx(tmp_path / "a", items := np.arange(24, dtype=np.int16).reshape(4, 2, 3))
+    check_format(Idx(), tmp_path / "a", items)
+    assert next(aioiter.Batcher(aioiter.FileReader(tmp_path / "a"), 4))["data"].tolist() == items.tolist()
+
+
+class Runs(Format):
+    """Each byte is a sample, in blocks of up to five."""
+
+    def matches(self, name, head):
+        return name.endswith(".runs")
+
+    def index(self, file):
+        sizes = [min(5, file.size - offset) for offset in range(0, file.size, 5)]
+        return Blocks(range(0, file.size, 5), sizes, rows=sizes)
+
+    def decode(self, chosen):
+        values = np.frombuffer(b"".join(chosen), np.uint8).copy()
+        if 255 in values:
+            raise FormatError("255 is no value")
+        return Columns({"value": values, "odd": values % 2}, chosen.keys)
+
+
+def test_blocks_of_several_rows(tmp_path):
+    (tmp_path / "0.runs").write_bytes(bytes(range(13)))
+    check_format(Runs(), tmp_path / "0.runs", [{"value": at, "odd": at % 2} for at in range(13)])
+    (tmp_path / "1.runs").write_bytes(bytes([255, 0, 0, 0, 0, 13]))
+    reader = aioiter.FileReader(tmp_path, Runs(), data="value", label="odd")
+    batches = aioiter.Batcher(reader, 4, shuffle=True, last_batch="keep", on_error="skip")
+    assert sorted(value for values, _ in batches for value in values) == list(range(14))
+    assert reader.select(slice(3)).labels.tolist() == [0, 1, 0]
+    with pytest.raises(FormatError, match=r"1\.runs, key 14, offset 0: 255"):
+        reader[14]
+
+
+def test_a_folder_of_several_formats_or_of_none(tmp_path):
+    for name in "RecordIO", "tar":
+        (tmp_path / name).write_bytes(FORMATS[name][1]([b"x" * 30]))
+    with pytest.raises(FormatError, match="several formats"):
+        len(aioiter.FileReader(tmp_path))
+    (tmp_path / "page").write_text("<html>")
+    with pytest.raises(FormatError, match=r"not a file of a known format.*<html>"):
+        len(aioiter.FileReader(tmp_path / "page"))

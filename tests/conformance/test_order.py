@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import aioiter
 from aioiter import Batcher
+from aioiter.testing import check_order
 from tests.support.readers import COUNT, READERS, VIEWS, AwaitedItems, number_of
 
 # Each takes the view's length, and gives the order and the lengths of its epochs.
@@ -110,3 +111,20 @@ def test_lengths_policies_ranks_and_resuming(readers, order, kind, view, loop, p
         batcher.load_state_dict(json.loads(saved))
     assert len(saved) < 1000
     assert [joined(map(run, resumed)) for _ in range(2)] == [joined([run(single)]) for _ in range(2)]
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_it_passes_the_suite(readers, order):
+    reader, _ = VIEWS["concat"](readers["arrays"], np.arange(COUNT))
+    check_order(Batcher(reader, 4, shuffle=ORDERS[order](COUNT)[0])._settings.order, reader)
+
+
+def test_the_suite_notices_an_order_that_is_not_pure(readers):
+    class Impure(aioiter.abc.Order):
+        rng = np.random.default_rng(0)
+
+        def arrange(self, epoch):
+            return aioiter.abc.EpochOrder(epoch.count, self.rng.permutation(epoch.count).take)
+
+    with pytest.raises(AssertionError):
+        check_order(Impure(), readers["arrays"])

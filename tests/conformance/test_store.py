@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import aioiter
 from aioiter import ReadOptions, StorageError
 from aioiter._core.cancel import NEVER_CANCELLED as GO
 from aioiter._core.cancel import Cancelled, CancelToken
@@ -19,6 +20,7 @@ from aioiter._storage.ranges import address, merge_ranges
 from aioiter._storage.remote.store import RemoteStore
 from aioiter._storage.retry import RetryingStore
 from aioiter._storage.store import single_read
+from aioiter.testing import check_store
 
 CONTENTS = {"a": np.random.default_rng(0).bytes(2_500_000), "b": np.random.default_rng(1).bytes(2_600_000)}
 
@@ -134,3 +136,22 @@ def test_reading_goes_on_after_a_release_but_not_when_cancelled_or_closed(opened
     store.close()
     with pytest.raises(ValueError, match="closed"):
         store.read(single_read(file, 2_200_000, 5), GO)
+
+
+def test_it_passes_the_suite(opened):
+    check_store(*opened, {**CONTENTS, "empty": b""})
+
+
+def test_the_suite_notices_a_wrong_range(folder):
+    class Shifted(LocalStore):
+        def read(self, reads, cancel):
+            reads.offsets //= 2
+            super().read(reads, cancel)
+
+    with contextlib.closing(Shifted("", ReadOptions())) as store, pytest.raises(AssertionError, match="the ranges"):
+        check_store(store, str(folder), {**CONTENTS, "empty": b""})
+
+
+def test_an_unknown_scheme_is_no_missing_file():
+    with pytest.raises(ValueError, match=r"mem:// is no scheme.*stores="):
+        len(aioiter.RecordReader("mem://a.rec"))

@@ -8,9 +8,12 @@ import pytest
 from aioiter import FormatError, Sample
 from aioiter._core.cancel import NEVER_CANCELLED, Cancelled, CancelToken
 from aioiter._core.columns import Columns
+from aioiter._items.samples import samples_of
 from aioiter._items.transforms import as_batch_transform
 from aioiter._order.randomness import SampleSeeds
+from aioiter.abc import BatchTransform, Roles
 from aioiter.image import DecodeImage
+from aioiter.testing import check_transform
 from tests.support.pictures import jpeg
 
 
@@ -34,7 +37,7 @@ IMAGES = [b"x" if at == 2 else jpeg(12, 16, at) for at in range(6)]
 
 
 def run(transform, rows, cancel=NEVER_CANCELLED):
-    columns = Columns({"data": IMAGES}, {"label": np.arange(6)}, np.arange(6) + 10).take(rows)
+    columns = Columns({"data": IMAGES, "label": np.arange(6)}, np.arange(6) + 10, roles=Roles(("label",))).take(rows)
     return as_batch_transform(transform).transform_batch(columns, SampleSeeds.of(0, 0 * rows, rows), cancel)
 
 
@@ -47,7 +50,7 @@ def test_each_row_is_as_if_it_were_transformed_alone(name):
         sample, rng = Sample(IMAGES[row], row, row + 10), SampleSeeds.of(0, np.array([0]), np.array([row])).rng(0)
         for stage in transform if isinstance(transform, list) else [transform]:
             sample = stage(sample, rng)
-        np.testing.assert_equal(result.samples()[row][:2], sample[:2])
+        np.testing.assert_equal(samples_of(result)[row][:2], sample[:2])
     assert list(run(transform, np.array([2, 2])).errors) == [0, 1]
 
 
@@ -56,3 +59,18 @@ def test_it_stops_when_cancelled(name):
     (token := CancelToken()).cancelled = True
     with pytest.raises(Cancelled):
         run(TRANSFORMS[name], np.arange(2), token)
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_it_passes_the_suite(name):
+    check_transform(as_batch_transform(TRANSFORMS[name]), list(zip(IMAGES, range(6), strict=True)))
+
+
+class Centre(BatchTransform):
+    def transform_batch(self, columns, seeds, cancel):
+        return Columns({"data": np.array(columns.fields["data"]) - np.mean(columns.fields["data"])}, columns.keys)
+
+
+def test_the_suite_notices_rows_that_depend_on_each_other():
+    with pytest.raises(AssertionError, match="must not depend on the others"):
+        check_transform(Centre(), [1, 2, 6])

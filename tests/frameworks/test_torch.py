@@ -121,7 +121,7 @@ async def test_async_loops_have_the_same_manners():
 
 @pytest.mark.parametrize(
     ("theirs", "ours"),
-    [("drop_last", "last_batch="), ("num_workers", "workers="), ("collate_fn", "collate="), ("sampler", "shuffle=")],
+    [("prefetch_factor", "prefetch_bytes="), ("sampler", "shuffle=")],
 )
 def test_a_dataloaders_argument_gets_our_spelling(theirs, ours):
     with pytest.raises(TypeError, match=f"no {theirs}: pass.* {ours}"):

@@ -30,7 +30,7 @@ def write_ours(path):
 
 @pytest.mark.parametrize("suffix", ["", ".gz", ".zz"])
 def test_tensorflows_files_read_as_they_were_written(suffix):
-    reader = TFRecordReader(path := HERE / f"theirs.tfrecord{suffix}", data=NAMES)
+    reader = TFRecordReader(path := HERE / f"theirs.tfrecord{suffix}", data=NAMES, lists=[])
     for samples in reader, TFRecordStream(path, data=NAMES), [reader[at] for at in range(12)]:
         assert [plain(sample.data) for sample in samples] == EXPECTED
     assert [type(reader[1].data[name]) for name in NAMES[:3]] == [bytes, np.int64, np.float32]

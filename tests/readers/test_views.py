@@ -108,18 +108,9 @@ def test_block_shuffle_makes_large_reads_through_views(mount, remote):
     assert link.counters()["reads"] < 200
 
 
-@pytest.mark.parametrize("through", ["__getitem__", "__getitems__"])
-def test_a_subclasss_own_getitem_is_honoured(rec, through):
-    class Doubled(RecordReader):
-        def __getitem__(self, position):
-            sample = super().__getitem__(position) if through == "__getitem__" else self.__getitems__([position])[0]
-            return sample._replace(label=2 * sample.label)
-
-    reader = Doubled(rec)
-    assert [reader[3].label, reader.__getitems__([3])[0].label, list(reader)[3].label, reader.select([3])[0].label] == [
-        6
-    ] * 4
-    assert sorted(real_labels(Batcher(reader, 8, shuffle=True))) == list(range(0, 200, 2))
+def test_a_subclass_cannot_have_a_getitem_that_batches_would_pass_by():
+    with pytest.raises(TypeError, match="Pass a transform"):
+        type("Doubled", (RecordReader,), {"__getitem__": lambda self, position: position})
 
 
 def test_a_sequence_is_wrapped_called_from_one_thread_and_its_objects_kept():

@@ -81,23 +81,24 @@ async def test_cancelling_loses_nothing_from_aiofiles_a_pipe_or_a_socket():
 
 
 @on_both_loops
-async def test_a_generator_that_a_cancellation_killed_never_looks_finished():
+async def test_a_generator_outlives_a_timeout():
     async def stalling(items):
         yield items[0]
-        await anyio.sleep(100)
+        await gate.wait()
+        yield items[1]
 
     records = [framed(packed(0, b"x"))] * 2
     for source in (
         RecordStream(stalling(records)),
         Batcher(RecordStream(stalling(records)), 1),
-        Batcher(stalling([(1, 2)]), 1),
+        Batcher(stalling([1, 2]), 1),
     ):
+        gate = anyio.Event()
         await anext(source)
-        with anyio.move_on_after(0.02):
+        with anyio.move_on_after(0.02) as scope:
             await anext(source)
-        for _ in range(2):
-            with pytest.raises(RuntimeError, match="cancelled"):
-                await anext(source)
+        gate.set()
+        assert scope.cancelled_caught and len([each async for each in source]) == 1
 
 
 @linux_only

@@ -69,7 +69,7 @@ def test_parallel_map_uses_its_threads_and_raises_the_first_error():
 
 
 @on_both_loops
-async def test_a_worker_has_async_code_run_by_its_caller_even_after_a_cancellation():
+async def test_a_worker_has_async_code_run_by_its_caller_out_of_a_cancellations_reach():
     loop, attempts = LoopCalls(), []
 
     async def answer():
@@ -83,7 +83,7 @@ async def test_a_worker_has_async_code_run_by_its_caller_even_after_a_cancellati
         await loop.serve_until(future)
     await loop.serve_until(future)
     await wait_for(future)
-    assert (future.result(), attempts) == (7, [threading.get_ident()] * 2)
+    assert (future.result(), attempts) == (7, [threading.get_ident()])
 
 
 @pytest.mark.parametrize(
