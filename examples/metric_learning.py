@@ -49,7 +49,7 @@ def triplet_gradient(weights, images, people):
 def accuracy(weights, known, unseen, decode):
     """How often the nearest of some known images shows the same person."""
     (gallery, names), (probes, people) = (
-        next(aioiter.Batcher(each, 1000, shuffle=True, last_batch="keep", transform=decode)) for each in (known, unseen)
+        next(aioiter.Batcher(each, 1000, shuffle=True, transform=decode)) for each in (known, unseen)
     )
     nearest = squared_distances(*(each.reshape(len(each), -1) @ weights for each in (probes, gallery))).argmin(axis=1)
     return (names[nearest] == people).mean()

@@ -48,17 +48,15 @@ def readers_for(paths):
 
 async def one_epoch(reader):
     """A batcher decides the order, and reads ahead on threads, so the event loop stays free."""
-    started, samples, filler = time.perf_counter(), 0, 0
+    started, samples = time.perf_counter(), 0
     async with aioiter.Batcher(reader, BATCH, shuffle=True) as batcher:
         async for batch in batcher:
-            samples, filler = samples + BATCH - batch.pad, batch.pad
+            samples += len(batch.index)
         seconds = time.perf_counter() - started
         print(f"  `async for` gave each of the {samples:,} samples once, shuffled, in {seconds:.3f} s.")
         for each in batcher.provide_data + batcher.provide_label:
             kind = "values of any length" if each.dtype == object else f"{np.dtype(each.dtype)} of shape {each.shape}"
             print(f"  batch[{each.name!r}] holds {kind}.")
-    if filler:
-        print(f"  Every batch has {BATCH} rows, so the last one ends with {filler} repeats. `batch.pad` counts those.")
 
 
 def two_epochs(reader):

@@ -35,9 +35,7 @@ async def app(scope, receive, send):
 
 
 async def stream_batches(send):
-    async with aioiter.Batcher(
-        reader, 64, shuffle=True, seed=secrets.randbits(32), last_batch="keep", prefetch_bytes=8 << 20
-    ) as batcher:
+    async with aioiter.Batcher(reader, 64, shuffle=True, seed=secrets.randbits(32), prefetch_bytes=8 << 20) as batcher:
         await send({"type": "http.response.start", "status": 200})
         async for batch in batcher:
             await send({"type": "http.response.body", "body": encode(batch.data[0], batch.label[0]), "more_body": True})
@@ -77,7 +75,7 @@ async def batch_upload(receive, send):
 
     try:
         stream = aioiter.RecordStream(body(), max_record_bytes=16 << 20)
-        async with aioiter.Batcher(stream, 64, last_batch="keep") as batcher:
+        async with aioiter.Batcher(stream, 64) as batcher:
             sizes = [len(batch.index) async for batch in batcher]
     except aioiter.FormatError as error:
         await answer(send, 400, {"error": str(error)})

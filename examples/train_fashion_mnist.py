@@ -37,9 +37,8 @@ def main(folder):
 
         right = seen = 0
         for batch in test:
-            real = test.batch_size - batch.pad  # the last batch ends in filler, which must not count
-            right += ((batch.data[0][:real] @ weights + bias).argmax(axis=1) == batch.label[0][:real]).sum()
-            seen += real
+            right += ((batch.data[0] @ weights + bias).argmax(axis=1) == batch.label[0]).sum()
+            seen += len(batch.label[0])
         test.reset()
         print(f"epoch {epoch}: {right / seen:.1%} of {seen} test images")
 

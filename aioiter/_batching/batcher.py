@@ -26,8 +26,10 @@ from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import CancelToken
 from aioiter._items.assembly import Assembly, Collate, Finish, Rows
 from aioiter._items.batch import DataBatch, DataDesc
+from aioiter._items.padding import PadToLongest
 from aioiter._items.transforms import Transform, as_batch_transform
 from aioiter._order.schedule import Cursor, Schedule
+from aioiter._processes.pool import Launcher
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.sequence import SequenceReader, is_sequence
@@ -41,12 +43,14 @@ from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.future import Future
 
+_MOST_USEFUL_THREADS = 4  # More would mostly wait for the GIL between their images.
+
 
 def _new_pipeline(source: Any, handle: SourceHandle | None, settings: Settings, spent_in: SpentIn) -> Pipeline:
     """A forked child makes one of its own."""
-    loop = LoopCalls()
-    feed = OnePassFeed(source, settings, loop, spent_in) if handle is None else ReaderFeed(handle, settings, loop)
-    return Pipeline(feed, ProcessBatchMaker(settings) if settings.processes else BatchMaker(settings), loop)
+    loop, maker = LoopCalls(), BatchMaker(settings) if settings.processes is False else ProcessBatchMaker(settings)
+    feed = OnePassFeed(source, settings, loop, spent_in) if handle is None else ReaderFeed(handle, maker, loop)
+    return Pipeline(feed, maker, loop)
 
 
 class Batcher:
@@ -62,7 +66,7 @@ class Batcher:
         shuffle: True for an exact shuffle that is new each epoch, an order such as `BlockShuffle()`, or a function of
             `(count, seed, epoch)` that returns the epoch's positions.
         seed: With the epoch, it decides the order and every `rng`.
-        last_batch: What becomes of the samples left at the end: "pad", "discard", "roll_over" or "keep".
+        last_batch: What becomes of the samples left at the end: "keep", "pad", "discard" or "roll_over".
         rank: Which slice of each global batch this process takes.
         world_size: How many processes share the epoch.
         transform: `transform(sample, rng)` returns a `Sample` or any other item. A list of such runs in turn.
@@ -71,7 +75,9 @@ class Batcher:
         max_skipped: More bad records than this in one epoch are an error.
         workers: How many batches are transformed at once. By default there is one for each core, within cgroup quotas
             and shared among the ranks on the machine.
-        processes: Whether the workers are processes, for transforms that hold the GIL. These must then be importable.
+        processes: Whether the workers are processes, which also read local files and sequences for themselves. By
+            default, `DecodeImage` over files moves to processes if there are more than four workers, and your own code
+            stays on threads.
         prefetch_bytes: The most memory for what is read and made ahead. The next batch is made even if it is larger.
         finish: A worker thread calls this with each batch ahead of time, and loops give the result in its place.
     """
@@ -83,7 +89,7 @@ class Batcher:
         *,
         shuffle: Any = False,
         seed: int = 0,
-        last_batch: str = "pad",
+        last_batch: str = "keep",
         rank: int = 0,
         world_size: int = 1,
         transform: Transform | Sequence[Transform] | None = None,
@@ -91,7 +97,7 @@ class Batcher:
         on_error: str = "raise",
         max_skipped: int = 1000,
         workers: int | None = None,
-        processes: bool = False,
+        processes: bool | Launcher | None = None,
         prefetch_bytes: int = 256 << 20,
         finish: Callable[[DataBatch], Any] | None = None,
     ) -> None:
@@ -99,7 +105,18 @@ class Batcher:
             raise TypeError(f"collate must be a function of (samples, rng), not {collate!r}")
         order, buffer_size = _choose_order(shuffle)
         schedule, stages = Schedule(batch_size, last_batch, rank, world_size), as_batch_transform(transform)
+        self._given, self._source = source, _choose_source(source, order)
+        workers = usable_cores() if workers is None else integer("workers", workers, 1)
+        suits_processes = None if stages is None else stages.suits_processes
+        if collate is not None and type(collate) is not PadToLongest:
+            suits_processes = False
+        if processes is None:
+            has_files = isinstance(source, Reader) and isinstance(handle_of(source).name, str)
+            processes = None if suits_processes and has_files and workers > _MOST_USEFUL_THREADS else False
+        elif not isinstance(processes, Launcher):
+            processes = choice("processes", processes, (True, False))
         runs_user_code = stages is not None or collate is not None
+        runs_user_code |= bool(processes) and isinstance(self._source, SequenceReader)
         self._finish = Finish(finish, schedule.batch_size)
         self._settings = Settings(
             schedule=schedule,
@@ -110,17 +127,17 @@ class Batcher:
                 transform=stages,
                 assemble=Assembly(collate),
                 runs_user_code=runs_user_code,
+                suits_processes=suits_processes,
                 on_error=choice("on_error", on_error, ("raise", "skip")),
                 has_filler=schedule.has_filler,
             ),
             max_skipped=integer("max_skipped", max_skipped),
-            workers=usable_cores() if workers is None else integer("workers", workers, 1),
+            workers=workers,
             prefetch_bytes=integer("prefetch_bytes", prefetch_bytes),
-            processes=choice("processes", processes, (True, False)) and runs_user_code,
+            processes=processes if runs_user_code else False,
             finish=self._finish,
         )
         order.check(schedule)
-        self._given, self._source = source, _choose_source(source, order)
         self._is_async = is_async(self._source)
         self._handle = handle_of(self._source) if isinstance(self._source, Reader) and buffer_size is None else None
         self._contents: str | None = None
@@ -287,7 +304,7 @@ class Batcher:
         self._jump(self._began_at)
 
     def skip(self, steps: int) -> None:
-        """Pass over some steps of this epoch. From a reader, their samples are not read."""
+        """Pass over some `steps` of this epoch. From a reader, their samples are not read."""
         self._start_epoch()
         if self._handle is None:
             for _ in range(steps):

@@ -19,6 +19,7 @@ from aioiter._items.assembly import Rows
 from aioiter._items.transforms import BatchTransform
 from aioiter._order.randomness import SampleSeeds, step_rng
 from aioiter._order.schedule import BatchSlice
+from aioiter._readers.source import Source
 from aioiter._threads.cores import seconds_behind_the_gil
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.parallel import parallel_map
@@ -70,14 +71,20 @@ def _drop_bad(columns: Columns, rows: Indices | None, failures: dict[int, Any]) 
 class BatchMaker:
     """Serves the workers of one batcher."""
 
-    uses_threads = True
-
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.latest_bytes: int | None = None
         self.latest_input_bytes: int | None = None  # It is measured only where a feed cannot tell.
         self._example: tuple[StepRows, Any] | None = None
         self._logged: set[int] = set()
+
+    @property
+    def uses_threads(self) -> bool:
+        return True
+
+    def will_read(self, source: Source) -> bool:
+        """Whether to leave the reading of this source to `run`."""
+        return False
 
     def queue(self, event_loop: EventLoop) -> JobQueue:
         return JobQueue(executor().transforming, self.settings.workers, None, event_loop)
@@ -110,20 +117,23 @@ class BatchMaker:
         )
 
     def _run_and_time(
-        self, columns: Columns, step: Step, helpers: JobQueue | None, cancel: CancelToken
+        self, columns: Columns | Source, step: Step, helpers: JobQueue | None, cancel: CancelToken
     ) -> tuple[Made, float, float]:
         recipe = self.settings.recipe
         if not recipe.runs_user_code:
-            return make_batch(columns, step, recipe, cancel), 0, 0
-        if helpers is not None and recipe.transform is not None and helpers.limit > 1 and self.uses_threads:
+            return self.run(columns, step, recipe, cancel), 0, 0
+        uses_threads = self.uses_threads
+        if helpers is not None and recipe.transform is not None and helpers.limit > 1 and uses_threads:
             recipe = replace(recipe, transform=InPieces(recipe.transform, helpers))
         started, thread_cpu, process_cpu = perf_counter(), thread_time(), process_time()
         made = self.run(columns, step, recipe, cancel)
         seconds = perf_counter() - started
         waited = seconds_behind_the_gil(seconds, thread_time() - thread_cpu, process_time() - process_cpu)
-        return made, seconds, waited if self.uses_threads else 0
+        return made, seconds, waited if uses_threads else 0
 
-    def run(self, columns: Columns, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
+    def run(self, columns: Columns | Source, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
+        if isinstance(columns, Source):
+            columns = columns.read(step.positions, cancel)
         return make_batch(columns, step, recipe, cancel)
 
     def begin_epoch(self) -> None:

@@ -104,7 +104,7 @@ class _EpochRun:
             return None
         made, steps = self._maker.latest_bytes, len(group.steps)
         if group.nbytes is None:  # Until a step has been read, it could take all that is allowed.
-            read = self._maker.latest_input_bytes
+            read = self._maker.latest_input_bytes or made
             return self._budget + 1 if read is None else read * steps
         if self._transforms:
             return group.nbytes

@@ -1,51 +1,136 @@
-"""The `BatchMaker` for `processes=True`. The parent reads, and sends each step's samples to a worker."""
+"""The `BatchMaker` whose batches are made in worker processes. Where it can, a worker also reads its own samples."""
 
 from __future__ import annotations
 
+import contextlib
 import pickle
+import random
+import sys
+import threading
+from dataclasses import dataclass
 from functools import partial
+from time import perf_counter
+
+import numpy as np
 
 from aioiter._batching.making import BatchMaker, Made, make_batch
 from aioiter._batching.steps import Recipe, Settings, Step
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken, EventLoop
 from aioiter._core.columns import Columns
-from aioiter._processes.processes import ADVICE, WorkerProcesses, is_exiting
-from aioiter._threads.executor import JobQueue, executor
+from aioiter._order.randomness import random_words
+from aioiter._processes.pool import Launcher, Shipment, WorkerProcesses
+from aioiter._readers.source import Source
+from aioiter._threads.executor import JobQueue, executor, in_background, is_exiting
 from aioiter._threads.forks import Lazy
+from aioiter._threads.future import Future
+
+# Unless it was asked for, starting processes pays only for a job that goes on for a while.
+_THREAD_SECONDS_FIRST = 2.0
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a worker calls for each step."""
+
+    recipe: Recipe
+    source: Source | None
+
+    def __call__(self, request: tuple[Columns | None, Step]) -> Made:
+        columns, step = request
+        if self.recipe.suits_processes is False or (self.source and self.source.most_samples is not None):
+            _seed_global_generators(self.recipe.seed, step)
+        if columns is None:
+            assert self.source is not None
+            columns = self.source.read(step.positions, NEVER_CANCELLED)
+        return make_batch(columns, step, self.recipe, NEVER_CANCELLED)
+
+
+def _seed_global_generators(seed: int, step: Step) -> None:
+    """Libraries for augmentation know only these. A seed for each step makes them the same for any workers."""
+    words = random_words(2, "global", seed, int(step.epochs[-1]), step.slice.slots.start)
+    random.seed(int(words[0]))
+    np.random.seed(words.view(np.uint32))
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(int(words[1]))
 
 
 class ProcessBatchMaker(BatchMaker):
-    """The transform is pickled once an epoch, so that changes between epochs reach the workers."""
+    """The transform is sent once an epoch, so that changes between epochs reach the workers.
 
-    uses_threads = False
+    The library's own transforms give the same batches anywhere, so threads run them until the workers are up.
+    """
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._workers = WorkerProcesses(settings.workers)
-        self._function: Lazy[bytes] = Lazy()
+        self._launcher = settings.processes if isinstance(settings.processes, Launcher) else Launcher()
+        self._workers = WorkerProcesses(settings.workers, self._launcher)
+        self._shipment: Lazy[Shipment] = Lazy()
+        self._source: Source | None = None
+        self._starting: Future[None] | None = None
+        self._thread_seconds = 0.0
+        self._threads = threading.Semaphore(settings.workers)
+
+    @property
+    def uses_threads(self) -> bool:
+        return is_exiting() or (self._may_use_threads and not self._are_up)
+
+    @property
+    def _may_use_threads(self) -> bool:
+        return self.settings.recipe.suits_processes is True and not self._launcher.passes_function
+
+    @property
+    def _are_up(self) -> bool:
+        return self._starting is not None and self._starting.done() and not self._starting.failed()
 
     def queue(self, event_loop: EventLoop) -> JobQueue:
         """Two threads wait on each process, so that its next batch is always at hand."""
-        return JobQueue(executor().waiting, 2 * self.settings.workers, None, event_loop)
+        return JobQueue(executor().transforming, 2 * self.settings.workers, None, event_loop)
 
     def begin_epoch(self) -> None:
-        self._function = Lazy()
+        if self._launcher.is_persistent and self._source is not None:
+            return
+        self._shipment = Lazy()
+        if self._launcher.passes_function:
+            self._workers.close()
+            self._workers = WorkerProcesses(self.settings.workers, self._launcher)
 
-    def run(self, columns: Columns, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
-        if is_exiting.is_set():  # No process can be started any more.
-            return super().run(columns, step, recipe, cancel)
-        made: Made = self._workers.call(self._function.get(self._pickle), (columns, step), cancel)
+    def will_read(self, source: Source) -> bool:
+        self._source = source if source.is_portable else None
+        return self._source is not None
+
+    def run(self, columns: Columns | Source, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
+        if self.uses_threads:
+            return self._run_here(columns, step, recipe, cancel)
+        shipment = self._shipment.get(self._ship)
+        if isinstance(columns, Source) and getattr(shipment.function, "source", None) is not columns:
+            columns = columns.read(step.positions, cancel)
+        request = None if isinstance(columns, Source) else columns, step
+        made: Made = self._workers.call(shipment, request, cancel)
+        return made
+
+    def _run_here(self, columns: Columns | Source, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
+        is_due = self.settings.processes is not None or self._thread_seconds > _THREAD_SECONDS_FIRST
+        if is_due and self._starting is None and not is_exiting():
+            self._starting = Future()  # Another thread may get here meanwhile, which costs only an idle call.
+            self._starting = in_background(partial(_load, self._workers, self._shipment.get(self._ship)))
+        with self._threads:
+            started = perf_counter()
+            made = super().run(columns, step, recipe, cancel)
+        self._thread_seconds += perf_counter() - started
         return made
 
     def close(self) -> None:
         self._workers.close()
 
-    def _pickle(self) -> bytes:
+    def _ship(self) -> Shipment:
+        pickles = not self._launcher.passes_function
+        with contextlib.suppress(Exception):  # The parent reads a source that cannot be sent.
+            return Shipment(_Job(self.settings.recipe, self._source), pickles=pickles)
         try:
-            return pickle.dumps(partial(_make, self.settings.recipe))
+            return Shipment(_Job(self.settings.recipe, None), pickles=pickles)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise TypeError(f"the transform cannot be sent to a worker process ({error}). {ADVICE}") from None
+            raise TypeError(f"the transform cannot be sent to a worker process: {error}") from None
 
 
-def _make(recipe: Recipe, columns: Columns, step: Step) -> Made:
-    return make_batch(columns, step, recipe, NEVER_CANCELLED)
+def _load(workers: WorkerProcesses, shipment: Shipment) -> None:
+    workers.call(shipment, None, NEVER_CANCELLED)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from aioiter._batching.making import BatchMaker
 from aioiter._batching.planning import EpochPlan, PlannedGroup
 from aioiter._batching.steps import EpochRows, Group, Read, Settings, StepRows, single_step
 from aioiter._batching.windows import HeldWindow, WindowCache, pick
@@ -32,8 +33,8 @@ _PROBED_SAMPLES = 64
 class ReaderFeed:
     """Any epoch can be planned from any cursor, so nothing lasts from one run to the next."""
 
-    def __init__(self, handle: SourceHandle, settings: Settings, loop: EventLoop) -> None:
-        self._arguments = handle, settings, loop
+    def __init__(self, handle: SourceHandle, maker: BatchMaker, loop: EventLoop) -> None:
+        self._arguments = handle, maker, loop
         self._latest: weakref.ref[_ReaderRows] | None = None
 
     def rows_from(self, cursor: Cursor) -> EpochRows:
@@ -61,7 +62,8 @@ class _ReaderRows:
 
     trickles = False
 
-    def __init__(self, handle: SourceHandle, settings: Settings, loop: EventLoop, cursor: Cursor) -> None:
+    def __init__(self, handle: SourceHandle, maker: BatchMaker, loop: EventLoop, cursor: Cursor) -> None:
+        self._maker, settings = maker, maker.settings
         self.epoch, self.jobs = cursor.epoch, 1
         self.epoch_plan: EpochPlan | None = None
         self._handle, self._loop, self._casts = handle, loop, not settings.recipe.runs_user_code
@@ -97,6 +99,7 @@ class _ReaderRows:
     def _set_up_reading(self, plan: EpochPlan) -> None:
         self.epoch_plan, self._source, self.jobs = plan, plan.source, plan.jobs
         self._planner, self._readers = self._queue(1), self._queue(plan.jobs)
+        self._is_read_later = plan.windows is None and self._maker.will_read(plan.source)
         if plan.windows is not None:
             self._windows = WindowCache(plan.source, plan.windows, self._queue(plan.source.plan.jobs), self._queue(1))
 
@@ -106,6 +109,8 @@ class _ReaderRows:
 
     def start(self, number: int, job: Callable[[Read, CancelToken], T]) -> Future[T]:
         planned = self._groups[number]
+        if self._is_read_later:
+            return self._readers.submit(job, lambda cancel: [StepRows(step, self._source) for step in planned.steps])
         held = {} if self._windows is None or planned.windows is None else self._windows.get(planned.windows)
         read = partial(_read_group, self._source, planned, held, self._casts)
         return self._readers.submit(job, read, after=[*held.values()])

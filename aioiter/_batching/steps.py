@@ -15,6 +15,8 @@ from aioiter._core.errors import FormatError
 from aioiter._items.assembly import Rows
 from aioiter._items.transforms import BatchTransform
 from aioiter._order.schedule import BatchSlice, Cursor, Schedule
+from aioiter._processes.pool import Launcher
+from aioiter._readers.source import Source
 from aioiter._shuffles.order import Order
 from aioiter._threads.future import Future
 
@@ -29,6 +31,7 @@ class Recipe:
     transform: BatchTransform | None
     assemble: Callable[[Columns, Rows], tuple[Any, int]]  # It gives the batch and its bytes.
     runs_user_code: bool
+    suits_processes: bool | None  # See `BatchTransform`.
     on_error: str
     has_filler: bool
 
@@ -48,7 +51,7 @@ class Settings:
     max_skipped: int
     workers: int
     prefetch_bytes: int
-    processes: bool
+    processes: bool | Launcher | None  # None if they are to start by themselves, once that pays.
     finish: Callable[[Any], Any]
 
 
@@ -62,10 +65,10 @@ class Step(NamedTuple):
 
 
 class StepRows(NamedTuple):
-    """A step and its samples, or why they could not be read."""
+    """A step and its samples, the source that its maker is to read them from, or why they could not be read."""
 
     step: Step
-    outcome: Columns | Exception
+    outcome: Columns | Source | Exception
     read_seconds: float = 0
 
 

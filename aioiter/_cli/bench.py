@@ -107,7 +107,6 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
             reader,
             args.batch_size,
             shuffle=way.shuffle,
-            last_batch="keep",
             collate=_as_list if kind == fields.TAR else None,
         ) as batcher,
     ):

@@ -127,7 +127,7 @@ def _write(
     positions, workers = aioiter.ArrayReader(np.arange(len(images.keys))), max(_READS_AT_ONCE, os.cpu_count() or 1)
     with (
         aioiter.Batcher(
-            positions, 16, shuffle=args.shuffle, last_batch="keep", transform=load, collate=_as_list, workers=workers
+            positions, 16, shuffle=args.shuffle, transform=load, collate=_as_list, workers=workers
         ) as batcher,
         progress_bar("packing", len(images.keys), " images") as bar,
     ):

@@ -27,7 +27,6 @@ def sound_rows(
     log = logging.getLogger("aioiter")
     level = log.level
     options: dict[str, Any] = {
-        "last_batch": "keep",
         "on_error": "skip",
         "max_skipped": sys.maxsize,
         "prefetch_bytes": 64 << 20,
@@ -41,7 +40,7 @@ def sound_rows(
             for batch in batcher:
                 assert batch.index is not None
                 bar.update(len(batch.index))
-                yield from zip(batch.index[: len(batch.index) - batch.pad].tolist(), batch.data[0], strict=False)
+                yield from zip(batch.index.tolist(), batch.data[0], strict=True)
     finally:
         log.setLevel(level)
 

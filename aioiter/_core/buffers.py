@@ -8,7 +8,8 @@ import math
 import sys
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,11 @@ from numpy.typing import DTypeLike
 
 from aioiter._core.arrays import Array
 
-_SMALLEST_BYTES = 64 << 10  # The allocator recycles smaller arrays by itself.
+SMALLEST_BYTES = 64 << 10  # The allocator recycles smaller arrays by itself.
 _SPARE_BYTES, _FEWEST_SPARES = 32 << 20, 4
+
+
+allocate: Callable[[int], Array] = partial(np.empty, dtype=np.uint8)  # A worker process puts its shared memory here.
 
 
 class BufferPool:
@@ -28,13 +32,13 @@ class BufferPool:
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike = np.uint8) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size < _SMALLEST_BYTES:
+        if size < SMALLEST_BYTES:
             return np.empty(shape, dtype)
         memory = None
         with contextlib.suppress(IndexError):
             memory = self._spares.pop()
         if memory is None or not size <= len(memory) <= 2 * size:
-            memory = np.empty(size + size // 8, np.uint8)  # The next array may be a little larger.
+            memory = allocate(size + size // 8)  # The next array may be a little larger.
         # A memoryview hides `memory`, so `lease` is the base of every view of the result, and dies with the last one.
         lease = np.frombuffer(memory.data[:size], dtype)
         weakref.finalize(lease, _take_back, weakref.ref(self), memory).atexit = False

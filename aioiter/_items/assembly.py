@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from aioiter._core.arrays import Indices
+from aioiter._core.buffers import BufferPool
 from aioiter._core.columns import Column, Columns, Roles, value_bytes
 from aioiter._items.batch import DataBatch, DataDesc, shape_of
 from aioiter._items.padding import Padded, PadToLongest
@@ -33,6 +34,7 @@ class Assembly:
     """Stacks sound rows, or has `collate` do that."""
 
     collate: Collate | None = None
+    _buffers: dict[str, BufferPool] = field(default_factory=dict)
     # Making a descriptor takes longer than the rest of a small batch.
     _descriptors: dict[tuple[Any, ...], DataDesc] = field(default_factory=dict)
 
@@ -40,7 +42,7 @@ class Assembly:
         """The batch, and its size in bytes."""
         lengths: Mapping[str, Any] = {}
         if self.collate is None:
-            data, labels, roles = _stacked(columns)
+            data, labels, roles = _stacked(columns, self._buffers)
         else:
             data, labels = _collated(self.collate, columns, rows.rng())
             roles = Roles(data_type=dict if isinstance(data, Mapping) else None)
@@ -72,11 +74,15 @@ class Assembly:
         return entries, descriptors
 
 
-def _stacked(columns: Columns) -> tuple[dict[str, Any], dict[str, Any], Roles]:
+def _stacked(columns: Columns, buffers: dict[str, BufferPool]) -> tuple[dict[str, Any], dict[str, Any], Roles]:
     fields = dict(columns.fields)
     if not all(map(_is_final, fields.values())):
         columns = spread(columns)
-        fields = {name: stack_nested(name, column, columns, stack) for name, column in columns.fields.items()}
+
+        def stack_leaf(name: str, values: Column, columns: Columns) -> Column:
+            return stack(name, values, columns, buffers.setdefault(name, BufferPool()))
+
+        fields = {name: stack_nested(name, column, columns, stack_leaf) for name, column in columns.fields.items()}
     labels = {name: fields.pop(name) for name in columns.roles.label}
     return fields, labels, columns.roles
 

@@ -44,7 +44,7 @@ class PadToLongest:
         return self.pad(columns_of([as_sample(each) for each in samples]))
 
     def pad(self, columns: Columns) -> tuple[Padded, dict[str, Any]]:
-        """As a call, for samples that are in columns, whose names they keep."""
+        """As a call, for samples that are in `columns`, whose names they keep."""
         columns = spread(columns)
         names = data_names(columns)
         if len(names) == 1:

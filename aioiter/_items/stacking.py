@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from aioiter._core.arrays import Array, in_native_byte_order
+from aioiter._core.buffers import BufferPool
 from aioiter._core.columns import TEXT, Column, Columns
 from aioiter._items.samples import data_names, is_absent, tuple_of
 
+_LARGE_BYTES = 4096
 _EXACT_IN_FLOAT64 = 2**53
 
 
@@ -80,7 +82,7 @@ def stack_nested(name: str, column: Column, columns: Columns, stack_leaf: Callab
     return stack_leaf(name, column, columns)
 
 
-def stack(name: str, values: Column, columns: Columns) -> Column:
+def stack(name: str, values: Column, columns: Columns, buffers: BufferPool | None = None) -> Column:
     """Numbers and arrays become one array. Text, None and other objects stay a list."""
     if not isinstance(values, list) or not are_numeric(values):
         return values
@@ -89,6 +91,16 @@ def stack(name: str, values: Column, columns: Columns) -> Column:
             values = list(map(np.asarray, values))
         except TypeError:  # NumPy lacks some of PyTorch's types, such as bfloat16.
             return values
+    first = values[0]
+    if (
+        buffers is not None
+        and type(first) is np.ndarray
+        and first.nbytes >= _LARGE_BYTES
+        and first.dtype.kind in "biuf"
+    ):
+        traits = {(each.shape, each.dtype) if type(each) is np.ndarray else None for each in values}
+        if len(traits) == 1:
+            return np.stack(values, out=buffers.empty((len(values), *first.shape), first.dtype.newbyteorder("=")))
     try:
         stacked = exact_array(values)
     except ValueError:

@@ -26,6 +26,9 @@ class BatchTransform(ABC):
     If a subclass overrides `__call__` and inherits `transform_batch`, a batcher calls it with each sample instead.
     """
 
+    # True lets it move to worker processes unasked, and None lets it go along with one that does.
+    suits_processes: bool | None = False
+
     @abstractmethod
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         """New columns from one or more sound rows. Those that prove bad are listed in the result's `errors`."""
@@ -112,6 +115,11 @@ class Chain(BatchTransform):
     """Runs transforms in turn. A row that one finds bad does not reach the next."""
 
     stages: Sequence[BatchTransform]
+
+    @property
+    def suits_processes(self) -> bool | None:  # type: ignore[override]
+        verdicts = {stage.suits_processes for stage in self.stages}
+        return False if False in verdicts else True if True in verdicts else None
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         keys, rows = columns.keys, np.arange(len(columns))

@@ -123,6 +123,10 @@ class BlockSource(Source):
     def requests(self) -> int:
         return self.files.requests
 
+    @property
+    def is_portable(self) -> bool:
+        return self.files.is_portable and self.table.edges is None
+
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.table.count, [shard.file.size for shard in self.table.shards])
 

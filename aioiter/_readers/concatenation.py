@@ -140,6 +140,10 @@ class _Concatenation(Source):
         parts = len(self._parts)
         return parts, np.arange(parts, dtype=np.min_scalar_type(parts)).repeat(np.diff(self._edges))
 
+    @property
+    def is_portable(self) -> bool:
+        return all(part.is_portable for part in self._parts)
+
     def fingerprint(self) -> Fingerprint:
         return self._joined([part.fingerprint() for part in self._parts])
 

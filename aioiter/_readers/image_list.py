@@ -129,6 +129,10 @@ class ListedFiles(Source):
     def requests(self) -> int:
         return self._files.requests
 
+    @property
+    def is_portable(self) -> bool:
+        return self._files.is_portable
+
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count, [self._path_characters])
 

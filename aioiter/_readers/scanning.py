@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,9 @@ class _CurrentCaller(CancelToken):
 
     __slots__ = ("caller",)
     caller: CancelToken
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _CurrentCaller, ()
 
     def raise_if_cancelled(self) -> None:
         self.caller.raise_if_cancelled()

@@ -37,6 +37,10 @@ class View(Source):
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         return self.parent.read_fields(fields, positions, cancel)
 
+    @property
+    def is_portable(self) -> bool:
+        return self.parent.is_portable
+
     def part_numbers(self) -> tuple[int, Array] | None:
         return self.parent.part_numbers()
 

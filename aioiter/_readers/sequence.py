@@ -17,6 +17,7 @@ from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
 from aioiter._core.read_plan import ReadPlan
 from aioiter._items.samples import SampleOrError, columns_of, kept
+from aioiter._processes import worker
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.reader import Reader
 from aioiter._readers.source import Fingerprint, Source
@@ -61,6 +62,7 @@ class SequenceSource(Source):
 
     def __init__(self, items: Any, concurrency: int, cancel: CancelToken) -> None:
         self._items, self._concurrency = items, concurrency
+        self._is_container = isinstance(items, list | tuple | np.ndarray | TableRows)
         self.most_samples = 2 * concurrency
         self._queue = ProcessLocal(OneThread if concurrency == 1 else lambda: JobQueue(executor().waiting, concurrency))
         self._count = self._queue().submit(lambda cancel: len(items)).result(cancel)
@@ -77,12 +79,16 @@ class SequenceSource(Source):
     def plan(self) -> ReadPlan:
         return ReadPlan("threads", self._concurrency, job_bytes=max(3 << 20, 2 * self._concurrency * _USUAL_ITEM_BYTES))
 
+    @property
+    def is_portable(self) -> bool:
+        return not self._is_container and not inspect.iscoroutinefunction(self._items.__getitem__)
+
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self._count, [], " sequence")
 
     def excerpt(self, positions: Indices) -> Excerpt | None:
         """Only the user's object can make its items, so all of it travels, unless it is a mere container of them."""
-        if isinstance(self._items, list | tuple | np.ndarray | TableRows):
+        if self._is_container:
             return None
         return reopened(partial(SequenceSource, self._items, self._concurrency), positions)
 
@@ -92,6 +98,16 @@ class SequenceSource(Source):
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         if not len(positions):
             return Columns({}, [])
+        is_alone = worker.is_worker and self._concurrency == 1  # A worker process has only one thread that reads.
+        columns = columns_of(
+            _get_share(self._items, positions.tolist(), cancel) if is_alone else self._get(positions, cancel)
+        )
+        for row in columns.errors:
+            columns.keys[row] = int(positions[row])
+        self._recent_bytes = max(columns.nbytes // len(columns), _USUAL_ITEM_BYTES)
+        return columns
+
+    def _get(self, positions: Indices, cancel: CancelToken) -> list[SampleOrError]:
         get: Any = _get_share
         if inspect.iscoroutinefunction(self._items.__getitem__):
             if cancel.event_loop is None:
@@ -100,17 +116,13 @@ class SequenceSource(Source):
         shares = np.array_split(positions, min(len(positions), 1 if self._concurrency == 1 else 4 * self._concurrency))
         futures = [self._queue().submit(get, self._items, share.tolist()) for share in shares]
         try:
-            columns = columns_of([item for future in futures for item in future.result(cancel)])
+            return [item for future in futures for item in future.result(cancel)]
         except Cancelled:
             cancel.raise_if_cancelled()
             raise ValueError("the reader is closed") from None
         finally:
             for future in futures:
                 future.cancel()
-        for row in columns.errors:
-            columns.keys[row] = int(positions[row])
-        self._recent_bytes = max(columns.nbytes // len(columns), _USUAL_ITEM_BYTES)
-        return columns
 
 
 def _get_share(items: Any, positions: list[int], cancel: CancelToken) -> list[SampleOrError]:

@@ -92,6 +92,10 @@ class ShardedRecords(Source):
     def requests(self) -> int:
         return self.files.requests
 
+    @property
+    def is_portable(self) -> bool:
+        return self.files.is_portable and self.table.is_complete
+
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count if self.table.is_indexed else None, [file.size for file in self._infos])
 

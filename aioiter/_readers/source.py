@@ -94,6 +94,11 @@ class Source(ABC):
         """What another machine calls to read these samples, if that is less than the samples. This does no I/O."""
         return None
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether worker processes should each read a pickled copy of it, in place of their parent."""
+        return False
+
     def part_numbers(self) -> tuple[int, Array] | None:
         """If it is made of parts, how many there are, and which one each sample is from."""
         return None

@@ -106,6 +106,14 @@ class Files:
     def requests(self) -> int:
         return sum(store.requests for store in list(self._stores.values()))
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether another process can read as well as this one. Slow storage needs this one's many requests."""
+        return not (self.plan.has_latency or self._spill.is_used or self.options.stores)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Files, (self.folder, self.options, self._root), {"versions": self.versions, "plan": self.plan}
+
     def stat(self, name: str, cancel: CancelToken) -> FileInfo:
         """Raises `StorageError` if the name no longer leads to the version that it first did."""
         now = self._store(name).stat(name, cancel)

@@ -150,6 +150,10 @@ executor = ProcessLocal(_Executor)
 _exiting = False
 
 
+def is_exiting() -> bool:
+    return _exiting
+
+
 @atexit.register
 def _prepare_for_exit() -> None:
     """From now on jobs run on the thread that submits them, as other threads may be stopped at any moment."""

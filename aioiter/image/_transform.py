@@ -171,6 +171,7 @@ class DecodeImage(BatchTransform):
             None if scale is None else number("scale", scale),
         )
         self._augment, self._exif, self._reduced = augment, exif, reduced_decoding
+        self.suits_processes = augment is None and type(self) is DecodeImage
         self._any_depth = choice("bits", bits, (None, 8)) is None
         self._strict, self._input, self._buffers = strict, input, BufferPool()
         self._draws_more = bool(colour or augment) or self._geometry.is_random

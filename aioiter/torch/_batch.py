@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,7 @@ import torch
 
 from aioiter._core.columns import value_bytes
 from aioiter._items.batch import DataBatch, map_leaves
-from aioiter._items.samples import Sample, as_sample, columns_of, is_absent, samples_of, tuple_of
-from aioiter.abc import BatchTransform, CancelToken, Columns, SampleSeeds
+from aioiter._items.samples import Sample, is_absent, tuple_of
 
 
 @dataclasses.dataclass(init=False, repr=False, eq=False)
@@ -124,40 +123,6 @@ def _tensor(entry: Any) -> Any:
         if is_of_own_type or not entry[0].is_cpu:  # NumPy could not stack these.
             return torch.stack(entry)
     return entry
-
-
-class ListsAsParts(BatchTransform):
-    """A list that holds tensors or arrays becomes a tuple, so that each of its parts is stacked by itself."""
-
-    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
-        if not any(isinstance(column, list) and isinstance(column[0], _NESTS) for column in columns.fields.values()):
-            return columns
-        samples = []
-        for data, label, key in samples_of(columns):
-            if isinstance(data, list) and is_absent(label):
-                if {int, float} <= set(map(type, data)):
-                    raise TypeError(
-                        f"the item with key {key} is a list of both integers and floats, so it could be one value or "
-                        "several. Make it an array, or else a tuple, a dict or a Sample"
-                    )
-                samples.append(as_sample(_with_parts(data), key))
-            else:
-                samples.append(Sample(_with_parts(data), _with_parts(label), key))
-        return columns_of(samples, like=columns)
-
-
-_NESTS = list, tuple, Mapping
-
-
-def _with_parts(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _with_parts(each) for name, each in value.items()}
-    holds_arrays = isinstance(value, list) and any(
-        isinstance(each, torch.Tensor | np.ndarray) for each in (*value[:1], *value[-1:])
-    )
-    if holds_arrays or isinstance(value, tuple):
-        return tuple_of(type(value), map(_with_parts, value))
-    return value
 
 
 @dataclasses.dataclass(frozen=True)

@@ -41,12 +41,12 @@ class Epochs:
         self._current, self._passes = state.get("announced"), state.get("passes", 0)
         self._is_placed = self._has_loaded = True
 
-    def begin_loop(self, batcher: Batcher, *, was_announced_first: bool) -> bool:
+    def begin_loop(self, batcher: Batcher, *, was_announced_first: bool, is_part_way: bool) -> bool:
         """Move the batcher to where the loop starts. True if the loop is to run on into the next epoch."""
         announced, self.announced = self.announced, None
         runs_on = False
         if announced is not None and self._has_loaded and was_announced_first and self._current is not None:
-            resumed = self._current + (not batcher.step)
+            resumed = self._current + (not is_part_way)
             self._offset = 0 if announced == self._current + 1 else resumed - announced
         if announced is not None and not (self._has_loaded and announced + self._offset == self._current):
             epoch = announced + self._offset
@@ -56,7 +56,7 @@ class Epochs:
             else:
                 self._go_to(batcher, epoch)
             self._current, self._passes = epoch, 1
-        elif self._is_placed and (batcher.step or self._current is None):
+        elif self._is_placed and (is_part_way or self._current is None):
             runs_on = self._rolls_over and self._current is not None and batcher.epoch < self._current
         elif batcher.step and batcher.world_size > 1:
             self._take_back(batcher)

@@ -10,13 +10,16 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 from aioiter._batching.batcher import Batcher
+from aioiter._core.arguments import integer
 from aioiter._readers.reader import Reader
 from aioiter._streams.stream import Stream
 from aioiter.torch._batch import CollateFn
 from aioiter.torch._frameworks import Accelerated, OwnSampler, Tickets, own_sampler_in
 from aioiter.torch._position import Loop, Position
 from aioiter.torch._transfer import Transfer
+from aioiter.torch._workers import TorchLauncher
 
+_OF_WORKERS = "multiprocessing_context", "worker_init_fn", "persistent_workers"
 _OUR_SPELLINGS = {
     "sampler": "pass an order as shuffle=, such as WeightedShuffle(weights). Ranks need no sampler",
     "batch_sampler": "pass an order as shuffle=, such as GroupShuffle(4) or LengthShuffle(lengths)",
@@ -36,6 +39,8 @@ class Loader(DataLoader[Any]):
         source: What a `Batcher` takes, or a finished `Batcher`.
         batch_size: The rows of a batch, on this rank.
         shuffle: As for `Batcher`.
+        num_workers: As for a `DataLoader`, with its `worker_init_fn`, `multiprocessing_context` and
+            `persistent_workers`: so many processes start in PyTorch's way, and call the data set and the transform.
         collate_fn: As for a `DataLoader`. What it returns is the batch.
         drop_last: True is `last_batch="discard"`.
         device: Workers copy each batch there ahead of time: to a GPU through pinned memory, on a side stream. With a
@@ -54,6 +59,7 @@ class Loader(DataLoader[Any]):
         batch_size: int | None = None,
         shuffle: Any = None,
         *,
+        num_workers: int = 0,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         drop_last: bool = False,
         device: torch.device | str | int | None = None,
@@ -61,7 +67,9 @@ class Loader(DataLoader[Any]):
         split: bool | None = None,
         **options: Any,
     ) -> None:
-        sampler = options.get("sampler") or getattr(options.get("batch_sampler"), "sampler", None)
+        holders = options.get("batch_sampler"), getattr(collate_fn, "__self__", None)
+        samplers = [options.get("sampler"), *(getattr(each, "sampler", None) for each in holders)]
+        sampler = next((each for each in samplers if own_sampler_in(each) is not None), None)
         if (own := own_sampler_in(sampler)) is not None:  # Lightning makes a loader again to give it a sampler.
             self._position = own.position
             if isinstance(sampler, DistributedSampler):
@@ -69,6 +77,10 @@ class Loader(DataLoader[Any]):
         else:
             source = options.pop("dataset", source)
             options = _batcher_options(source, shuffle, collate_fn, drop_last, options)
+            context, init, is_persistent = (options.pop(name, None) for name in _OF_WORKERS)
+            if integer("num_workers", num_workers):
+                launcher = TorchLauncher(source, num_workers, context, init, bool(is_persistent))
+                options |= {"workers": num_workers, "processes": launcher}
             transfer = Transfer(None if device is None else torch.device(device), pin_memory)
             self._position = Position(source, batch_size, options, transfer, split)
 
@@ -76,13 +88,9 @@ class Loader(DataLoader[Any]):
         own = OwnSampler(self._position)
         tickets = Tickets(own, self._position.batch_size)
         super().__init__([], batch_sampler=tickets, collate_fn=tickets.redeem)  # type: ignore[arg-type]
-        vars(self).update(sampler=own, batch_size=self._position.batch_size, drop_last=drop_last)
-        del vars(self)["dataset"]
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "dataset":  # If Lightning found it among the attributes, it would hand an iterable back alone.
-            return self._position.source
-        raise AttributeError(name)
+        vars(self).update(
+            dataset=self._position.source, sampler=own, batch_size=self._position.batch_size, drop_last=drop_last
+        )
 
     def __repr__(self) -> str:
         return f"<Loader of {self._position.batcher!r}>"
@@ -138,6 +146,10 @@ class Loader(DataLoader[Any]):
             places = accelerator.device_placement if caller["device_placement"] is None else caller["device_placement"]  # type: ignore[union-attr]
             self._position.accelerate(Accelerated(accelerator, places=places))
         return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, value: bool) -> None:
+        pass
 
 
 def _batcher_options(

@@ -9,13 +9,15 @@ from typing import Any, Self
 import torch
 
 from aioiter._batching.batcher import Batcher
+from aioiter._items.lists import ListsAsParts
 from aioiter._readers.sequence import is_sequence
 from aioiter._shuffles.buffer import BufferShuffle
 from aioiter._streams.stream import Stream
-from aioiter.torch._batch import ListsAsParts, is_collated
+from aioiter.torch._batch import is_collated
 from aioiter.torch._epochs import Epochs
 from aioiter.torch._frameworks import Accelerated
 from aioiter.torch._transfer import Transfer
+from aioiter.torch._workers import InWorkers, TorchLauncher
 
 
 class Position:
@@ -66,7 +68,10 @@ class Position:
         stages = list(stages) if isinstance(stages, list | tuple) else [stages]
         if "collate" not in options:
             stages.append(ListsAsParts())
-        return Batcher(self.source, transform=stages, finish=self.transfer.start, **options)
+        source = self.source
+        if isinstance(source, torch.utils.data.IterableDataset) and isinstance(options.get("processes"), TorchLauncher):
+            source = InWorkers(options.pop("processes"), options["batch_size"])
+        return Batcher(source, transform=stages, finish=self.transfer.start, **options)
 
     @property
     def _is_one_pass(self) -> bool:
@@ -111,7 +116,8 @@ class Position:
     def begin(self, from_step: int, *, was_announced_first: bool) -> bool:
         """Get ready for a loop's first batch. See `Epochs.begin_loop` for the result."""
         batcher, loaded_epoch = self.batcher, self.batcher.epoch
-        runs_on = self.epochs.begin_loop(batcher, was_announced_first=was_announced_first)
+        is_part_way = bool(batcher.step or self._steps_to_replay)
+        runs_on = self.epochs.begin_loop(batcher, was_announced_first=was_announced_first, is_part_way=is_part_way)
         aiter(batcher)
         if hasattr(self.source, "set_epoch"):
             self.source.set_epoch(self.epochs.upcoming(batcher))

@@ -48,7 +48,7 @@ def test_a_loops_iterator_stays_finished():
 
 
 def test_sync_iter_and_its_hooks():
-    with SyncIter(Batcher(SEVEN, 3)) as it:
+    with SyncIter(Batcher(SEVEN, 3, last_batch="pad")) as it:
         assert (it.batch_size, it.provide_data, it.provide_label) == (3, [("data", (3,))], [("label", (3,))])
         seen = []
         while it.iter_next():
@@ -152,7 +152,7 @@ def test_a_transforms_error_arrives_at_its_batch_and_the_position_stays(raised, 
             raise raised
         return sample
 
-    batcher = Batcher(SEVEN, 2, transform=flaky, on_error="skip")
+    batcher = Batcher(SEVEN, 2, transform=flaky, on_error="skip", last_batch="pad")
     assert indices(until_error(batcher, seen)[0]) == [[0, 1], [2, 3]]
     broken.clear()
     assert indices(batcher) == [[4, 5], [6, 0]]
@@ -179,7 +179,12 @@ def test_prefetch_is_bounded_and_stops_at_the_end_of_an_epoch():
 
 
 def test_statistics(rec):
-    batcher = Batcher(RecordReader(rec), 30, transform=lambda sample, rng: Sample(np.zeros(3, np.uint8), sample.label))
+    batcher = Batcher(
+        RecordReader(rec),
+        30,
+        transform=lambda sample, rng: Sample(np.zeros(3, np.uint8), sample.label),
+        last_batch="pad",
+    )
     before = batcher.statistics()
     list(batcher)
     after = batcher.statistics()
@@ -197,7 +202,7 @@ def test_skipping_keeps_shapes_and_counts(tmp_path, caplog, index):
     overwrite(path, offsets[2] + 4, (5000).to_bytes(4, "little"))
     for at in 4, 5, 6, 7, 13:
         overwrite(path, offsets[at] + 8, b"\xff\xff")
-    batcher = Batcher(RecordReader(path, index=index), 4, on_error="skip")
+    batcher = Batcher(RecordReader(path, index=index), 4, on_error="skip", last_batch="pad")
     assert len(batcher) == 4
     batches = list(batcher)
     assert [(batch.label[0].tolist(), batch.pad) for batch in batches] == [

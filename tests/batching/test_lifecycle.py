@@ -193,7 +193,7 @@ def test_the_process_exits_cleanly_without_close():
     code = """
         import sys, aioiter
         from aioiter.image import DecodeImage
-        batcher = aioiter.Batcher(aioiter.RecordReader(sys.argv[1]), 256, transform=DecodeImage((200, 200)), workers=4)
+        batcher = aioiter.Batcher(aioiter.RecordReader(sys.argv[1]), 256, transform=DecodeImage((200, 200)), workers=4, last_batch="pad")
         print(next(batcher).pad)
     """
     done = script(code, GOLDEN / "images.rec")

@@ -226,6 +226,6 @@ def test_skipping_a_streams_first_batches(rec):
             raise FormatError("bad")
         return sample
 
-    batches = list(Batcher(RecordStream(rec), 4, transform=picky, on_error="skip"))
+    batches = list(Batcher(RecordStream(rec), 4, transform=picky, on_error="skip", last_batch="pad"))
     assert ([batch.pad for batch in batches[:4]], real_labels(batches)) == ([4, 4, 1, 0], list(range(9, 100)))
     assert indices(batches)[0] == [9] * 4

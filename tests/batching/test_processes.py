@@ -1,24 +1,26 @@
-"""`processes=True`. Workers import their transforms from tests/support/transforms.py."""
+"""`processes=True`."""
 
-import multiprocessing
+import gc
 import os
-import pickle
+import random
+import re
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from aioiter import ArrayReader, Batcher, PadToLongest, RecordReader
+from aioiter import ArrayReader, Batcher, PadToLongest, RecordReader, concat
 from aioiter._core.cancel import NEVER_CANCELLED
-from aioiter._processes import mailbox, processes
+from aioiter._processes import arena, pool
 from aioiter._threads.cores import seconds_behind_the_gil, usable_cores
 from tests.support import transforms
 from tests.support.files import GOLDEN
 from tests.support.pictures import decoder_if_installed
-from tests.support.running import ROOT, eventually, linux_only, on_both_loops, python, script, started_script
+from tests.support.running import ROOT, eventually, linux_only, on_both_loops, python, started_script
 
 NUMBERS = ArrayReader(np.arange(60), np.arange(60))
 
@@ -59,7 +61,7 @@ def test_workers_last_see_changes_between_epochs_and_end_with_close():
             assert batches[-1].data[0][-1] == 59 + add.amount
             pids |= {int(batch.label[0][0]) for batch in batches}
     assert len(pids - {os.getpid()}) == len(pids) == 1
-    eventually(lambda: not pids & {child.pid for child in multiprocessing.active_children()})
+    eventually(lambda: not Path(f"/proc/{min(pids)}").exists())
 
 
 def test_a_killed_worker_costs_no_batch():
@@ -90,26 +92,115 @@ def test_a_failure_arrives_at_its_batch(how, error, message):
 
 
 def test_a_call_that_waits_behind_a_crash_is_not_blamed_for_it(monkeypatch):
-    monkeypatch.setattr(processes, "_ATTEMPTS", 1)
-    workers = processes.WorkerProcesses(1)
+    monkeypatch.setattr(pool, "_ATTEMPTS", 1)
+    workers = pool.WorkerProcesses(1, pool.Launcher())
     with ThreadPoolExecutor() as threads:
-        crash = threads.submit(workers.call, pickle.dumps(transforms.exit_after), (0.5,), NEVER_CANCELLED)
-        eventually(lambda: workers._workers[0] and workers._workers[0]._latest)
-        assert workers.call(pickle.dumps(abs), (-3,), NEVER_CANCELLED) == 3
+        crash = threads.submit(workers.call, pool.Shipment(transforms.exit_after, pickles=True), 0.5, NEVER_CANCELLED)
+        eventually(lambda: workers._workers[0] and not workers._workers[0]._latest.done())
+        assert workers.call(pool.Shipment(abs, pickles=True), -3, NEVER_CANCELLED) == 3
         with pytest.raises(RuntimeError, match="died"):
             crash.result()
     workers.close()
 
 
-def test_what_workers_cannot_load_gets_advice(tmp_path):
-    with pytest.raises(TypeError, match="top level"):
-        next(Batcher(NUMBERS, 5, transform=lambda sample, rng: sample, processes=True))
-    code = "import aioiter\ndef f(sample, rng): return sample\n"
-    code += "next(aioiter.Batcher(aioiter.ArrayReader([1]), 1, transform=f, processes=True))"
-    (tmp_path / "unguarded.py").write_text(code)
-    for done in script(code, check=False), python(tmp_path / "unguarded.py", check=False):
-        assert "__main__" in done.stderr.splitlines()[-1] + done.stderr.partition("In the worker")[0].splitlines()[-1]
-        assert done.returncode == 1
+def test_lambdas_closures_and_classes_of_a_script_work_and_the_script_runs_once(tmp_path):
+    (tmp_path / "unguarded.py").write_text(
+        "import aioiter\n"
+        "class Wrapped(int): pass\n"
+        "step = 10\n"
+        "batcher = aioiter.Batcher([1, 2], 2, transform=lambda sample, rng: sample.data + step, processes=True,\n"
+        "                          collate=lambda samples, rng: {'all': [Wrapped(each.data) for each in samples]})\n"
+        "print([(each, type(each) is Wrapped) for each in next(batcher)['all']])"
+    )
+    assert python(tmp_path / "unguarded.py").stdout == "[(11, True), (12, True)]\n"
+
+
+def test_what_cannot_be_sent_is_named():
+    lock = threading.Lock()
+    with pytest.raises(TypeError, match=r"cannot be sent.*lock"):
+        next(Batcher(NUMBERS, 5, transform=lambda sample, rng: (sample.data, lock.locked()), processes=True))
+
+
+@pytest.mark.parametrize("index", [None, False])
+def test_workers_read_local_files_for_themselves(rec, monkeypatch, index):
+    reader = concat([RecordReader(rec, index=index).select(slice(50)), RecordReader(rec).select(slice(50, None))])
+    expected = [(sample.data, sample.label) for sample in reader]
+    monkeypatch.setattr("aioiter._storage.files.Files.read", None)
+    batcher = Batcher(reader, 7, transform=transforms.Add(b""), processes=True, workers=2, shuffle=True)
+    rows = {at: row for batch in batcher for at, *row in zip(batch.index.tolist(), *batch, strict=True)}
+    assert [tuple(rows[at]) for at in range(100)] == expected
+
+
+def test_workers_call_a_data_set_unless_it_cannot_be_sent():
+    class Pids:
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, position):
+            return os.getpid()
+
+    assert os.getpid() not in next(Batcher(Pids(), 4, processes=True, workers=1))["data"]
+    (unsendable := Pids()).lock = threading.Lock()
+    assert os.getpid() in next(Batcher(unsendable, 4, processes=True, workers=1))["data"]
+
+
+@linux_only
+@pytest.mark.parametrize("arena_bytes", [arena.ARENA_BYTES, 2 << 20, None])
+def test_a_batch_owns_its_arrays_however_little_memory_is_shared(monkeypatch, arena_bytes):
+    if arena_bytes is None:
+        monkeypatch.delattr(os, "memfd_create")
+    else:
+        monkeypatch.setattr(arena, "ARENA_BYTES", arena_bytes)
+    descriptors, kept = len(os.listdir("/proc/self/fd")), []
+    with Batcher(range(200), 2, transform=transforms.large, processes=True, workers=2) as batcher:
+        for number, batch in enumerate(batcher):
+            kept.append((batch.index[1], batch["data"][1, 5:], batch["large"][1]) if number % 3 else None)
+    assert len(os.listdir("/proc/self/fd")) < descriptors + 10
+    for position, *views in filter(None, kept):
+        assert all((view == position).all() and view.flags.writeable for view in views)
+
+
+@linux_only
+def test_shared_memory_is_used_again_and_then_given_back():
+    def shared_megabytes():
+        return int(re.search(r"RssShmem:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
+
+    gc.collect()
+    before, most = shared_megabytes(), 0
+    with Batcher(
+        range(2000), 10, transform=lambda sample, rng: np.ones(100_000, "u1"), processes=True, workers=1
+    ) as batcher:
+        for batch in batcher:
+            assert batch["data"].all()
+            most = max(most, shared_megabytes() - before)
+    assert 3 < most < 30  # All batches have 200 MB.
+    eventually(lambda: shared_megabytes() <= before + 2)
+    assert batch["data"].all()
+
+
+@pytest.mark.parametrize(
+    ("workers", "augment", "moves"), [(5, None, True), (4, None, False), (5, lambda image, rng: image, False)]
+)
+def test_only_the_librarys_own_transforms_move_to_processes_unasked(monkeypatch, workers, augment, moves):
+    decode = pytest.importorskip("aioiter.image", exc_type=ImportError).DecodeImage(16, mirror=True, augment=augment)
+    monkeypatch.setattr("aioiter._batching.process_maker._THREAD_SECONDS_FIRST", 0)
+    reader = RecordReader(GOLDEN / "images.rec")
+    with Batcher(reader, 2, transform=decode, workers=workers) as batcher:
+        threads = Batcher(reader, 2, transform=decode, processes=False)
+        assert list(map(contents, batcher)) == list(map(contents, threads))
+        eventually(lambda: batcher._pipeline().maker.uses_threads != moves, 60)
+        assert list(map(contents, batcher)) == list(map(contents, threads))
+
+
+def test_global_generators_differ_from_batch_to_batch_and_not_with_the_workers():
+    def draw(sample, rng):
+        return np.array([random.random(), np.random.random()])
+
+    one, two = (
+        np.concatenate([data for data, _ in Batcher(range(12), 2, transform=draw, processes=True, workers=count)])
+        for count in (1, 2)
+    )
+    assert one.tolist() == two.tolist() and len(set(one.ravel())) == 24
 
 
 @linux_only
@@ -136,18 +227,6 @@ def test_nothing_is_left_when_the_parent_ends_with_a_hung_transform(ending):
             return True
 
     eventually(is_gone)
-
-
-@pytest.mark.parametrize("has_memory", [True, False])
-def test_a_mailbox_carries_arrays_and_is_not_in_dev_shm(has_memory, monkeypatch):
-    if not has_memory:
-        monkeypatch.delattr(os, "memfd_create", raising=False)
-    with mailbox.open_mailbox() as box:
-        assert box is None or os.readlink(box).startswith("/memfd:")
-        text, array = mailbox.take(
-            box, mailbox.take(None, mailbox.put(None, mailbox.put(box, (b"x", np.arange(10**6)))))
-        )
-    assert (text, array[-1], array.flags.carray) == (b"x", 10**6 - 1, True)
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="one core cannot be held back")

@@ -57,11 +57,13 @@ def test_a_state_resumes_from_any_point_on_any_rank(count, size, policy, shuffle
 
 @given(st.integers(1, 60), st.booleans(), st.integers(0, 8), *[st.integers(1, 5)] * 4)
 def test_each_remaining_sample_comes_once_at_another_size(count, shuffle, steps, size, world, new_size, new_world):
-    before = [make(count, size, shuffle=shuffle, rank=rank, world_size=world) for rank in range(world)]
+    before = [
+        make(count, size, shuffle=shuffle, rank=rank, world_size=world, last_batch="pad") for rank in range(world)
+    ]
     steps = min(steps, len(before[0]) - 1)
     seen = real_labels(next(batcher) for batcher in before for _ in range(steps))
     for rank in range(new_world):
-        after = make(count, new_size, shuffle=shuffle, rank=rank, world_size=new_world)
+        after = make(count, new_size, shuffle=shuffle, rank=rank, world_size=new_world, last_batch="pad")
         after.load_state_dict(before[0].state_dict())
         seen += real_labels(after)
     assert sorted(seen) == list(range(count))

@@ -1,14 +1,10 @@
-"""`Loader` under the real Lightning and Accelerate."""
-
-import json
-import os
-from pathlib import Path
+"""`Loader` under the real Lightning. test_twins.py compares it with a DataLoader."""
 
 import numpy as np
 import pytest
 
 import aioiter
-from tests.support.running import free_port, indices, linux_only, need, python, torchrun
+from tests.support.running import indices, need
 
 need("lightning", "frameworks")
 
@@ -83,16 +79,49 @@ def test_an_epoch_that_is_cut_short_is_not_continued(tmp_path):
     assert indices(fit(tmp_path, "step=1.ckpt", limit_train_batches=1)[0]) == three_epochs()[5::5]
 
 
-@linux_only
-@pytest.mark.parametrize("framework", ["lightning", "accelerate"])
-def test_two_ranks_see_each_sample_once(tmp_path, framework):
-    job = Path(__file__).with_name("two_ranks.py")
-    if framework == "lightning":  # It starts the second process by itself.
-        loopback = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
-        python(job, framework, cwd=tmp_path, env=os.environ | loopback)
-    else:
-        with torchrun(job, framework, cwd=tmp_path) as running:
-            running.communicate(timeout=120)
-    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
-    for name in "train", "validation":
-        assert sorted(first[name] + second[name]) == list(range(101)) and len(second[name]) == 48
+def trained(folder, make, checkpoint=None):
+    """The positions in each step of three epochs, with a checkpoint after every step."""
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch):
+            seen.append([each[1].tolist() for each in (batch.values() if isinstance(batch, dict) else [batch])])
+            return self.layer.bias.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    saving = lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=1)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    seen, trainer = [], lightning.Trainer(accelerator="cpu", max_epochs=3, callbacks=[saving], **quiet)
+    trainer.fit(Model(), make(), ckpt_path=checkpoint)
+    return seen
+
+
+def pairs(count, **options):
+    return Loader([(np.zeros(1), at) for at in range(count)], 4, **{"shuffle": True, **options})
+
+
+LOADERS = {
+    **{
+        policy: lambda policy=policy: pairs(11, last_batch=policy) for policy in ("keep", "pad", "discard", "roll_over")
+    },
+    "cycled": lambda: {"short": pairs(6), "long": pairs(14)},
+    "one pass": lambda: pairs(11, shuffle=aioiter.BufferShuffle(5)),
+}
+
+
+@pytest.mark.parametrize("kind", LOADERS)
+def test_a_resume_from_every_checkpoint(tmp_path, kind):
+    whole = trained(tmp_path, LOADERS[kind])
+    for step in range(1, len(whole)):
+        assert trained(tmp_path / "again", LOADERS[kind], tmp_path / f"step={step}.ckpt") == whole[step:], step
+    if kind == "roll_over":  # Lightning keeps to the first epoch's length, which only delays the rest.
+        plain = LOADERS[kind]()
+        assert whole == [[batch.index.tolist()] for _ in range(3) for batch in plain][: len(whole)]
+    if kind == "cycled":
+        assert len({str([step[0] for step in whole[at : at + 2]]) for at in range(0, 12, 2)}) == 6

@@ -121,7 +121,7 @@ def test_a_killed_worker_changes_no_row(read, tmp_path):
 def test_what_cannot_be_read_is_an_error(read, rec):
     with pytest.raises(TypeError, match="async"):
         read(aioiter.SequenceReader(AwaitedItems()))
-    with pytest.raises(ValueError, match='are not "key"'):
+    with pytest.raises(ValueError, match='have a field "key"'):
         read(aioiter.ArrayReader({"key": np.arange(3)})).take_all()
     (task,) = tasks_of(aioiter.RecordReader(rec), 1)
     numbered(rec, 101)

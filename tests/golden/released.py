@@ -63,10 +63,12 @@ def results(folder):
         state = json.dumps({key: value for key, value in batcher.state_dict().items() if key != "contents"})
         batcher.load_state_dict(json.loads(state))  # That version's states had no digest of the contents.
         found[f"{name} {kind} {policy}"] = [first, state, summary([*iter(batcher), *iter(batcher)])]
-    buffered = aioiter.Batcher(range(300), 7, shuffle=aioiter.BufferShuffle(40), transform=noisy)
+    buffered = aioiter.Batcher(range(300), 7, shuffle=aioiter.BufferShuffle(40), transform=noisy, last_batch="pad")
     found["buffer"] = summary([*iter(buffered), *iter(buffered)])
     decode = DecodeImage(8, crop="random", mirror=True, interpolation="nearest", dtype="uint8")
-    found["crops"] = summary(aioiter.Batcher(aioiter.RecordReader(HERE / "images.rec"), 3, transform=decode))
+    found["crops"] = summary(
+        aioiter.Batcher(aioiter.RecordReader(HERE / "images.rec"), 3, transform=decode, last_batch="pad")
+    )
     return found
 
 

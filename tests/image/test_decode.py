@@ -252,7 +252,7 @@ def test_bad_images_are_named_or_skipped(tmp_path):
     write_records(path := tmp_path / "a.rec", list(enumerate(images)), keys=range(10, 18))
     batches, error = until_error(Batcher(RecordReader(path), 2, transform=DecodeImage(64)), FormatError)
     assert (len(batches), error.path, error.key) == (1, str(path), 12)
-    batches = list(Batcher(RecordReader(path), 2, transform=DecodeImage(64), on_error="skip"))
+    batches = list(Batcher(RecordReader(path), 2, transform=DecodeImage(64), on_error="skip", last_batch="pad"))
     assert real_labels(batches) == [0, 1, 7] and {batch.data[0].shape for batch in batches} == {(2, 3, 64, 64)}
 
 

@@ -30,7 +30,9 @@ def test_errors_name_the_line(folder):
     samples, error = until_error(Batcher(ImageListReader(path), 1), FormatError)
     assert (len(samples), error.path, error.line, error.key) == (1, str(path), 3, 1)
     assert "my images/b.jpg" in str(error)
-    batches, error = until_error(Batcher(ImageListReader(path), 1, on_error="skip"), FileNotFoundError)
+    batches, error = until_error(
+        Batcher(ImageListReader(path), 1, on_error="skip", last_batch="pad"), FileNotFoundError
+    )
     assert len(batches) == 2 and "line 4" in str(error) and "missing.jpg" in str(error)
     samples, error = until_error(ImageListReader(path, label_width=2), FileNotFoundError)
     assert len(samples) == 2

@@ -102,7 +102,7 @@ def test_a_flipped_bit_raises_only_format_errors_in_little_memory(tmp_path, kind
     path.write_bytes(content)
     tracemalloc.start()
     try:
-        with Batcher(reader, 4, shuffle=shuffle, on_error=on_error, max_skipped=20) as batcher:
+        with Batcher(reader, 4, shuffle=shuffle, on_error=on_error, max_skipped=20, last_batch="pad") as batcher:
             assert all(len(batch.index) == 4 for batch in batcher)
     except FormatError as error:
         assert error.path == str(path)

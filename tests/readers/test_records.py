@@ -214,7 +214,8 @@ def test_damaged_bytes_raise_nothing_but_format_errors(tmp_path, data, index, da
     for on_error in "raise", "skip":
         try:
             assert all(
-                len(rows) == 4 for rows in indices(Batcher(RecordReader(path, index=index), 4, on_error=on_error))
+                len(rows) == 4
+                for rows in indices(Batcher(RecordReader(path, index=index), 4, on_error=on_error, last_batch="pad"))
             )
         except FormatError as error:
             assert error.path.startswith(str(tmp_path / "data."))

@@ -170,7 +170,9 @@ def test_an_image_folders_classes(tmp_path):
 
 
 def test_a_batch_unpacks_and_trims():
-    batch = list(Batcher(ArrayReader({"a": np.zeros((2, 5)), "b": [b"x"] * 5}, layout={"a": "TN"}), 3))[-1]
+    batch = list(
+        Batcher(ArrayReader({"a": np.zeros((2, 5)), "b": [b"x"] * 5}, layout={"a": "TN"}), 3, last_batch="pad")
+    )[-1]
     data, label = trimmed = batch.trimmed()
     assert (data["a"].shape, data["b"], label, "a" in batch, "z" in batch) == ((2, 2), [b"x"] * 2, (), True, False)
     assert (trimmed.pad, trimmed.key.tolist(), trimmed.provide_data[0].shape, batch.pad) == (0, [3, 4], (2, 2), 1)

@@ -4,6 +4,8 @@ import os
 import time
 from dataclasses import dataclass
 
+import numpy as np
+
 import aioiter
 
 
@@ -47,3 +49,7 @@ class FailAt:
 def exit_after(seconds):
     time.sleep(seconds)
     os._exit(1)
+
+
+def large(sample, rng):
+    return np.full(100_000, sample.data, np.uint8), {"small": sample.data, "large": np.full(9000, sample.data)}
