@@ -6,5 +6,6 @@ from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]
-for requirement in project["dependencies"] + extras["cloud"] + extras["image"] + extras["tfrecord"]:
+tested = [requirement for name in ("cloud", "image", "json", "parquet", "tfrecord") for requirement in extras[name]]
+for requirement in project["dependencies"] + tested:
     print(re.sub(r"(\[.*\])?>=", "==", requirement))

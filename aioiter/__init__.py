@@ -10,11 +10,19 @@ from aioiter._items.padding import PadToLongest
 from aioiter._items.samples import Sample
 from aioiter._readers.array import ArrayReader
 from aioiter._readers.concatenation import concat
-from aioiter._readers.file_readers import FileReader, TarReader, TFRecordReader
+from aioiter._readers.file_readers import (
+    ArrowReader,
+    FileReader,
+    JsonlReader,
+    ParquetReader,
+    TarReader,
+    TFRecordReader,
+    TokenReader,
+)
 from aioiter._readers.idx import IdxReader
 from aioiter._readers.image_folder import ImageFolderReader
 from aioiter._readers.image_list import ImageListReader
-from aioiter._readers.reader import Reader
+from aioiter._readers.reader import Reader, ReaderStatistics
 from aioiter._readers.records import RecordReader
 from aioiter._readers.sequence import SequenceReader
 from aioiter._shuffles.blocks import BlockShuffle
@@ -24,7 +32,7 @@ from aioiter._shuffles.grouped import GroupShuffle
 from aioiter._shuffles.mix import MixShuffle
 from aioiter._shuffles.weighted import WeightedShuffle
 from aioiter._storage.options import ReadOptions
-from aioiter._streams.field_records import TarStream, TFRecordStream
+from aioiter._streams.field_records import JsonlStream, TarStream, TFRecordStream
 from aioiter._streams.idx import IdxStream
 from aioiter._streams.records import RecordStream
 from aioiter._sync_iter import DataIter, SyncIter
@@ -33,10 +41,12 @@ from aioiter._writers.idx import write_idx
 from aioiter._writers.records import RecordWriter
 from aioiter._writers.tar import TarWriter
 from aioiter._writers.tfrecord import TFRecordWriter
+from aioiter._writers.write import awrite, write
 
 __all__ = [
     "AioiterError",
     "ArrayReader",
+    "ArrowReader",
     "AsyncRecordWriter",
     "Batcher",
     "BlockShuffle",
@@ -51,12 +61,16 @@ __all__ = [
     "IdxStream",
     "ImageFolderReader",
     "ImageListReader",
+    "JsonlReader",
+    "JsonlStream",
     "LengthShuffle",
     "MixShuffle",
     "PadToLongest",
+    "ParquetReader",
     "ReadOptions",
     "ReadPlan",
     "Reader",
+    "ReaderStatistics",
     "RecordReader",
     "RecordStream",
     "RecordWriter",
@@ -71,7 +85,10 @@ __all__ = [
     "TarReader",
     "TarStream",
     "TarWriter",
+    "TokenReader",
     "WeightedShuffle",
+    "awrite",
     "concat",
+    "write",
     "write_idx",
 ]

@@ -93,7 +93,7 @@ class _Task:
         for columns in self._excerpt():
             step = _TRANSFORMED_AT_ONCE if self._transform else len(columns)
             for at in range(0, len(columns), step):
-                part = columns.take(slice(at, at + step)).cast()
+                part = columns.take(slice(at, at + step)).completed()
                 yield _block(compact(self._transformed(part, done + at)), self._keys_as_text)
             done += len(columns)
 

@@ -1,90 +1,114 @@
-"""An ASGI service over one shared reader.
+"""A service that classifies uploaded images in dynamic batches, and streams stored data.
 
-RECORDS=train.rec uvicorn --app-dir examples service:app
-
-GET  /health    answers at once, whatever else is going on
-GET  /batches   streams one shuffled epoch. Each batch is three .npy arrays: labels, sizes and the joined contents
-POST /upload    batches the .rec in the request's body as it arrives, and answers with a summary
+pip install fastapi uvicorn
+DATA=train.rec uvicorn --app-dir examples service:app
+curl --data-binary @cat.jpg localhost:8000/classify
 """
 
-import io
+import asyncio
+import contextlib
+import dataclasses
 import json
 import os
-import secrets
+import time
 
-import anyio
-import numpy as np
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import Response, StreamingResponse
+from starlette.requests import ClientDisconnect
 
 import aioiter
+from aioiter.image import DecodeImage
 
-reader = aioiter.RecordReader(os.environ["RECORDS"])  # no I/O yet
+BATCH_SIZE, MAX_WAIT, MAX_UPLOAD_BYTES = 32, 0.005, 8 << 20
 
-
-async def app(scope, receive, send):
-    if scope["type"] != "http":
-        return
-    match scope["method"], scope["path"]:
-        case "GET", "/health":
-            await answer(send, 200, {"ok": True})
-        case "GET", "/batches":
-            await until_hang_up(receive, stream_batches(send))
-        case "POST", "/upload":
-            await batch_upload(receive, send)
-        case _:
-            await answer(send, 404, {"error": "no such route"})
+reader = aioiter.FileReader(os.environ.get("DATA", "train.rec"))
+decode = DecodeImage(64, input="image", max_pixels=4096 * 4096)
+requests = asyncio.Queue(4 * BATCH_SIZE)  # When it is full, uploads wait.
 
 
-async def stream_batches(send):
-    async with aioiter.Batcher(reader, 64, shuffle=True, seed=secrets.randbits(32), prefetch_bytes=8 << 20) as batcher:
-        await send({"type": "http.response.start", "status": 200})
-        async for batch in batcher:
-            await send({"type": "http.response.body", "body": encode(batch.data[0], batch.label[0]), "more_body": True})
-        await send({"type": "http.response.body"})
+def model(images):
+    """It stands for a network on a GPU, whose cost is mostly for each call. It names the strongest colour."""
+    time.sleep(0.01)
+    return [("red", "green", "blue")[channel] for channel in images.mean(axis=(2, 3)).argmax(axis=1)]
 
 
-def encode(contents, labels):
-    body = io.BytesIO()
-    for array in labels, list(map(len, contents)), np.frombuffer(b"".join(contents), np.uint8):
-        np.save(body, array)
-    return body.getvalue()
+def settle(reply, outcome):
+    if not reply.done():  # Otherwise its request was cancelled.
+        reply.set_result(outcome)
 
 
-async def until_hang_up(receive, work):
-    """A server drops what is sent to a client that has gone, so the work must be cancelled."""
+async def answer(batcher):
+    async for batch in batcher:
+        for sample, error in batch.errors:
+            settle(sample.data["reply"], HTTPException(422, str(error)))
+        if len(batch.index):
+            try:
+                outcomes = await asyncio.to_thread(model, batch["image"])
+            except Exception:
+                outcomes = [HTTPException(500, "the model failed")] * len(batch.index)
+            for reply, outcome in zip(batch["reply"], outcomes, strict=True):
+                settle(reply, outcome)
 
-    async def watch():
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        tasks.cancel_scope.cancel()
 
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(watch)
-        await work
-        tasks.cancel_scope.cancel()
+@contextlib.asynccontextmanager
+async def lifespan(app):
+    async with (
+        reader,
+        aioiter.Batcher(requests, BATCH_SIZE, transform=decode, max_wait=MAX_WAIT, on_error="report") as batcher,
+    ):
+        answering = asyncio.create_task(answer(batcher))
+        yield
+        await requests.join()
+        batcher.drain()
+        await answering
 
 
-async def batch_upload(receive, send):
-    async def body():
-        more = True
-        while more:
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                raise ConnectionError
-            more = message.get("more_body", False)
-            yield message.get("body", b"")
+app = FastAPI(lifespan=lifespan)
 
+
+async def upload_of(request):
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > MAX_UPLOAD_BYTES:
+            raise HTTPException(413, f"an image may have at most {MAX_UPLOAD_BYTES:,} bytes")
+    return bytes(content)
+
+
+@app.post("/classify")
+async def classify(request: Request):
+    reply = asyncio.get_running_loop().create_future()
+    await requests.put({"image": await upload_of(request), "reply": reply})
+    if isinstance(outcome := await reply, HTTPException):
+        raise outcome
+    return {"class": outcome}
+
+
+@app.exception_handler(ClientDisconnect)
+async def hung_up(request, error):
+    return Response(status_code=400)
+
+
+@app.get("/samples/{key}")
+async def sample(key: int):
     try:
-        stream = aioiter.RecordStream(body(), max_record_bytes=16 << 20)
-        async with aioiter.Batcher(stream, 64) as batcher:
-            sizes = [len(batch.index) async for batch in batcher]
-    except aioiter.FormatError as error:
-        await answer(send, 400, {"error": str(error)})
-    except ConnectionError:
-        pass
-    else:
-        await answer(send, 200, {"batches": len(sizes), "records": sum(sizes)})
+        return Response((await reader.get(key)).data)
+    except KeyError:
+        raise HTTPException(404, "no such key") from None
 
 
-async def answer(send, status, value):
-    await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]})
-    await send({"type": "http.response.body", "body": json.dumps(value).encode()})
+@app.get("/labels")
+async def labels(seed: int = 0):
+    """A line of JSON for each batch of a shuffled epoch. Each request has a batcher of its own over the one reader."""
+
+    async def lines():
+        async with aioiter.Batcher(reader, 64, shuffle=True, seed=seed, prefetch_bytes=8 << 20) as batcher:
+            async for batch in batcher:
+                yield json.dumps({"keys": batch.key.tolist(), "labels": batch["label"].tolist()}) + "\n"
+
+    return StreamingResponse(lines(), media_type="application/jsonl")
+
+
+@app.get("/health")
+async def health():
+    return dataclasses.asdict(reader.statistics())

@@ -1,20 +1,24 @@
+import contextlib
 import http.client
-import io
+import itertools
 import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import aioiter
 from aioiter import write_idx
 from tests.support.files import GOLDEN, content, numbered
-from tests.support.running import ROOT, eventually, linux_only, need, python
+from tests.support.running import ROOT, eventually, free_port, linux_only, need, python
 
 EXAMPLES, FASHION = ROOT / "examples", Path("/usr/share/datasets/fashion-mnist")
 
@@ -25,10 +29,10 @@ def quickstart(*arguments, **options):
 
 def test_quickstart_finds_data_or_makes_some(tmp_path):
     output = quickstart(cwd=tmp_path)
-    assert "each of the 1,000 samples once" in output and "ends with 24 repeats" in output
+    assert "each of the 1,000 samples once" in output
     numbered(tmp_path / "mine.rec", 256)
     output = quickstart(cwd=tmp_path)
-    assert "each of the 256 samples once" in output and "repeats" not in output
+    assert "each of the 256 samples once" in output
 
 
 def test_quickstart_takes_every_format_and_a_url(tmp_path, bucket):
@@ -64,68 +68,119 @@ def test_remote_mount(mount, remote, tmp_path):
     assert "still to come" in output and "1200 samples in two epochs" in output
 
 
-@pytest.fixture
-def service(tmp_path):
-    """The server's process, and a function that connects to it."""
-    need("uvicorn", "test")
-    environment = os.environ | {"RECORDS": str(numbered(tmp_path / "a.rec", 3000, size=10_000))}
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [
-            sys.executable,
-            "-m",
-            "uvicorn",
-            "--app-dir",
-            EXAMPLES,
-            "--fd",
-            str(listener.fileno()),
-            "--log-level=warning",
-            "--lifespan=off",
-            "service:app",
-        ]
-        with subprocess.Popen(command, env=environment, pass_fds=[listener.fileno()], stderr=subprocess.PIPE) as server:
+@linux_only
+def test_the_service_answers_every_accepted_request_once(rec):
+    for module, extra in ("fastapi", "test"), ("cv2", "image"):
+        need(module, extra)
+    import cv2
+
+    colours = {
+        name: cv2.imencode(".png", np.full((9, 9, 3), bgr, np.uint8))[1].tobytes()
+        for name, bgr in [("red", (0, 0, 9)), ("blue", (9, 0, 0))]
+    }
+    uploads, port, answers = [*colours.items(), ("bad", b"junk")], free_port(), []
+
+    def call(method, path, body=None):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+            connection.request(method, path, body)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def is_up():
+        with contextlib.suppress(OSError):
+            return call("GET", "/health")[0] == 200
+
+    def client(number):
+        for turn in itertools.count(number):
+            kind, body = uploads[turn % 3]
             try:
-                yield server, lambda: http.client.HTTPConnection(*listener.getsockname(), timeout=60)
-            finally:
-                server.terminate()
-            assert server.communicate(timeout=60)[1] == b""
+                if turn % 7 == 0:  # This one hangs up, in the middle of its upload or after it.
+                    with socket.create_connection(("127.0.0.1", port)) as raw:
+                        raw.sendall(
+                            b"POST /classify HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%s"
+                            % (len(body) + turn % 2, body)
+                        )
+                    continue
+                status, answer = call("POST", "/classify", body)
+            except ConnectionError:  # The server did not accept it.
+                return
+            answers.append((kind, json.loads(answer).get("class", "bad"), status))
+
+    command = [
+        sys.executable,
+        "-W",
+        "error",
+        "-m",
+        "uvicorn",
+        "--app-dir",
+        EXAMPLES,
+        "--port",
+        str(port),
+        "service:app",
+    ]
+    with open(log := rec.with_name("log"), "w") as file, ThreadPoolExecutor(24) as clients:
+        server = subprocess.Popen(command, env=os.environ | {"DATA": str(rec)}, stdout=file, stderr=file)
+        try:
+            eventually(is_up, 60)
+            assert call("GET", "/samples/7") == (200, content(7)) and call("GET", "/samples/777")[0] == 404
+            assert sorted(
+                key for line in call("GET", "/labels")[1].splitlines() for key in json.loads(line)["keys"]
+            ) == list(range(100))
+            running = [clients.submit(client, number) for number in range(24)]
+            eventually(lambda: len(answers) > 500, 60)
+            server.terminate()
+            assert server.wait(30) in (0, -signal.SIGTERM)
+        finally:
+            server.kill()
+            server.wait()
+    assert [each.result() for each in running] == [None] * 24
+    assert set(answers) == {("red", "red", 200), ("blue", "blue", 200), ("bad", "bad", 422)}
+    assert "Traceback" not in (said := log.read_text()) and "shutdown complete" in said
+    assert said.count('"POST /classify') >= len(answers)
 
 
 @linux_only
-def test_the_service(service, rec):
-    server, connect = service
-
-    def ask(*request):
-        connection = connect()
-        connection.request(*request)
-        with connection.getresponse() as response:
-            answer = response.status, response.read()
-        connection.close()
-        return answer
-
-    def resources():
-        return [len(os.listdir(f"/proc/{server.pid}/{kind}")) for kind in ("task", "fd")]
-
-    assert ask("GET", "/health") == (200, b'{"ok": true}')
-    idle, body, seen = resources(), io.BytesIO(ask("GET", "/batches")[1]), []
-    while body.tell() < len(body.getbuffer()):
-        labels, sizes, joined = (np.load(body) for _ in range(3))
-        assert joined.tobytes() == b"".join(content(int(label), 10_000) for label in labels) and sizes.sum() == len(
-            joined
+def test_a_language_model_that_is_killed_on_two_ranks_resumes_on_three(tmp_path, bucket):
+    for module in "transformers", "pyarrow":
+        need(module, "frameworks")
+    rng = np.random.default_rng(0)
+    for corpus, count in ("web", 700), ("books", 300):
+        texts = [
+            " ".join(rng.choice(["the", "cat", "sat", "on", "a", corpus], rng.integers(1, 40))) for _ in range(count)
+        ]
+        aioiter.write(
+            [{"text": text, "score": rng.random()} for text in texts],
+            bucket.folder / corpus / "%d.parquet",
+            shard_bytes=20_000,
         )
-        seen += labels.tolist()
-    assert sorted(seen) == list(range(3000)) != seen
-    assert json.loads(ask("POST", "/upload", rec.read_bytes())[1]) == {"batches": 2, "records": 100}
-    assert ask("POST", "/upload", rec.read_bytes()[:-5])[0] == 400
+    example = EXAMPLES / "train_language_model.py"
+    python(example, "prepare", f"{bucket.url}/web/{{0..1}}.parquet", f"{bucket.url}/books/0.parquet", cwd=tmp_path)
 
-    for _ in range(8):
-        download, upload = connect(), connect()
-        download.request("GET", "/batches")
-        with download.getresponse() as response:
-            response.read(1000)
-        upload.request("POST", "/upload", rec.read_bytes(), {"Content-Length": "1000000"})
-        download.close()
-        upload.close()
-    eventually(lambda: resources()[0] <= idle[0] and resources()[1] <= idle[1] + 1)  # the shared reader's file
+    def job(ranks):
+        launch = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            f"--nproc-per-node={ranks}",
+            f"--master-port={free_port()}",
+        ]
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
+        return subprocess.Popen(
+            [*launch, "--master-addr=127.0.0.1", example, "train"],
+            cwd=tmp_path,
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    with job(2) as killed:
+        eventually((tmp_path / "checkpoint.pt").exists, 200)
+        for pid in killed.pid, *map(int, Path(f"/proc/{killed.pid}/task/{killed.pid}/children").read_text().split()):
+            os.kill(pid, signal.SIGKILL)
+    with job(3) as resumed:
+        first, last = resumed.communicate(timeout=200)[0].splitlines()
+    steps, rows, once = map(int, re.findall(r"\d+", f"{first} {last}"))
+    assert 0 < steps * 2 * 4 < rows == once
 
 
 def test_metric_learning():

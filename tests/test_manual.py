@@ -13,7 +13,7 @@ from tests.support.running import ROOT, need, python, script, with_only_loopback
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PUBLIC = {
     "aioiter": "AioiterError ArrayReader AsyncRecordWriter Batcher BlockShuffle BufferShuffle DataBatch DataDesc "
-    "FileReader "
+    "ArrowReader FileReader JsonlReader JsonlStream ParquetReader ReaderStatistics TokenReader awrite write "
     "DataIter FormatError GroupShuffle IdxReader IdxStream ImageFolderReader ImageListReader LengthShuffle MixShuffle "
     "PadToLongest ReadOptions ReadPlan Reader RecordReader RecordStream RecordWriter Sample SequenceReader Statistics "
     "TFRecordReader TFRecordStream TFRecordWriter TarReader TarStream TarWriter "

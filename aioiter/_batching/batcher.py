@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from aioiter._batching import state
+from aioiter._batching.awaited import Awaited
 from aioiter._batching.making import BatchMaker
 from aioiter._batching.one_pass_feed import OnePassFeed, SpentIn
 from aioiter._batching.one_pass_source import check_one_pass, is_async
@@ -21,13 +22,13 @@ from aioiter._batching.process_maker import ProcessBatchMaker
 from aioiter._batching.reader_feed import ReaderFeed, examples_of
 from aioiter._batching.statistics import Statistics, Tally
 from aioiter._batching.steps import BatchResult, Recipe, Settings
-from aioiter._core.arguments import choice, integer, shown
+from aioiter._core.arguments import choice, integer, number, shown
 from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import CancelToken
 from aioiter._items.assembly import Assembly, Collate, Finish, Rows
 from aioiter._items.batch import DataBatch, DataDesc
 from aioiter._items.padding import PadToLongest
-from aioiter._items.transforms import Transform, as_batch_transform
+from aioiter._items.transforms import Transform, as_batch_transform, is_awaited, listed
 from aioiter._order.schedule import Cursor, Schedule
 from aioiter._processes.pool import Launcher
 from aioiter._readers.handle import SourceHandle
@@ -61,7 +62,7 @@ class Batcher:
     a time: a second one that waits for a batch gets a `RuntimeError`.
 
     Args:
-        source: A reader, a stream, anything with `len()` and `[]`, or an iterable of items.
+        source: A reader, a stream, anything with `len()` and `[]`, an iterable of items, or an `asyncio.Queue`.
         batch_size: The rows of a batch, on this rank.
         shuffle: True for an exact shuffle that is new each epoch, an order such as `BlockShuffle()`, or a function of
             `(count, seed, epoch)` that returns the epoch's positions.
@@ -70,8 +71,10 @@ class Batcher:
         rank: Which slice of each global batch this process takes.
         world_size: How many processes share the epoch.
         transform: `transform(sample, rng)` returns a `Sample` or any other item. A list of such runs in turn.
+            One that is `async` is awaited on the caller's loop, for up to `workers` samples at once.
         collate: `collate(samples, rng)` returns `(data, label)` or a dict, in place of stacking the samples.
-        on_error: "raise", or "skip" to leave out bad records.
+        on_error: "raise", or "skip" to leave out bad records, or "report" to leave out any sample whose reading,
+            transform or stacking fails, and list it in `batch.errors`.
         max_skipped: More bad records than this in one epoch are an error.
         workers: How many batches are transformed at once. By default there is one for each core, within cgroup quotas
             and shared among the ranks on the machine.
@@ -80,6 +83,7 @@ class Batcher:
             stays on threads.
         prefetch_bytes: The most memory for what is read and made ahead. The next batch is made even if it is larger.
         finish: A worker thread calls this with each batch ahead of time, and loops give the result in its place.
+        max_wait: Over a one-pass source, give a short batch once its oldest sample has waited so many seconds.
     """
 
     def __init__(
@@ -100,22 +104,33 @@ class Batcher:
         processes: bool | Launcher | None = None,
         prefetch_bytes: int = 256 << 20,
         finish: Callable[[DataBatch], Any] | None = None,
+        max_wait: float | None = None,
     ) -> None:
         if collate is not None and not callable(collate):
             raise TypeError(f"collate must be a function of (samples, rng), not {collate!r}")
         order, buffer_size = _choose_order(shuffle)
-        schedule, stages = Schedule(batch_size, last_batch, rank, world_size), as_batch_transform(transform)
+        schedule = Schedule(batch_size, last_batch, rank, world_size)
         self._given, self._source = source, _choose_source(source, order)
         workers = usable_cores() if workers is None else integer("workers", workers, 1)
+        reports = choice("on_error", on_error, ("raise", "skip", "report")) == "report"
+        stages = as_batch_transform(
+            transform, reports=reports, awaiting=partial(Awaited, workers=workers, reports=reports)
+        )
+        awaits = any(map(is_awaited, listed(transform)))
+        if awaits and processes:
+            raise ValueError("an async transform runs on the caller's event loop, so it cannot go with processes=True")
+        if max_wait is not None:
+            _check_max_wait(max_wait, self._source, schedule, buffer_size)
         suits_processes = None if stages is None else stages.suits_processes
-        if collate is not None and type(collate) is not PadToLongest:
+        is_mapped = isinstance(source, Reader) and handle_of(source).runs_user_code
+        if is_mapped or (collate is not None and type(collate) is not PadToLongest):
             suits_processes = False
         if processes is None:
             has_files = isinstance(source, Reader) and isinstance(handle_of(source).name, str)
             processes = None if suits_processes and has_files and workers > _MOST_USEFUL_THREADS else False
         elif not isinstance(processes, Launcher):
             processes = choice("processes", processes, (True, False))
-        runs_user_code = stages is not None or collate is not None
+        runs_user_code = stages is not None or collate is not None or is_mapped
         runs_user_code |= bool(processes) and isinstance(self._source, SequenceReader)
         self._finish = Finish(finish, schedule.batch_size)
         self._settings = Settings(
@@ -128,7 +143,7 @@ class Batcher:
                 assemble=Assembly(collate),
                 runs_user_code=runs_user_code,
                 suits_processes=suits_processes,
-                on_error=choice("on_error", on_error, ("raise", "skip")),
+                on_error=on_error,
                 has_filler=schedule.has_filler,
             ),
             max_skipped=integer("max_skipped", max_skipped),
@@ -136,9 +151,10 @@ class Batcher:
             prefetch_bytes=integer("prefetch_bytes", prefetch_bytes),
             processes=processes if runs_user_code else False,
             finish=self._finish,
+            max_wait=max_wait,
         )
         order.check(schedule)
-        self._is_async = is_async(self._source)
+        self._is_async, self._is_drained = awaits or is_async(self._source), False
         self._handle = handle_of(self._source) if isinstance(self._source, Reader) and buffer_size is None else None
         self._contents: str | None = None
         self._tally, self._wait_seconds, self._closed = Tally(), 0.0, False
@@ -207,7 +223,7 @@ class Batcher:
         totals = self._tally._asdict()
         del totals["cursor"], totals["skipped_in_epoch"]
         if isinstance(self._source, Reader) and (source := handle_of(self._source).opened) is not None:
-            totals |= {"read_plan": source.plan, "requests": source.requests}
+            totals |= {"read_plan": source.plan, "requests": self._source.statistics().requests}
         return Statistics(wait_seconds=self._wait_seconds, **totals)
 
     def __iter__(self) -> Iterator[DataBatch]:
@@ -274,7 +290,7 @@ class Batcher:
             if self._closed:
                 raise ValueError("the batcher is closed")
             tally = self._tally
-            if tally.cursor.epoch_ended:
+            if tally.cursor.epoch_ended or (self._is_drained and self._handle is not None):
                 return BatchResult(tally.cursor), tally
             result = pipeline.poll(tally.cursor)
             if isinstance(result, Future):
@@ -312,8 +328,13 @@ class Batcher:
         elif integer("steps", steps):
             self._jump(self._handle.call(partial(cursor_after, self._tally.cursor, steps, self._settings)))
 
+    def drain(self) -> None:
+        """Take nothing more from the source. The loop gives what was taken from a one-pass source, and then ends."""
+        self._is_drained = True
+        self._pipeline().feed.drain()
+
     def _start_epoch(self) -> None:
-        if self._tally.cursor.epoch_ended:
+        if self._tally.cursor.epoch_ended and not self._is_drained:
             self._jump(self._tally.cursor.start_epoch())
 
     def _jump(self, cursor: Cursor) -> None:
@@ -394,7 +415,9 @@ class Batcher:
 
     def _require_plain_source(self) -> None:
         if self._is_async:
-            raise TypeError("the source is async, so the batcher cannot be used from plain code; use `async for`")
+            raise TypeError(
+                "the source or a transform is async, so the batcher cannot be used from plain code; use `async for`"
+            )
 
 
 def _choose_order(shuffle: Any) -> tuple[Order, int | None]:
@@ -423,11 +446,19 @@ def _choose_source(source: Any, order: Order) -> Any:
     return source
 
 
+def _check_max_wait(seconds: float, source: Any, schedule: Schedule, buffer_size: int | None) -> None:
+    number("max_wait", seconds)
+    if isinstance(source, Reader) or buffer_size is not None:
+        raise ValueError("max_wait is for samples that arrive one by one, and not for a reader or a shuffle")
+    if schedule.world_size > 1 or schedule.drops_remainder:
+        raise ValueError('max_wait makes short batches, so it needs one rank, and last_batch="keep" or "pad"')
+
+
 def _describe(maker: BatchMaker, finish: Finish, source: Source, cancel: CancelToken) -> None:
     """Where the source fixes its fields and nothing changes them, this reads no sample."""
     if finish.descriptors is not None:
         return
-    recipe, empty = maker.settings.recipe, source.read(NO_POSITIONS, cancel).cast()
+    recipe, empty = maker.settings.recipe, source.read(NO_POSITIONS, cancel).completed()
     can_tell = bool(empty.fields) and not recipe.runs_user_code
     is_fixed = can_tell and not any(isinstance(column, list) for column in empty.fields.values())
     if not is_fixed and (found := maker.example(examples_of(source, cancel), cancel)):

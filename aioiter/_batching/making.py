@@ -16,7 +16,7 @@ from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, warn, with_location
 from aioiter._items.assembly import Rows
-from aioiter._items.transforms import BatchTransform
+from aioiter._items.transforms import BatchTransform, row_by_row
 from aioiter._order.randomness import SampleSeeds, step_rng
 from aioiter._order.schedule import BatchSlice
 from aioiter._readers.source import Source
@@ -36,14 +36,52 @@ class Made(NamedTuple):
 def make_batch(columns: Columns, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
     """This does no I/O. Where the step has more slots than there are rows, those are repeated."""
     failures: dict[int, Any] = {}
-    columns, rows = _drop_bad(columns.cast(), None, failures)
+    columns, rows = _drop_bad(_completed(columns, recipe, cancel), None, failures)
     if recipe.transform is not None and len(columns):
         seeds = SampleSeeds.of(recipe.seed, step.epochs, step.seed_numbers)
         columns = recipe.transform.transform_batch(columns, seeds if rows is None else seeds.take(rows), cancel)
         columns, rows = _drop_bad(columns, rows, failures)
+    try:
+        return _assembled(columns, rows, failures, step, recipe)
+    except Exception:
+        if recipe.on_error != "report":
+            raise
+    columns, rows = _drop_bad(replace(columns, errors=_odd_rows(columns, step, recipe)), rows, failures)
+    return _assembled(columns, rows, failures, step, recipe)
+
+
+def _completed(columns: Columns, recipe: Recipe, cancel: CancelToken) -> Columns:
+    try:
+        return columns.completed()
+    except Exception:
+        if recipe.on_error != "report":
+            raise
+    return row_by_row(columns.take, columns.keys, cancel)
+
+
+def _odd_rows(columns: Columns, step: Step, recipe: Recipe) -> dict[int, Exception]:
+    """The errors of the rows that cannot be assembled with the largest group of those that go together."""
+
+    def error_of(*rows: int) -> Exception | None:
+        chosen = np.array(rows)
+        try:
+            recipe.assemble(columns.take(chosen), Rows(chosen, 0, 0, True, np.random.default_rng))
+        except Exception as error:
+            return error
+        return None
+
+    errors = {row: error for row in range(len(columns)) if (error := error_of(row))}
+    groups: dict[int, int] = {}  # Their sizes, by their first rows.
+    for row in (row for row in range(len(columns)) if row not in errors):
+        first = next((first for first in groups if not error_of(first, row)), row)
+        groups[first] = groups.get(first, 0) + 1
+    usual = max(groups, key=groups.__getitem__, default=0)
+    return {row: error for row in range(len(columns)) if (error := errors.get(row) or error_of(usual, row))}
+
+
+def _assembled(columns: Columns, rows: Indices | None, failures: dict[int, Any], step: Step, recipe: Recipe) -> Made:
     if failures and not (recipe.skips and len(columns)):
         return Made(None, 0, failures)
-
     size, pad, carried = len(step.slice.slots), step.slice.pad, step.slice.carried
     positions = step.positions.copy() if rows is None else step.positions[rows]
     if len(columns) < size and recipe.has_filler:
@@ -52,7 +90,6 @@ def make_batch(columns: Columns, step: Step, recipe: Recipe, cancel: CancelToken
         pad += sum(row < size - pad for row in failures)
     if failures:
         carried -= sum(row < carried for row in failures)
-    cancel.raise_if_cancelled()
     rng = partial(step_rng, recipe.seed, int(step.epochs[-1]), step.slice.slots.start)
     return Made(*recipe.assemble(columns, Rows(positions, pad, carried, recipe.has_filler, rng)), failures)
 
@@ -99,14 +136,21 @@ class BatchMaker:
         made, seconds, gil_seconds = self._run_and_time(columns, step, helpers, cancel)
         real_rows = len(step.slice.slots) - step.slice.pad
         skipped: tuple[FormatError, ...] = ()
+        reported = sorted(row for row in made.failures if row < real_rows)
+        if made.failures and self.settings.recipe.on_error == "report":
+            assert isinstance(columns, Columns)
+            errors = [with_location(made.failures[row], **rows.locate(int(step.positions[row]))) for row in reported]
+            batch = self.settings.finish.with_errors(made.batch, columns.take(np.array(reported, np.int64)), errors)
+            samples = real_rows - len(errors)
+            return BatchResult(
+                step.slice.after, True, batch, (), samples, made.nbytes, read_seconds, seconds, gil_seconds, len(errors)
+            )
         if failures := made.failures:
             for row, error in failures.items():
                 with_location(error, **rows.locate(int(step.positions[row])))
             if made.batch is None:
                 made = self._stand_in(step, rows, failures[min(failures)], cancel)
-            skipped = tuple(
-                self._log(int(step.positions[row]), failures[row]) for row in sorted(failures) if row < real_rows
-            )
+            skipped = tuple(self._log(int(step.positions[row]), failures[row]) for row in reported)
 
         has_batch = made.batch is not None
         batch = self.settings.finish(made.batch) if has_batch else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from aioiter._batching.steps import Settings, Step
 from aioiter._core.errors import FormatError
 from aioiter._items.samples import SampleOrError
-from aioiter._order.schedule import Cursor
+from aioiter._order.schedule import BatchSlice, Cursor
 from aioiter._shuffles.buffer import ShuffleBuffer
 
 
@@ -43,6 +44,7 @@ class OnePass:
         self._at = 0  # Where the cursor is in `waiting`, which is trimmed only now and then.
         self._steps: dict[int, StepSamples] = {}
         self._has_ended = False
+        self.oldest_arrival = self._latest_arrival = 0.0  # When the first and the last of the waiting samples came.
         self._failure: FormatError | None = None
 
     @property
@@ -54,8 +56,15 @@ class OnePass:
         """How many more samples the next step needs at least."""
         return self._schedule.look_ahead - (len(self.waiting) - self._at)
 
+    @property
+    def has_samples(self) -> bool:
+        """Whether any wait for the next step."""
+        return len(self.waiting) > self._at
+
     def add(self, items: list[SampleOrError]) -> None:
         """Add samples from the source. An empty list means that the source has ended."""
+        self._latest_arrival = time.monotonic()
+        self.oldest_arrival = self.oldest_arrival if self.has_samples else self._latest_arrival
         del self.waiting[: self._at]
         self._at, self.blocks_added = 0, self.blocks_added + 1
         for item in items:
@@ -90,11 +99,28 @@ class OnePass:
     def _cut(self) -> None:
         cursor, size = self._cursor, self._schedule.global_batch_size
         count = self.count if self._has_ended else max(cursor.slot, 0) + 2 * size
+        if not self._schedule.has_filler and 0 < count - cursor.slot < self._schedule.world_size:
+            raise self._schedule.cannot_spread()
         cut = self._schedule.cut(cursor, count)
+        self._keep(cut, count, size - cut.after.short if cut.slots else 0)
+
+    def cut_short(self) -> None:
+        """Make the next step of the samples that wait. This is for one rank."""
+        cursor, count = self._cursor, len(self.waiting) - self._at
+        cut = self._schedule.cut(cursor, cursor.slot + count)
+        self._keep(
+            cut._replace(after=Cursor(cursor.epoch, cursor.slot + count, cursor.steps + 1)), cursor.slot + count, count
+        )
+
+    def _keep(self, cut: BatchSlice, count: int, used: int) -> None:
+        cursor, self.oldest_arrival = self._cursor, self._latest_arrival
         shift = self._at - cursor.slot
-        rows = [self.waiting[slot + shift] if slot < count else self.opening[slot % count] for slot in cut.slots]
+        rows = [
+            self.waiting[slot + shift] if slot < count else self.opening[slot % count % len(self.opening)]
+            for slot in cut.slots
+        ]
         epochs, positions = (np.array([row[field] for row in rows], np.int64) for field in (0, 1))
         self._steps[cursor.steps] = StepSamples(Step(cut, epochs, positions, positions), [row.item for row in rows])
-        self._cursor, self._at = cut.after, self._at + (size - cut.after.short if cut.slots else 0)
+        self._cursor, self._at = cut.after, self._at + used
         if self.is_over:
             del self.waiting[: self._at]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,12 +18,14 @@ from aioiter._order.schedule import BatchSlice, Cursor
 from aioiter._streams.stream import Stream
 from aioiter._threads.executor import JobQueue, OneThread
 from aioiter._threads.forks import generation
-from aioiter._threads.future import Future
+from aioiter._threads.future import Future, wait_for_any
 from aioiter._threads.iterators import refuse_after_fork
 
 T = TypeVar("T")
 
-_STEPS_AHEAD = 6
+_STEPS_AHEAD = 2
+_CANCEL_SECONDS = 0.1
+_GRACE_SECONDS = 0.001  # What has come while the consumer kept the event loop busy gets this long to be taken.
 
 
 class SpentIn:
@@ -39,7 +42,7 @@ class OnePassFeed:
         self._driver = _Driver()
         self._steps: OnePass | None = None
         self._carried: list[NumberedSample] = []
-        self._has_delivered = self._has_jumped = False
+        self._has_delivered = self._has_jumped = self._is_draining = False
         self.close = weakref.finalize(self, self._driver.close)
 
     def rows_from(self, cursor: Cursor) -> EpochRows:
@@ -57,6 +60,11 @@ class OnePassFeed:
     def jump(self, *, has_delivered: bool) -> None:
         self._has_jumped, self._has_delivered = True, self._has_delivered or has_delivered
 
+    def drain(self) -> None:
+        self._is_draining = True
+        if self._driver.current is not None:
+            self._driver.current.drain()
+
     def _begin(self, cursor: Cursor) -> None:
         """After a jump with nothing delivered, the pass under way is cut into steps again."""
         earlier, current = self._steps, self._driver.current
@@ -68,7 +76,14 @@ class OnePassFeed:
                 raise spent()
             self._driver.finish_pass()
             must_have_samples = bool(earlier and earlier.count)
-            current = self._driver.current = Pass(self._source, self._loop, must_have_samples=must_have_samples)
+            current = self._driver.current = Pass(
+                self._source,
+                self._loop,
+                must_have_samples=must_have_samples,
+                is_timed=self._settings.max_wait is not None,
+            )
+            if self._is_draining:
+                current.drain()
             self._carried = earlier.waiting if earlier else []
             self._spent_in.generation = None if current.can_start_again else generation()
         self._steps = OnePass(self._settings, cursor, self._carried if cursor.slot < 0 else [])
@@ -107,10 +122,16 @@ class _OnePassRows:
         self._most_probed = settings.max_skipped // settings.schedule.batch_size + 2
         self._place = {"path": source._names[0]} if isinstance(source, Stream) else {}
         self._current = cursor.steps
+        self._max_wait = settings.max_wait
+        self._asked = -1, 0.0  # The step that the consumer has last asked for, and since when.
+        self._news: Future[None] = Future()
         self.trickles = is_async(source)
 
     def plan(self, current: int, ahead: int) -> None:
-        self._current = self._first + current
+        if self._asked[0] != self._first + current:
+            self._current = self._first + current
+            self._asked = self._current, time.monotonic()
+            self._news.set_result(None)
 
     def group(self, number: int) -> Group:
         return Group(range(self._first + number, self._first + number + 1), None)
@@ -122,10 +143,27 @@ class _OnePassRows:
         steps = self._steps
         while (found := steps.step(number)) is None and not steps.is_over:
             cancel.raise_if_cancelled()
-            steps.add(self._pass.block(steps.blocks_added, steps.lacking))
+            if self._max_wait is None or self._wait_for_block(number, self._max_wait):
+                steps.add(self._pass.block(steps.blocks_added, steps.lacking))
         if found is None:  # This step lies past the end, so it is never delivered.
             return [StepRows(single_step(0, 0)._replace(slice=BatchSlice(range(0), 0, 0, Cursor())), Columns({}, []))]
         return [StepRows(found.step, columns_of(found.items, self._pass.like))]
+
+    def _wait_for_block(self, number: int, max_wait: float) -> bool:
+        """Whether one has come. A step is cut short only once it is asked for, as until then it may still fill up."""
+        steps, self._news = self._steps, Future()
+        arrival, (asked, since) = self._pass.arrival(steps.blocks_added, steps.lacking), self._asked
+        if arrival is None or arrival.done():
+            return True
+        seconds = _CANCEL_SECONDS
+        if steps.has_samples and asked >= number:
+            left = max(steps.oldest_arrival + max_wait, since + _GRACE_SECONDS) - time.monotonic()
+            if left <= 0:
+                steps.cut_short()
+                return False
+            seconds = min(seconds, left)
+        wait_for_any([arrival, self._news], seconds)
+        return arrival.done()
 
     def locate(self, position: int) -> dict[str, Any]:
         return self._place

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Generator, Iterable, Iterator, Mapping
 from functools import partial
 from os import PathLike
@@ -14,7 +17,8 @@ from aioiter._items.samples import SampleOrError, kept, samples_or_errors
 from aioiter._readers.iteration import pieces_of
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._streams.stream import Stream
-from aioiter._threads.iterators import AsyncItems, closing_generator
+from aioiter._threads.future import Future
+from aioiter._threads.iterators import AsyncItems, BlockingItems, closing_generator
 
 
 def is_async(source: object) -> bool:
@@ -24,7 +28,9 @@ def is_async(source: object) -> bool:
 
 
 def check_one_pass(source: object) -> None:
-    if not isinstance(source, Iterable | AsyncIterable) or isinstance(source, str | bytes | PathLike | Mapping):
+    if not isinstance(source, Iterable | AsyncIterable | asyncio.Queue) or isinstance(
+        source, str | bytes | PathLike | Mapping
+    ):
         raise TypeError(
             "source must be a reader (such as RecordReader, IdxReader or ArrayReader), a sequence, or an iterable of "
             f"samples, not {type(source).__name__}"
@@ -41,21 +47,40 @@ def spent() -> RuntimeError:
 class Pass:
     """An empty block marks the end, and an error is final. Until `stop_keeping`, the blocks can be asked for again."""
 
-    def __init__(self, source: Any, event_loop: EventLoop, *, must_have_samples: bool) -> None:
+    def __init__(self, source: Any, event_loop: EventLoop, *, must_have_samples: bool, is_timed: bool) -> None:
+        """If it `is_timed`, a plain source gets a thread of its own, so that the driver can stop waiting for it."""
         self._must_have_samples = must_have_samples
-        self.can_start_again = not isinstance(source, Iterator | AsyncIterator)
+        self.can_start_again = not isinstance(source, Iterator | AsyncIterator | asyncio.Queue)
         self.like: Columns | None = None  # Rows of the source's own, which show the names and layouts of its fields.
         self._closing = CancelToken(event_loop)
         self._async_items: AsyncItems[SampleOrError] | None = None
         if is_async(source) and not isinstance(source, Reader | Stream):
             self._async_items = AsyncItems(partial(_async_samples, source))
         self._blocks = _blocks_of(source, self._closing)
+        self._blocks_apart = (
+            BlockingItems(partial(_same, self._blocks)) if is_timed and self._async_items is None else None
+        )
+        self._is_asking = self._is_draining = False
         self._kept: list[list[SampleOrError]] | None = []
         self._count = 0
         self._failure: Exception | None = None
 
     def stop_keeping(self) -> None:
         self._kept = None
+
+    def arrival(self, number: int, wanted: int) -> Future[None] | None:
+        """What to wait for so that `block` does not, in a pass that is timed."""
+        is_kept = self._kept is not None and number < len(self._kept)
+        items = self._async_items or self._blocks_apart
+        if (
+            is_kept
+            or self._failure
+            or items is None
+            or (self._is_draining and not (self._is_asking or self._async_items))
+        ):
+            return None
+        self._is_asking = True
+        return items.request(self._closing.event_loop, wanted)
 
     def block(self, number: int, wanted: int) -> list[SampleOrError]:
         """Call this from one thread only. An async source is asked for no more than `wanted` samples."""
@@ -66,7 +91,7 @@ class Pass:
             raise self._failure
         try:
             block = self._next_block(wanted)
-            if self._must_have_samples and not block and not self._count:
+            if self._must_have_samples and not (block or self._count or self._is_draining):
                 raise spent()
         except Exception as error:
             self._failure = error
@@ -80,10 +105,18 @@ class Pass:
         if self._async_items is not None:
             self._async_items.request(self._closing.event_loop, wanted).wait_unless(self._closing)
             return self._async_items.take()
-        block, rows = next(self._blocks, ([], None))
+        if self._is_draining and not self._is_asking:
+            return []
+        found = self._blocks_apart.take() if self._blocks_apart else itertools.islice(self._blocks, 1)
+        (block, rows), self._is_asking = next(iter(found), ([], None)), False
         if self.like is None and rows is not None and len(rows.errors) < len(rows):
             self.like = rows.take(NO_POSITIONS)
         return block
+
+    def drain(self) -> None:
+        self._is_draining = True
+        if self._async_items is not None:
+            self._async_items.drain()
 
     def stop(self) -> None:
         """This never blocks."""
@@ -93,7 +126,12 @@ class Pass:
 
     def finish(self, cancel: CancelToken) -> None:
         """End the pass on the thread that drove it, since the source's clean-up may need that thread."""
-        self._blocks.close()
+        if self._blocks_apart is None:
+            self._blocks.close()
+
+
+def _same(blocks: Iterator[Any], cancel: CancelToken) -> Iterator[Any]:
+    return blocks
 
 
 def _blocks_of(source: Any, closing: CancelToken) -> Generator[tuple[list[SampleOrError], Columns | None], None, None]:
@@ -107,9 +145,18 @@ def _blocks_of(source: Any, closing: CancelToken) -> Generator[tuple[list[Sample
             yield [kept(item, position)], None
 
 
-async def _async_samples(source: AsyncIterable[Any]) -> AsyncIterator[SampleOrError]:
-    async with closing_generator(aiter(source)) as items:
+async def _async_samples(source: Any) -> AsyncIterator[SampleOrError]:
+    async with closing_generator(_from_queue(source) if isinstance(source, asyncio.Queue) else aiter(source)) as items:
         position = 0
         async for item in items:
             yield kept(item, position)
             position += 1
+
+
+async def _from_queue(queue: asyncio.Queue[Any]) -> AsyncIterator[Any]:
+    """An item counts as done once it is taken, so `join()` and then `drain()` leave none unanswered."""
+    with contextlib.suppress(getattr(asyncio, "QueueShutDown", ())):
+        while True:
+            item = await queue.get()
+            queue.task_done()
+            yield item

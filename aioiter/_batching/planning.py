@@ -33,15 +33,15 @@ def epoch_at(cursor: Cursor, source: Source, settings: Settings, cancel: CancelT
     """This counts the samples."""
     schedule, count = settings.schedule, source.count(cancel, allow_damage=settings.recipe.skips)
     carried = -(cursor.slot + cursor.short) % schedule.global_batch_size
-    return Epoch(source, count, settings.recipe.seed, cursor.epoch, schedule, carried, cancel)
+    return Epoch(source, count, settings.recipe.seed, cursor.epoch, schedule, carried, cancel, cursor.layouts)
 
 
 def cursor_after(cursor: Cursor, steps: int, settings: Settings, source: Source, cancel: CancelToken) -> Cursor:
-    epoch = epoch_at(cursor, source, settings, cancel)
-    length = settings.order.length(epoch) if epoch.count else 0
+    plan = EpochPlan(source, settings, cursor, cancel)
+    length = epoch_at(cursor, source, settings, cancel).count if plan.order is None else plan.order.length
     for _ in range(min(steps, settings.schedule.steps_left(cursor.slot, length))):
         cursor = settings.schedule.cut(cursor, length).after
-    return cursor
+    return plan.with_left_over(cursor, length, cancel)
 
 
 class EpochPlan:
@@ -81,9 +81,7 @@ class EpochPlan:
         slices = [schedule.cut(cursor, length)]
         while len(slices) < wanted and not slices[-1].after.epoch_ended:
             slices.append(schedule.cut(slices[-1].after, length))
-        if slices[-1].after.slot < 0 and slices[-1].after.epoch_ended and not schedule.has_filler:
-            left_over = self._look_up(np.arange(slices[-1].after.slot, 0) + length, length, cancel)[2]
-            slices[-1] = slices[-1]._replace(after=slices[-1].after._replace(left_over=tuple(left_over.tolist())))
+        slices[-1] = slices[-1]._replace(after=self.with_left_over(slices[-1].after, length, cancel))
         lengths = np.array([len(each.slots) for each in slices])
         edges = np.append(0, lengths.cumsum())
         slots = np.arange(edges[-1]) + (np.array([each.slots.start for each in slices]) - edges[:-1]).repeat(lengths)
@@ -103,6 +101,14 @@ class EpochPlan:
                 )
             )
         return groups
+
+    def with_left_over(self, cursor: Cursor, length: int, cancel: CancelToken) -> Cursor:
+        """What a resume has left for the next epoch does not follow from its order, so the cursor must name it."""
+        is_unusual = not self._settings.schedule.has_filler or self._start.layouts or self._start.left_over
+        if cursor.slot >= 0 or not cursor.epoch_ended or not is_unusual:
+            return cursor
+        positions = self._look_up(np.arange(cursor.slot, 0) + length, length, cancel)[2]
+        return cursor._replace(left_over=tuple(positions.tolist()))
 
     def _group(self, totals: Indices, done: int) -> list[tuple[int, int]]:
         """Cut steps, given the bytes before each. The first groups are small, so that the first batch comes soon."""
@@ -139,7 +145,7 @@ class EpochPlan:
             return epochs, draws, positions
         while len(behind):  # These rolled over, perhaps through several short epochs.
             assert epoch is not None
-            epoch = replace(epoch, number=epoch.number - 1, finished=True, cancel=cancel)
+            epoch = replace(epoch, number=epoch.number - 1, finished=True, cancel=cancel, layouts=())
             if epoch.number < 0:
                 raise ValueError("the state is damaged: more samples have rolled over than the earlier epochs had")
             earlier = self._settings.order.length(epoch)

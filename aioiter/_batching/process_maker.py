@@ -7,7 +7,7 @@ import pickle
 import random
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
 
@@ -17,8 +17,11 @@ from aioiter._batching.making import BatchMaker, Made, make_batch
 from aioiter._batching.steps import Recipe, Settings, Step
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken, EventLoop
 from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError
 from aioiter._order.randomness import random_words
-from aioiter._processes.pool import Launcher, Shipment, WorkerProcesses
+from aioiter._processes.messages import leaving_behind
+from aioiter._processes.pool import CannotSend, Launcher, Shipment, WorkerProcesses
+from aioiter._processes.worker import portable
 from aioiter._readers.source import Source
 from aioiter._threads.executor import JobQueue, executor, in_background, is_exiting
 from aioiter._threads.forks import Lazy
@@ -42,7 +45,11 @@ class _Job:
         if columns is None:
             assert self.source is not None
             columns = self.source.read(step.positions, NEVER_CANCELLED)
-        return make_batch(columns, step, self.recipe, NEVER_CANCELLED)
+        made = make_batch(columns, step, self.recipe, NEVER_CANCELLED)
+        failures = {
+            row: each if isinstance(each, FormatError) else portable(each) for row, each in made.failures.items()
+        }
+        return made._replace(failures=failures)
 
 
 def _seed_global_generators(seed: int, step: Step) -> None:
@@ -104,8 +111,18 @@ class ProcessBatchMaker(BatchMaker):
         shipment = self._shipment.get(self._ship)
         if isinstance(columns, Source) and getattr(shipment.function, "source", None) is not columns:
             columns = columns.read(step.positions, cancel)
-        request = None if isinstance(columns, Source) else columns, step
-        made: Made = self._workers.call(shipment, request, cancel)
+        made: Made
+        try:
+            made = self._workers.call(shipment, (None if isinstance(columns, Source) else columns, step), cancel)
+        except CannotSend:
+            assert isinstance(columns, Columns)
+            with leaving_behind() as leave:
+                fields = {
+                    name: list(map(leave, each)) if isinstance(each, list) else each
+                    for name, each in columns.fields.items()
+                }
+                errors = {row: portable(error) for row, error in columns.errors.items()}
+                made = self._workers.call(shipment, (replace(columns, fields=fields, errors=errors), step), cancel)
         return made
 
     def _run_here(self, columns: Columns | Source, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:

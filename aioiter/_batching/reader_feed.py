@@ -14,10 +14,13 @@ import numpy as np
 
 from aioiter._batching.making import BatchMaker
 from aioiter._batching.planning import EpochPlan, PlannedGroup
-from aioiter._batching.steps import EpochRows, Group, Read, Settings, StepRows, single_step
+from aioiter._batching.steps import EpochRows, Group, Read, Recipe, Settings, StepRows, single_step
 from aioiter._batching.windows import HeldWindow, WindowCache, pick
+from aioiter._core.arrays import Indices
 from aioiter._core.cancel import Cancelled, CancelToken, EventLoop
+from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Outage
+from aioiter._items.transforms import row_by_row
 from aioiter._order.schedule import Cursor
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.source import Source
@@ -50,6 +53,9 @@ class ReaderFeed:
     def delivered(self, cursor: Cursor) -> None:
         pass
 
+    def drain(self) -> None:
+        pass
+
     def jump(self, *, has_delivered: bool) -> None:
         self._latest = None
 
@@ -66,7 +72,7 @@ class _ReaderRows:
         self._maker, settings = maker, maker.settings
         self.epoch, self.jobs = cursor.epoch, 1
         self.epoch_plan: EpochPlan | None = None
-        self._handle, self._loop, self._casts = handle, loop, not settings.recipe.runs_user_code
+        self._handle, self._loop, self._recipe = handle, loop, settings.recipe
         self._queues: list[JobQueue] = []
         self._planning: Future[tuple[EpochPlan, list[PlannedGroup]]] | None
         self._planning = self._queue(1).submit(_open_epoch, handle, settings, cursor)
@@ -99,7 +105,9 @@ class _ReaderRows:
     def _set_up_reading(self, plan: EpochPlan) -> None:
         self.epoch_plan, self._source, self.jobs = plan, plan.source, plan.jobs
         self._planner, self._readers = self._queue(1), self._queue(plan.jobs)
-        self._is_read_later = plan.windows is None and self._maker.will_read(plan.source)
+        self._is_read_later = (
+            plan.windows is None and self._recipe.on_error != "report" and self._maker.will_read(plan.source)
+        )
         if plan.windows is not None:
             self._windows = WindowCache(plan.source, plan.windows, self._queue(plan.source.plan.jobs), self._queue(1))
 
@@ -112,7 +120,7 @@ class _ReaderRows:
         if self._is_read_later:
             return self._readers.submit(job, lambda cancel: [StepRows(step, self._source) for step in planned.steps])
         held = {} if self._windows is None or planned.windows is None else self._windows.get(planned.windows)
-        read = partial(_read_group, self._source, planned, held, self._casts)
+        read = partial(_read_group, self._source, planned, held, self._recipe)
         return self._readers.submit(job, read, after=[*held.values()])
 
     def locate(self, position: int) -> dict[str, Any]:
@@ -135,7 +143,10 @@ def _open_epoch(
     handle: SourceHandle, settings: Settings, cursor: Cursor, cancel: CancelToken
 ) -> tuple[EpochPlan, list[PlannedGroup]]:
     plan = EpochPlan(handle.open(cancel), settings, cursor, cancel)
-    if plan.source.plan.slow_seeks and plan.order is not None and not (settings.order.sequential or plan.order.windows):
+    is_scattered = plan.order is not None and not (settings.order.sequential or plan.order.windows)
+    if is_scattered:
+        plan.source.expect_scattered_reads(cancel)
+    if is_scattered and plan.source.plan.slow_seeks and plan.source.block_edges() is None:
         handle.warn_once(
             f"{handle.name}: this mount opens a new stream at every seek, so this shuffle will be hundreds of times "
             "slower than reading in order. Pass options=ReadOptions(cache_dir=...) to the reader, or use "
@@ -149,9 +160,9 @@ def _plan_more(plan: EpochPlan, cursor: Cursor, cancel: CancelToken) -> tuple[Ep
 
 
 def _read_group(
-    source: Source, planned: PlannedGroup, held: dict[int, Future[HeldWindow]], casts: bool, cancel: CancelToken
+    source: Source, planned: PlannedGroup, held: dict[int, Future[HeldWindow]], recipe: Recipe, cancel: CancelToken
 ) -> list[StepRows]:
-    """`casts` does the pending casts now, in one call for all steps, since each call has to win the GIL back."""
+    """Where no worker follows, pending steps are done now, in one call for all, as each has to win the GIL back."""
     started, steps = perf_counter(), planned.steps
     positions = np.concatenate([step.positions for step in steps])
     try:
@@ -162,17 +173,26 @@ def _read_group(
     except Cancelled:
         raise
     except Exception as error:
+        if recipe.on_error == "report":
+            return [StepRows(step, _with_errors(source, step.positions, error, cancel)) for step in steps]
         if len(steps) == 1 or isinstance(error, Outage) or planned.windows is not None:
             return [StepRows(step, error) for step in steps]
         # The failure may belong to one step, and those before it must come first.
-        return [_read_group(source, planned._replace(steps=[step]), held, casts, cancel)[0] for step in steps]
-    columns = columns.cast() if casts else columns
+        return [_read_group(source, planned._replace(steps=[step]), held, recipe, cancel)[0] for step in steps]
+    columns = columns if recipe.runs_user_code else columns.completed()
     seconds = (perf_counter() - started + waited) / len(steps)
     ends = itertools.accumulate(len(step.positions) for step in steps)
     return [
         StepRows(step, columns.take(slice(end - len(step.positions), end)), seconds)
         for step, end in zip(steps, ends, strict=True)
     ]
+
+
+def _with_errors(source: Source, positions: Indices, error: Exception, cancel: CancelToken) -> Columns:
+    """After an outage, trying each sample alone would take as long again for each."""
+    if isinstance(error, Outage):
+        return Columns({}, positions, dict.fromkeys(range(len(positions)), error))
+    return row_by_row(lambda row: source.read(positions[row], cancel), positions.tolist(), cancel)
 
 
 def examples_of(source: Source, cancel: CancelToken) -> Iterator[StepRows]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,14 +12,14 @@ from typing import Any
 from aioiter._batching.planning import epoch_at
 from aioiter._batching.steps import Settings
 from aioiter._core.cancel import CancelToken
-from aioiter._order.schedule import Cursor
+from aioiter._order.schedule import Cursor, Layout
 from aioiter._readers.source import Fingerprint, Source
 from aioiter._shuffles.former import FormerOrder
 from aioiter._shuffles.order import Order
 
 # A version covers the keys below, and every order. A state has version 2 only if it needs one of `_LATER_KEYS`.
 VERSION = 2
-_LATER_KEYS = "short", "left_over"
+_LATER_KEYS = "short", "left_over", "layouts"
 _CURSOR_KEYS = "epoch", "slot", "steps", "over"
 
 
@@ -121,7 +122,7 @@ def load(
     ):
         raise ValueError(f"the state is damaged: {cursor} is no position in this data")
     _check_schedule(state, own, cursor, settings)
-    return cursor, order
+    return _with_layout(cursor, state, own) if order.is_elastic else cursor, order
 
 
 def _cursor_of(state: Mapping[str, Any], source: Source) -> Cursor:
@@ -130,7 +131,26 @@ def _cursor_of(state: Mapping[str, Any], source: Source) -> Cursor:
     numbers, limit = [short, *left_over] if isinstance(left_over, list) else [None], source.known_count or 2**62
     if not all(type(each) is int and 0 <= each < limit for each in numbers) or 0 < len(left_over) < -cursor.slot:
         raise ValueError("the state is damaged: short or left_over is wrong")
-    return cursor._replace(short=short, left_over=tuple(left_over))
+    try:
+        layouts = tuple(Layout(*map(operator.index, each)) for each in state.get("layouts", []))
+    except TypeError:
+        raise ValueError("the state is damaged: its layouts are wrong") from None
+    ends = [0, *(each.end for each in layouts), cursor.slot]
+    if layouts and (ends != sorted(ends) or not all(0 < min(each[:2]) <= max(each[:2]) < 2**24 for each in layouts)):
+        raise ValueError("the state is damaged: its layouts are wrong")
+    return cursor._replace(short=short, left_over=tuple(left_over), layouts=layouts)
+
+
+def _with_layout(cursor: Cursor, state: dict[str, Any], own: dict[str, Any]) -> Cursor:
+    """If the ranks or the batches change part-way through an epoch, the cursor notes how they were."""
+    size, world_size, drops = saved = [state[name] for name in ("batch_size", "world_size", "drops_remainder")]
+    first = cursor.layouts[-1].end if cursor.layouts else 0
+    if saved == [own[name] for name in ("batch_size", "world_size", "drops_remainder")] or cursor.slot <= first:
+        return cursor
+    carried = 0 if cursor.layouts else -(cursor.slot + cursor.short) % (size * world_size)
+    return cursor._replace(
+        short=0, layouts=(*cursor.layouts, Layout(size, world_size, int(drops), carried, cursor.slot))
+    )
 
 
 def _fill_in_counts(state: dict[str, Any], own: dict[str, Any], source: Source, cancel: CancelToken) -> None:

@@ -21,7 +21,7 @@ class Statistics:
         batches: The batches delivered.
         samples: Their rows that are not filler.
         bytes: Their size.
-        skipped: The bad records that `on_error="skip"` left out. Those in a damaged stretch are estimated.
+        skipped: The samples that `on_error` has left out. Those in a damaged stretch are estimated.
         wait_seconds: How long the consumer waited for batches.
         read_seconds: The workers' time in reading. Workers overlap, so this can exceed the clock.
         transform_seconds: The workers' time in transforms and `collate`.
@@ -78,7 +78,7 @@ class Tally(NamedTuple):
             self.batches + result.has_batch,
             self.samples + result.samples,
             self.bytes + result.nbytes,
-            self.skipped + in_epoch - before,
+            self.skipped + in_epoch - before + result.reported,
             self.read_seconds + result.read_seconds,
             self.transform_seconds + result.transform_seconds,
             self.gil_seconds + result.gil_seconds,

@@ -12,7 +12,7 @@ from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
-from aioiter._items.assembly import Rows
+from aioiter._items.assembly import Finish, Rows
 from aioiter._items.transforms import BatchTransform
 from aioiter._order.schedule import BatchSlice, Cursor, Schedule
 from aioiter._processes.pool import Launcher
@@ -52,7 +52,8 @@ class Settings:
     workers: int
     prefetch_bytes: int
     processes: bool | Launcher | None  # None if they are to start by themselves, once that pays.
-    finish: Callable[[Any], Any]
+    finish: Finish
+    max_wait: float | None
 
 
 class Step(NamedTuple):
@@ -84,6 +85,7 @@ class BatchResult(NamedTuple):
     read_seconds: float = 0
     transform_seconds: float = 0
     gil_seconds: float = 0
+    reported: int = 0
 
 
 class Group(NamedTuple):
@@ -133,6 +135,9 @@ class Feed(Protocol):
 
     def delivered(self, cursor: Cursor) -> None:
         """The steps before the cursor will not be asked for again."""
+
+    def drain(self) -> None:
+        """Take nothing more from the source."""
 
     def jump(self, *, has_delivered: bool) -> None:
         """The next cursor will not follow from the last."""

@@ -107,7 +107,7 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
             reader,
             args.batch_size,
             shuffle=way.shuffle,
-            collate=_as_list if kind == fields.TAR else None,
+            collate=_as_list if kind in fields.FORMATS.keys() - {fields.TFRECORD} else None,
         ) as batcher,
     ):
         (giving_up := threading.Timer(_PATIENCE * args.seconds, batcher.close)).start()
@@ -127,9 +127,9 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
     return _Rate(totals.samples / seconds, totals.bytes / seconds, first, requests, totals.read_plan)
 
 
-def _as_list(samples: list[aioiter.Sample], rng: object) -> tuple[list[bytes], tuple[()]]:
-    """A shard's samples need not have the same fields."""
-    return [b"".join(sample.data.values()) for sample in samples], ()
+def _as_list(samples: list[aioiter.Sample], rng: object) -> tuple[list[Any], tuple[()]]:
+    """A shard's samples need not have the same fields or shapes."""
+    return [sample.data for sample in samples], ()
 
 
 def _forget(path: str) -> None:

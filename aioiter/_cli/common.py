@@ -14,7 +14,12 @@ from aioiter._core.urls import hide_secrets, redacted
 
 SOUND, BAD_DATA, BAD_USAGE = range(3)
 
-_FLAGS = {"header=False": "--no-header", 'parts="concat"': "--parts concat", "index=False": "--no-index"}
+_FLAGS = {
+    "header=False": "--no-header",
+    'parts="concat"': "--parts concat",
+    "index=False": "--no-index",
+    'dtype="uint16"': "--dtype uint16",
+}
 
 
 class UsageError(Exception):
@@ -50,6 +55,7 @@ def add_input(parser: argparse.ArgumentParser, kinds: str, *, several: bool = Fa
     parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
     parser.add_argument("--data", metavar="NAME", help="the feature or field that is the data (default: a usual one)")
     parser.add_argument("--label", metavar="NAME", help="the feature or field that is the label (default: a usual one)")
+    parser.add_argument("--dtype", help="the type of the tokens in a flat .bin, such as uint16")
     parser.add_argument("--no-index", dest="index", action="store_const", const=False, help="ignore the .idx")
     parser.add_argument(
         "--root", type=path_or_url, help="what a list's paths are relative to (default: the list's folder)"

@@ -1,4 +1,4 @@
-"""Copy samples between RecordIO, TFRecord, tar and IDX files."""
+"""Copy samples from one format to another."""
 
 from __future__ import annotations
 
@@ -30,8 +30,9 @@ from aioiter._core.errors import with_location
 from aioiter._core.urls import redacted
 from aioiter._storage.compression import COMPRESSED_SUFFIXES
 from aioiter._writers.shards import ShardPattern
+from aioiter._writers.write import write_as
 
-_KINDS = {"rec": inputs.RECORDS, "tfrecord": fields.TFRECORD, "tar": fields.TAR, "idx": inputs.IDX}
+_KINDS = {suffix[1:]: kind for kind, suffix in fields.SUFFIXES.items()} | {"idx": inputs.IDX}
 _NUMPY_MAGIC = b"\x93NUMPY"
 
 
@@ -48,6 +49,8 @@ class _Item(NamedTuple):
         """The data as bytes. An array keeps its shape and type as a .npy file."""
         if isinstance(self.data, bytes | None):
             return self.data
+        if isinstance(self.data, str | dict):
+            return self.data.encode() if isinstance(self.data, str) else fields.as_file(self.data)[0]
         np.save(file := io.BytesIO(), self.data, allow_pickle=False)
         return file.getvalue()
 
@@ -89,7 +92,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     name = args.output.lower()
     name = os.path.splitext(name)[0] if name.endswith(COMPRESSED_SUFFIXES) else name
-    match = re.search(r"\.(rec|tfrecord|tar)s?$|(idx)\d-\w+$", name)
+    match = re.search(r"\.(rec|tfrecord|tar|parquet|jsonl|bin)s?$|(idx)\d-\w+$", name)
     if not (args.to or match):
         raise UsageError(f"the name {redacted(args.output)} shows no format; pass --to")
     target = _KINDS[args.to or (match[1] or match[2] if match else "")]
@@ -104,11 +107,14 @@ def run(args: argparse.Namespace) -> int:
 
     if target == inputs.IDX:
         count = _write_idx(args, items())
+    elif target not in (inputs.RECORDS, fields.TFRECORD, fields.TAR):
+        count = write_as(fields.SUFFIXES[target], _rows(args, paths, target), args.output, args.shard_bytes)
     else:
         form: _LabelForm | None = None
         while True:
             try:
-                count = _write_records(args, target, items(), form, keeps_keys=len(paths) == 1)
+                samples = _as_records(args, target, items(), form, keeps_keys=len(paths) == 1)
+                count = write_as(fields.SUFFIXES[target], samples, args.output, args.shard_bytes, header=args.header)
                 break
             except _WiderLabel as wider:  # Nothing has appeared yet, so all can be written again.
                 form = wider.args[0]
@@ -123,7 +129,7 @@ def _check_outputs(args: argparse.Namespace, target: str, paths: list[str]) -> N
         pattern = ShardPattern.of(args.output)
         outputs = pattern.existing() or [pattern.path(0)]
     if target != inputs.IDX:
-        outputs += [inputs.format_of(target).index_names(path)[0] for path in outputs]
+        outputs += [name for path in outputs for name in inputs.format_of(target).index_names(path)[:1]]
     if args.labels:
         (outputs if target == inputs.IDX else sources).append(args.labels)
     refuse_to_overwrite(args.force, *outputs, inputs=sources)
@@ -170,36 +176,46 @@ def _from_fields(args: argparse.Namespace, key: Any, named: dict[str, Any], *, k
     return _Item(key, named.get(name), label, {each: named[each] for each in named if each not in (name, label_name)})
 
 
-def _write_records(
+def _rows(args: argparse.Namespace, paths: list[str], target: str) -> Iterator[Any]:
+    """For a format that keeps every field under its own name."""
+    for path in paths:
+        args.file, kind = path, inputs.kind_of(path)
+        if kind not in fields.FORMATS:
+            for item in _read(args, path, target, is_alone=len(paths) == 1):
+                yield aioiter.Sample(
+                    item.data, item.label[0] if len(item.label) == 1 else item.label if len(item.label) else ()
+                )
+            continue
+        with fields.open_reader(args, kind) as reader:
+            for sample in fields.every_sample(reader, "converting"):
+                named = sample if isinstance(sample, FormatError) else fields.fields_of(sample.data)
+                yield (
+                    {args.data: named[fields.data_name(args, named)]}
+                    if args.data and isinstance(named, dict)
+                    else named
+                )
+
+
+def _as_records(
     args: argparse.Namespace, target: str, items: Iterator[_Item], form: _LabelForm | None, *, keeps_keys: bool
-) -> int:
-    """The keys of several files might clash, so then the writer numbers the samples."""
-    writer: Any
-    if target == inputs.RECORDS:
-        writer = aioiter.RecordWriter(args.output, header=args.header, shard_bytes=args.shard_bytes)
-    else:
-        kind = aioiter.TarWriter if target == fields.TAR else aioiter.TFRecordWriter
-        writer = kind(args.output, shard_bytes=args.shard_bytes)
-    count = 0
-    with writer:
-        for item in items:
-            key = item.key if keeps_keys else None
-            if len(item.label) and target != inputs.RECORDS:
-                own = _LabelForm.of(item.label)
-                form = form or own
-                common = _LabelForm(form.is_whole and own.is_whole, form.is_single and own.is_single)
-                if common != form:
-                    raise _WiderLabel(common)
-                item = item._replace(label=form.typed(item.label))
-            if target == inputs.RECORDS:
-                label = item.label[0] if len(item.label) == 1 else item.label if len(item.label) else None
-                writer.write(item.content, label, key if isinstance(key, int) else None)
-            elif target == fields.TFRECORD:
-                writer.write(_by_name(args, item, _as_features(item)))
-            else:
-                writer.write(_by_name(args, item, _as_fields(item, form == _LabelForm(True, True))), key)
-            count += 1
-    return count
+) -> Iterator[aioiter.Sample]:
+    """The keys of several files might clash, so then the samples are numbered."""
+    for item in items:
+        key = item.key if keeps_keys else None
+        if target == inputs.RECORDS:
+            yield aioiter.Sample(
+                item.content, item.label[0] if len(item.label) == 1 else item.label if len(item.label) else (), key
+            )
+            continue
+        if len(item.label):
+            own = _LabelForm.of(item.label)
+            form = form or own
+            common = _LabelForm(form.is_whole and own.is_whole, form.is_single and own.is_single)
+            if common != form:
+                raise _WiderLabel(common)
+            item = item._replace(label=form.typed(item.label))
+        parts = _as_features(item) if target == fields.TFRECORD else _as_fields(item, form == _LabelForm(True, True))
+        yield aioiter.Sample(_by_name(args, item, parts), (), key)
 
 
 def _as_features(item: _Item) -> Iterator[tuple[str, Any]]:
@@ -220,7 +236,7 @@ def _as_fields(item: _Item, has_classes: bool) -> Iterator[tuple[str, Any]]:
     elif len(item.label):
         yield "label.json", fields.as_file(item.label)[0]
     for name, value in item.others.items():
-        stored, suffix = fields.as_file(value)
+        stored, suffix = (value, "") if isinstance(value, str) else fields.as_file(value)
         yield re.sub(r"[^\w.-]", "_", name) + suffix, stored
 
 

@@ -1,4 +1,4 @@
-"""The commands' view of TFRecord files and tar shards, whose samples are dicts of features or fields."""
+"""The commands' view of the formats whose samples are dicts of features or fields."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,28 +14,40 @@ import numpy as np
 import aioiter
 from aioiter import FormatError
 from aioiter._cli.common import UsageError, progress_bar
+from aioiter._core.arguments import numeric_dtype
 from aioiter._core.cancel import NEVER_CANCELLED
 from aioiter._core.errors import missing, with_location
-from aioiter._formats.records import RecordFormat
-from aioiter._formats.tar.format import Tar
+from aioiter._formats.fields import Inputs
 from aioiter._formats.tfrecord.example import stored_features, value_of
-from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._items.samples import SampleOrError, samples_or_errors
+from aioiter._readers.file_readers import FormatReader, built_in_formats
 from aioiter._readers.iteration import pieces_of
 from aioiter._readers.reader import handle_of
+from aioiter._readers.shards import ShardNames
 
 TFRECORD, TAR = "TFRecord", "tar"
-FORMATS: dict[str, RecordFormat] = {TFRECORD: TFRecord(), TAR: Tar()}
+FORMATS = {each.name: each for each in built_in_formats(Inputs()) if hasattr(each, "inputs")}
+SUFFIXES = {
+    "RecordIO": ".rec",
+    TFRECORD: ".tfrecord",
+    TAR: ".tar",
+    "Parquet": ".parquet",
+    "JSON Lines": ".jsonl",
+    "tokens": ".bin",
+}
 PAYLOAD = "payload"  # The one field of a record that is no Example.
 
-_USUAL_DATA = "image/encoded", "image", "jpg", "jpeg", "png", "webp", "npy", "data"
+_USUAL_DATA = "image/encoded", "image", "jpg", "jpeg", "png", "webp", "npy", "data", "img", "text", "input_ids"
 _USUAL_LABELS = "image/class/label", "label", "cls", "label.json"
 
 
 def open_reader(args: argparse.Namespace, kind: str, **arguments: Any) -> aioiter.Reader:
-    return (aioiter.TarReader if kind == TAR else aioiter.TFRecordReader)(
-        args.file, **{"index": args.index, **arguments}
-    )
+    index, options = arguments.get("index", args.index), arguments.get("options")
+    stored: Any = FORMATS[kind]
+    stored = replace(stored, inputs=Inputs.of(None, arguments.get("label")))
+    if kind == "tokens":
+        stored = replace(stored, dtype=numeric_dtype("--dtype", args.dtype))
+    return FormatReader(ShardNames.of(args.file, index), stored, options)
 
 
 def fields_of(data: Any) -> dict[str, Any]:
@@ -93,16 +106,24 @@ def label_of(args: argparse.Namespace, fields: dict[str, Any]) -> np.ndarray[Any
 
 def as_file(value: Any) -> tuple[bytes, str]:
     """A value's content as a file, and what to add to that file's name."""
+    if isinstance(value, dict) and isinstance(value.get("bytes"), bytes):  # This is how the hub stores an image.
+        value = value["bytes"]
     if isinstance(value, bytes):
         return value, ""
     return json.dumps(value, default=_plain).encode(), ".json"
 
 
 def _plain(value: Any) -> Any:
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value.tolist()
+    return (
+        value.decode(errors="surrogateescape")
+        if isinstance(value, bytes)
+        else value.tolist()
+        if hasattr(value, "tolist")
+        else str(value)
+    )
 
 
 def describe(value: Any) -> str:
-    if isinstance(value, bytes | list):
+    if not hasattr(value, "dtype"):
         return type(value).__name__
     return f"{value.dtype.name}{list(value.shape) or ''}"

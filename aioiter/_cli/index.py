@@ -16,15 +16,19 @@ from aioiter import FormatError
 from aioiter._cli import fields, inputs
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, refuse_to_overwrite
 from aioiter._cli.salvage import surveyed
+from aioiter._core.arguments import numeric_dtype
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import errors_in
 from aioiter._formats.diagnose import HEAD_BYTES
+from aioiter._formats.format import Format
 from aioiter._formats.manifest import ListedShard, Manifest, manifest_names, parse_manifest
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.records import RecordFormat
 from aioiter._formats.tar import index as tar_index
 from aioiter._formats.tar.format import sample_members
 from aioiter._formats.tfrecord.format import index_line as tfrecord_index_line
+from aioiter._formats.tokens import Tokens
+from aioiter._readers.blocks import BlockSource
 from aioiter._readers.sharded_records import ShardedRecords
 from aioiter._readers.shards import ShardNames, digest_of, open_shards
 from aioiter._readers.source import read_sound
@@ -36,7 +40,7 @@ _LINES_AT_ONCE = 1 << 16
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a RecordIO, TFRecord or tar file, or a folder of them")
+    add_input(parser, "a RecordIO, TFRecord, tar or JSON Lines file, or a folder of shards of any format")
     add_force(parser)
 
 
@@ -57,8 +61,10 @@ def _index_folder(args: argparse.Namespace, folder: str) -> None:
         own, kind = argparse.Namespace(**vars(args) | {"file": path}), inputs.kind_of(path)
         if kind == inputs.IDX:
             continue
-        describe = partial(_describe, path, inputs.format_of(kind))
-        shard = None
+        stored = inputs.format_of(kind)
+        stored = replace(stored, dtype=numeric_dtype("--dtype", args.dtype)) if isinstance(stored, Tokens) else stored
+        describe = partial(_describe, path, stored)
+        shard = None if isinstance(stored, RecordFormat) else inputs.with_files(describe)
         if inputs.index_in_use(own, kind) and not args.force:
             with contextlib.suppress(FormatError):
                 shard = inputs.with_files(describe)
@@ -110,26 +116,32 @@ def _is_blank(path: str, files: Files, cancel: CancelToken) -> bool:
     return not any(files.read_at(files.stat(path, cancel), 0, HEAD_BYTES, cancel))
 
 
-def _describe(path: str, stored: RecordFormat, files: Files, cancel: CancelToken) -> ListedShard:
+def _describe(path: str, stored: Format, files: Files, cancel: CancelToken) -> ListedShard:
     """This reads the first and the last record through the index, so one of another file is an error."""
     (shard,) = shards = open_shards(files, ShardNames.of(path, True), stored, cancel)
-    records = ShardedRecords(
-        files, shards, replace(stored, header=False) if isinstance(stored, RecordIO) else stored, cancel
+    stored = replace(stored, header=False) if isinstance(stored, RecordIO) else stored
+    records = (
+        ShardedRecords(files, shards, stored, cancel)
+        if isinstance(stored, RecordFormat)
+        else BlockSource(files, shards, stored, cancel)
     )
     count = records.count(cancel)
-    read_sound(records, np.array([0, count - 1] if count else [], np.int64), cancel)
+    if isinstance(stored, RecordFormat):
+        read_sound(records, np.array([0, count - 1] if count else [], np.int64), cancel)
     size, digest = files.stat(path, cancel).size, digest_of(files, shard, cancel)
     return ListedShard(os.path.basename(path), size, shard.file.size, count, digest)
 
 
 def _index_file(args: argparse.Namespace, kind: str) -> None:
     """A .rec is keyed by its ids if those are unique, and else by position."""
+    if kind == inputs.IDX or not isinstance(inputs.format_of(kind), RecordFormat):
+        raise UsageError(f"a file of {kind} needs no index. For a manifest, give its folder")
     path = usable_index_name(args.file, inputs.format_of(kind))
     refuse_to_overwrite(args.force, path)
     if not may_replace_as_index(path):
         raise UsageError(f"{path} is no index, so it is not replaced; rename it or the records")
     if kind in fields.FORMATS:
-        print(f"{one_line(path)}: {inputs.with_files(partial(_index_for_dali, args.file, kind, path)):,} records")
+        print(f"{one_line(path)}: {inputs.with_files(partial(_write_index, args.file, kind, path)):,} records")
         return
     found = surveyed(args, ids=args.header)
     for position, reason in found.damage.items():
@@ -147,8 +159,9 @@ def _index_file(args: argparse.Namespace, kind: str) -> None:
     print(f"{one_line(path)}: {len(keys):,} records, keyed by {'id' if by_id else 'position'}")
 
 
-def _index_for_dali(name: str, kind: str, path: str, files: Files, cancel: CancelToken) -> int:
+def _write_index(name: str, kind: str, path: str, files: Files, cancel: CancelToken) -> int:
     stored = inputs.format_of(kind)
+    assert isinstance(stored, RecordFormat)
     records = ShardedRecords(files, open_shards(files, ShardNames.of(name, False), stored, cancel), stored, cancel)
     count, entries, file = records.count(cancel), records.table.entries, records.shards[0].file
     with replacing(path) as index, errors_in(name):
@@ -159,4 +172,6 @@ def _index_for_dali(name: str, kind: str, path: str, files: Files, cancel: Cance
                 index.write(tar_index.index_line([each._replace(start=offset + each.start) for each in members]))
             else:
                 index.write(tfrecord_index_line(offset, size))
+        if stored.has_lines:
+            index.write(tfrecord_index_line(file.size, 0))
     return count

@@ -95,7 +95,7 @@ def _about_fields(args: argparse.Namespace, kind: str) -> dict[str, Any]:
         described[name] = shapes[0] if len(shapes) == 1 else f"{shapes[0].partition('[')[0]} of varying length"
         described[name] += f" (in {len(found):,})" * (len(found) < len(sampled))
     facts = {"count": count, "index": inputs.index_in_use(args, kind), "sampled": len(sampled)}
-    return facts | {"fields" if kind == fields.TAR else "features": described}
+    return facts | {"features" if kind == fields.TFRECORD else "fields": described}
 
 
 def _about_records(args: argparse.Namespace, kind: str) -> dict[str, Any]:

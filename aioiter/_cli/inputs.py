@@ -19,19 +19,22 @@ from aioiter._core.errors import MaybeAbsent, with_location
 from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs
+from aioiter._formats.format import Format
 from aioiter._formats.image_header import ImageHeader, image_header
 from aioiter._formats.image_list import ImageList
+from aioiter._formats.jsonl import Jsonl
 from aioiter._formats.labels import is_range, parse_objects
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.frames import unpack
 from aioiter._formats.records import RecordFormat
+from aioiter._formats.tar.format import Tar
 from aioiter._readers.faces import FaceSet
 from aioiter._readers.file_readers import built_in_formats
 from aioiter._readers.image_list import read_image_list
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.reader import handle_of
 from aioiter._readers.shard_sets import candidates, find_shards
-from aioiter._readers.shards import ShardNames, open_shards, recognise_format
+from aioiter._readers.shards import ShardNames, open_shards, plain_name, recognise_format
 from aioiter._storage.compression import compression_of
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.patterns import expand
@@ -92,7 +95,7 @@ def expanded(patterns: list[str], *, as_one_set: bool = True) -> list[str]:
     return names
 
 
-def _require_whole(names: list[str], stored: RecordFormat, files: Files, cancel: CancelToken) -> None:
+def _require_whole(names: list[str], stored: Format, files: Files, cancel: CancelToken) -> None:
     """The commands go on to open each file alone, which does not compare it with its manifest and its neighbours."""
     kind = kind_of(names[0])
     open_shards(files, ShardNames.of([name for name in names if kind_of(name) == kind], False), stored, cancel)
@@ -102,7 +105,7 @@ def with_indexes(paths: list[str]) -> list[str]:
     """These files, and the indexes that reading them may use."""
 
     def run(files: Files, cancel: CancelToken) -> list[str]:
-        finders = [IndexFinder(files, stored) for stored in (RecordIO(), fields.FORMATS[fields.TAR])]
+        finders = [IndexFinder(files, stored) for stored in (RecordIO(), Tar(), Jsonl())]
         local = [path for path in paths if not scheme_of(path)]
         return [index for path in local for finder in finders for index in finder.all_of(path, cancel)]
 
@@ -111,7 +114,8 @@ def with_indexes(paths: list[str]) -> list[str]:
 
 def _is_known_kind(path: str) -> bool:
     with contextlib.suppress(aioiter.FormatError):
-        return kind_of(path) != LIST
+        kind = kind_of(path)
+        return kind != LIST and format_of(kind).may_be_shard(plain_name(path))
     return False
 
 
@@ -130,19 +134,22 @@ def kind_of(path: str) -> str:
         head = files.read_at(files.stat(path, cancel), 0, HEAD_BYTES, cancel)
         if head.startswith(b"\0\0") or compression_of(head) or head[2:4] == b"\0\0":
             return IDX  # Its reader says best what is wrong with such a file.
-        raise aioiter.FormatError(f"not a RecordIO, TFRecord, tar or IDX file, or a .lst: {describe(head)}", path=path)
+        raise aioiter.FormatError(
+            f"not a RecordIO, TFRecord, tar or IDX file, or of another known format: {describe(head)}", path=path
+        )
 
     return with_files(run)
 
 
-def format_of(kind: str) -> RecordFormat:
+def format_of(kind: str) -> Format:
     return fields.FORMATS.get(kind) or RecordIO()
 
 
 def index_in_use(args: argparse.Namespace, kind: str = RECORDS) -> str | None:
-    if args.index is False:
+    stored = format_of(kind)
+    if args.index is False or not isinstance(stored, RecordFormat):
         return None
-    found = with_files(lambda files, cancel: IndexFinder(files, format_of(kind)).find(args.file, cancel))
+    found = with_files(lambda files, cancel: IndexFinder(files, stored).find(args.file, cancel))
     return found and found.name
 
 
@@ -156,7 +163,8 @@ def labelled(args: argparse.Namespace, kind: str) -> aioiter.Reader:
     if kind in fields.FORMATS:
         with fields.open_reader(args, kind) as reader:
             first = next(iter(reader), None)
-        return fields.open_reader(args, kind, label=first and fields.label_name(args, fields.fields_of(first.data)))
+        name = first and fields.label_name(args, fields.fields_of(first.data))
+        return fields.open_reader(args, kind, label=name and [name])
     if kind == IDX:
         return aioiter.IdxReader(args.file, args.file)
     if kind == LIST:

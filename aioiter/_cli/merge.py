@@ -1,4 +1,4 @@
-"""Join several .rec files into one. Face sets give a face set."""
+"""Join several files of one format into one. Face sets give a face set."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 import aioiter
 from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input
-from aioiter._cli.copying import check_outputs, copy, open_stored
+from aioiter._cli.copying import check_outputs, copy, open_stored, output_kind
 from aioiter._core.errors import warn
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "the .rec files, or a folder or a pattern for them", several=True)
-    parser.add_argument("output", metavar="OUT.rec")
+    add_input(parser, "the files, or a folder or a pattern for them", several=True)
+    parser.add_argument("output", metavar="OUT")
     parser.add_argument(
         "--offset-labels", action="store_true", help="start each file's labels after the previous file's"
     )
@@ -26,6 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     paths = inputs.expanded(args.files)
     check_outputs(args, paths, [args.output])
+    kind = output_kind(paths)
+    if args.offset_labels and kind != inputs.RECORDS:
+        raise UsageError("--offset-labels is for .rec files")
     with contextlib.ExitStack() as stack:
         parts = [stack.enter_context(open_stored(args, path, needs_labels=args.offset_labels)) for path in paths]
         if len({part.is_faces for part in parts}) > 1:
@@ -36,7 +39,6 @@ def run(args: argparse.Namespace) -> int:
             len(np.unique(each.payloads.labels)) for each in parts
         ):
             warn("the face sets share labels, whose images now count as one person's; --offset-labels keeps them apart")
-        with aioiter.RecordWriter(args.output, header=args.header) as writer:
-            said = copy(merged, writer, args.output, has_header=args.header, is_faces=parts[0].is_faces)
+        said = copy(merged, kind, args.output, has_header=args.header, is_faces=parts[0].is_faces)
     print(said)
     return SOUND

@@ -1,18 +1,16 @@
-"""Split a .rec at random into several, such as a training and a validation set."""
+"""Split a file at random into several, such as a training and a validation set."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 
-import aioiter
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input
-from aioiter._cli.copying import check_outputs, copy, open_stored
+from aioiter._cli.copying import check_outputs, copy, open_stored, output_kind
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a .rec")
-    parser.add_argument("outputs", metavar="OUT.rec", nargs="+")
+    add_input(parser, "a file of records. An Arrow file gives Parquet")
+    parser.add_argument("outputs", metavar="OUT", nargs="+")
     parser.add_argument("--sizes", nargs="+", type=_size, required=True, help="a fraction or a count for each output")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--stratify", action="store_true", help="keep each label's share in every output")
@@ -27,10 +25,14 @@ def run(args: argparse.Namespace) -> int:
     if len(args.sizes) != len(args.outputs):
         raise UsageError(f"--sizes must have a number for each of the {len(args.outputs)} outputs")
     check_outputs(args, [args.file], args.outputs)
-    with open_stored(args, args.file, needs_labels=args.stratify) as stored, contextlib.ExitStack() as writers:
-        parts, said = stored.payloads.split(args.sizes, seed=args.seed, stratify=args.stratify), []
-        for part, path in zip(parts, args.outputs, strict=True):
-            writer = writers.enter_context(aioiter.RecordWriter(path, header=args.header))
-            said.append(copy(part, writer, path, has_header=args.header, is_faces=stored.is_faces))
+    with open_stored(args, args.file, needs_labels=args.stratify) as stored:
+        parts, kind = (
+            stored.payloads.split(args.sizes, seed=args.seed, stratify=args.stratify),
+            output_kind([args.file]),
+        )
+        said = [
+            copy(part, kind, path, has_header=args.header, is_faces=stored.is_faces)
+            for part, path in zip(parts, args.outputs, strict=True)
+        ]
     print(*said, sep="\n")
     return SOUND

@@ -21,9 +21,6 @@ class EventLoop(Protocol):
     def start(self, function: Callable[[], Awaitable[T]]) -> Any:
         """Have `function()` awaited in a task of its own. Cancelling the future that this returns ends the task."""
 
-    def call(self, function: Callable[[], Awaitable[T]], cancel: CancelToken) -> T:
-        """As `start`, but block for the result. If the loop ends first, the caller's next loop runs it again."""
-
 
 class CancelToken:
     """Links work to its caller. Every function that can block for long takes one, and checks it between its steps."""

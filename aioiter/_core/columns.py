@@ -54,14 +54,14 @@ class Columns:
         keys: Each row's key.
         errors: What is wrong with a row, by its number. Such a row holds placeholders, so the others keep their places.
         roles: Which fields are labels.
-        pending_casts: By field, a cast that makes it larger. It waits until `cast`, so what is read ahead stays small.
+        pending: Steps that `completed` is still to do. They wait for a worker, so what is read ahead stays small.
     """
 
     fields: dict[str, Column]
     keys: Column
     errors: dict[int, Any] = field(default_factory=dict)
     roles: Roles = Roles()  # noqa: RUF009
-    pending_casts: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
+    pending: tuple[Callable[[Columns], Columns], ...] = ()
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -86,22 +86,22 @@ class Columns:
             chosen = np.arange(len(self))[rows].tolist()
             errors = {new: self.errors[old] for new, old in enumerate(chosen) if old in self.errors}
         fields = {name: take(column, rows) for name, column in self.fields.items()}
-        return Columns(fields, take(self.keys, rows), errors, self.roles, self.pending_casts)
+        return Columns(fields, take(self.keys, rows), errors, self.roles, self.pending)
 
-    def cast(self) -> Columns:
-        """With the pending casts done."""
-        if not self.pending_casts:
-            return self
-        cast = {name: change(np.asarray(self.fields[name])) for name, change in self.pending_casts.items()}
-        return Columns(self.fields | cast, self.keys, self.errors, self.roles)
+    def completed(self) -> Columns:
+        """With the pending steps done. They may change any field, and find more errors."""
+        columns = replace(self, pending=()) if self.pending else self
+        for step in self.pending:
+            columns = step(columns)
+        return columns
 
     @classmethod
     def join(cls, parts: Sequence[Columns]) -> Columns:
         """One or more tables with the same fields, end to end. No value changes its type."""
         if len(parts) == 1:
             return parts[0]
-        if any(part.pending_casts != parts[0].pending_casts for part in parts):
-            parts = [part.cast() for part in parts]
+        if any(part.pending != parts[0].pending for part in parts):
+            parts = [part.completed() for part in parts]
         errors: dict[int, Any] = {}
         before = 0
         for part in parts:

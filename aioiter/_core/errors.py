@@ -93,7 +93,9 @@ def with_location(
     key: int | str | None = None,
     listed: str | None = None,
 ) -> FormatError:
-    """Add what a caller knows about the place. What the error already says stays."""
+    """Add what a caller knows about the place. What the error already says stays, and so does one of another kind."""
+    if not isinstance(error, FormatError):
+        return error
     for name, value in {"path": path, "offset": offset, "line": line, "key": key, "_listed": listed}.items():
         if getattr(error, name) is None:
             setattr(error, name, value)

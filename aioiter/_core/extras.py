@@ -9,6 +9,8 @@ from collections.abc import Iterator
 _PACKAGES = {
     "cloud": "azure-identity azure-storage-blob botocore google-auth[requests] huggingface-hub pycurl",
     "image": "opencv-python-headless simplejpeg",
+    "json": "msgspec",
+    "parquet": "pyarrow",
     "ray": "ray[data]",
     "tfrecord": "google-crc32c protobuf",
     "torch": "torch",

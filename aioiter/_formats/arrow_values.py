@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from aioiter._core.columns import Column
+from aioiter._core.columns import Column, Columns
+from aioiter._core.errors import FormatError
+from aioiter._core.extras import needs_extra
+from aioiter._formats.fields import Inputs
 
 
 def column_of(array: Any) -> Column:
@@ -45,3 +50,54 @@ def _lists(array: Any) -> list[Any]:
     if flat.null_count:  # A row's type must not depend on the nulls of its neighbours.
         return [column_of(flat[span]) for span in spans]
     return [values[span] for span in spans]
+
+
+def schema_of(fields: Iterable[Any], prefix: str = "") -> dict[str, str]:
+    """The type of each field and of each field within it. One that is all nulls fits any type."""
+    import pyarrow
+
+    found: dict[str, str] = {}
+    for field in fields:
+        kind, name = getattr(field.type, "storage_type", field.type), prefix + field.name
+        kind = kind.value_type if pyarrow.types.is_dictionary(kind) else kind
+        if pyarrow.types.is_struct(kind):
+            found |= {name: "struct"} | schema_of(kind, f"{name}.")
+        elif hasattr(kind, "value_field"):
+            found |= {name: "list"} | schema_of([kind.value_field.with_name("item")], f"{name}.")
+        elif not pyarrow.types.is_null(kind):
+            found[name] = str(kind).removeprefix("large_").removesuffix("_view")
+    return found
+
+
+def wanted_names(schema: Any, inputs: Inputs) -> list[str]:
+    """The columns that are needed, each of which must be there once."""
+    names = list(dict.fromkeys([*(schema.names if inputs.data is None else ()), *(name for _, name in inputs.named)]))
+    for name in names:
+        if name not in schema.names:
+            raise FormatError(f"there is no column {name!r}; the file has {', '.join(map(repr, schema.names[:40]))}")
+        if schema.names.count(name) > 1:
+            raise FormatError(f"the file has several columns called {name!r}")
+    return names
+
+
+def schema_for(schema: Any, inputs: Inputs) -> dict[str, str]:
+    names = wanted_names(schema, inputs)
+    return {"the columns": ", ".join(sorted(names))} | schema_of(map(schema.field, names))
+
+
+def columns_from(batch: Any, inputs: Inputs, keys: Column) -> Columns:
+    return inputs.pick({name: column_of(batch.column(name)) for name in wanted_names(batch.schema, inputs)}, keys)
+
+
+@contextlib.contextmanager
+def arrow_errors(what: str) -> Iterator[Any]:
+    """Gives pyarrow, and turns its complaints about bytes into ours. A failure of the storage passes through."""
+    with needs_extra("parquet", "Parquet or Arrow"):
+        import pyarrow
+        import pyarrow.parquet
+    try:
+        yield pyarrow
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None) is not None:
+            raise
+        raise FormatError(f"{what}: {error}") from None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from aioiter._core.columns import Fields, Roles
+from aioiter._core.columns import Column, Columns, Fields, Roles
 from aioiter._core.errors import FormatError
 
 # Pairs of a field's name in the sample and its name in the file.
@@ -33,6 +33,21 @@ class Inputs(NamedTuple):
     @property
     def roles(self) -> Roles:
         return Roles(tuple(name for name, _ in self.label))
+
+    def pick(self, stored: Mapping[str, Column], keys: Column) -> Columns:
+        """From a table of the file's own fields. With no `data`, that is a dict of them all."""
+        fields = {name: stored[stored_name] for name, stored_name in self.named}
+        if self.data is not None:
+            return Columns(fields, keys, roles=self.roles)
+        self.require_no_clash(stored)
+        return Columns({**stored, **fields}, keys, roles=self.roles._replace(data_type=dict))
+
+    def require_no_clash(self, stored_names: Collection[str]) -> None:
+        for name, stored_name in self.label:
+            if name != stored_name and name in stored_names:
+                raise ValueError(
+                    f"the data has a field {name!r} too. Pass label=[{stored_name!r}], or choose with data="
+                )
 
     def only(self, fields: Fields) -> Inputs:
         """Whatever is wanted is decoded as labels are. A name may be the sample's or the file's."""

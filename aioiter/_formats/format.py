@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from aioiter._core.arrays import Array, Indices
@@ -43,6 +43,8 @@ class Blocks(NamedTuple):
         rows: How many samples each holds. By default that is one.
         row_bytes: About how much memory a decoded sample takes, if that is far from its stored size.
         about: Whatever else the format wants to know of this file when it decodes.
+        schema: The type of each field, which must be the same in all files that give one.
+        token_bytes: If each block is one sequence, any stretch of which decodes by itself, the size of its items.
     """
 
     offsets: Sequence[int] | Indices
@@ -50,6 +52,8 @@ class Blocks(NamedTuple):
     rows: Sequence[int] | Indices | None = None
     row_bytes: int | None = None
     about: Any = None
+    schema: Mapping[str, str] = {}
+    token_bytes: int | None = None
 
 
 class Block(NamedTuple):
@@ -73,6 +77,10 @@ class Chosen(Protocol):
     @property
     def blocks(self) -> Sequence[Block]:
         """For a format that needs to know more, or that reads only parts of a block."""
+
+    @property
+    def about(self) -> Any:
+        """What `index` said of the first block's file, or of the first file if there is no block."""
 
     def __iter__(self) -> Iterator[memoryview]: ...
 
@@ -101,6 +109,18 @@ class Format(ABC):
     @abstractmethod
     def decode(self, chosen: Chosen) -> Columns:
         """The samples of some blocks, which may be none. A bad sample is listed in `errors`."""
+
+    def decode_in_pieces(self, chosen: Chosen) -> Iterator[Columns]:
+        """The samples of one block of many rows. Override this if such a block may not fit in memory."""
+        yield self.decode(chosen)
+
+    def index_names(self, name: str) -> list[str]:
+        """Where a file's index may be, best first, if the format keeps one apart."""
+        return []
+
+    def may_be_shard(self, name: str) -> bool:
+        """False for the files that tools leave in a data set's folder, and that `matches` cannot tell from shards."""
+        return True
 
     def only(self, fields: Fields) -> Format:
         """A format that decodes at least these fields, and as little else as it can."""

@@ -6,6 +6,7 @@ import math
 import operator
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -77,7 +78,7 @@ class IdxItems:
         columns = Columns({} if label is None else {"label": in_native_byte_order(label)}, keys)
         columns.roles = Roles(tuple(columns.fields), self.layouts)
         if self._scale is not None or (self._dtype is not None and self._dtype.kind == "f"):
-            columns.pending_casts = {"data": self._cast_to_float}
+            columns.pending = (self._cast_to_float,)
         elif self._dtype is not None:
             data = cast_exactly(data, self._dtype, "dtype", columns.errors)
         columns.fields = {"data": data, **columns.fields}
@@ -95,14 +96,15 @@ class IdxItems:
         return shape
 
 
-def _to_float(dtype: np.dtype[Any] | None, scale: float | None, buffers: BufferPool, data: Array) -> Array:
+def _to_float(dtype: np.dtype[Any] | None, scale: float | None, buffers: BufferPool, columns: Columns) -> Columns:
+    data = np.asarray(columns.fields["data"])
     widest = np.dtype(np.float64 if data.itemsize == 8 else np.float32)
     result = buffers.empty(data.shape, dtype or widest)
     if scale is None:
         result[...] = data
     else:  # With the wider of the two types, the product is rounded only once.
         np.multiply(data, scale, out=result, dtype=np.promote_types(widest, result.dtype), casting="unsafe")
-    return result
+    return replace(columns, fields=columns.fields | {"data": result})
 
 
 class Idx(Format):

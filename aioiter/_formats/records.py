@@ -66,6 +66,7 @@ class RecordFormat(Format):
     suffix: str  # What the names of its files usually contain, such as ".rec".
     least_record_bytes = 8
     keys_are_stored = False
+    has_lines = False  # Whether it is text, so that an error names its line.
 
     @abstractmethod
     def check_start(self, head: bytes) -> bool:

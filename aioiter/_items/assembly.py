@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aioiter._core.arrays import Indices
+from aioiter._core.arrays import NO_POSITIONS, Indices
 from aioiter._core.buffers import BufferPool
 from aioiter._core.columns import Column, Columns, Roles, value_bytes
 from aioiter._items.batch import DataBatch, DataDesc, shape_of
 from aioiter._items.padding import Padded, PadToLongest
-from aioiter._items.samples import Sample, is_absent, samples_of
+from aioiter._items.samples import Sample, data_names, is_absent, samples_of
 from aioiter._items.stacking import spread, stack, stack_nested
 
 Collate: TypeAlias = Callable[[list[Sample], np.random.Generator], Any]
@@ -120,20 +121,54 @@ class Finish:
     """Hands each batch to the user's `finish`, and remembers what the first one looked like."""
 
     def __init__(self, function: Callable[[DataBatch], Any] | None, batch_size: int) -> None:
-        self._function, self._batch_size = function, batch_size
+        self._function, self._batch_size, self._roles = function, batch_size, Roles()
         self.descriptors: tuple[list[DataDesc], list[DataDesc]] | None = None
 
     def __call__(self, batch: DataBatch) -> Any:
-        if self.descriptors is None and not batch.errors:
+        if self.descriptors is None:
             self.describe(batch)
         return batch if self._function is None else self._function(batch)
 
+    def with_errors(self, batch: DataBatch | None, failed: Columns, errors: list[Exception]) -> Any:
+        """`failed` has the rows as their source gave them. Without a batch, one with no rows is made."""
+        if batch is None:
+            batch = self._without_rows(failed)
+        elif self.descriptors is None:
+            self.describe(batch)
+        samples = samples_of(replace(failed, pending=()))
+        unread = [
+            Sample(None, (), sample.key) if row in failed.errors else sample for row, sample in enumerate(samples)
+        ]
+        batch.errors = list(zip(unread, errors, strict=True))
+        return batch if self._function is None else self._function(batch)
+
+    def _without_rows(self, failed: Columns) -> DataBatch:
+        """It has the fields of an earlier batch or, before any, those that the source gave."""
+        descriptors, roles = self.descriptors, self._roles
+        if descriptors is None:
+            with contextlib.suppress(ValueError):
+                fields = spread(failed.take(failed.sound_rows()[:1]))
+                data, label = (
+                    [DataDesc(name, (0,), object) for name in names]
+                    for names in (data_names(fields), fields.roles.label)
+                )
+                descriptors, roles = (data, label), fields.roles
+        data, label = ([self._resized(each, 0) for each in part] for part in descriptors or ([], []))
+        entries = [
+            [[] if each.dtype == object else np.empty(each.shape, each.dtype) for each in part]
+            for part in (data, label)
+        ]
+        batch = DataBatch(entries[0], entries[1], 0, NO_POSITIONS.copy(), None, data, label, key=[])
+        batch._roles = roles
+        return batch
+
     def describe(self, batch: DataBatch) -> None:
         data, label = (
-            [self._resized(each) for each in part or ()] for part in (batch.provide_data, batch.provide_label)
+            [self._resized(each, self._batch_size) for each in part or ()]
+            for part in (batch.provide_data, batch.provide_label)
         )
-        self.descriptors = data, label
+        self.descriptors, self._roles = (data, label), batch._roles
 
-    def _resized(self, descriptor: DataDesc) -> DataDesc:
+    def _resized(self, descriptor: DataDesc, rows: int) -> DataDesc:
         axis, shape = DataDesc.get_batch_axis(descriptor.layout), descriptor.shape
-        return descriptor._replace(shape=(*shape[:axis], self._batch_size, *shape[axis + 1 :]))
+        return descriptor._replace(shape=(*shape[:axis], rows, *shape[axis + 1 :]))

@@ -106,7 +106,8 @@ def _sole_name(names: Sequence[str], kind: type | None) -> str | None:
 
 
 def samples_of(columns: Columns) -> list[Sample]:
-    columns, roles = columns.cast(), columns.roles
+    columns = columns.completed()
+    roles = columns.roles
     keys = columns.keys if isinstance(columns.keys, list) else columns.keys.tolist()
     data = _by_row(columns, data_names(columns), roles.data_type)
     return list(map(Sample, data, _by_row(columns, roles.label, roles.label_type), keys))
@@ -125,6 +126,7 @@ def _by_row(columns: Columns, names: Sequence[str], kind: type | None) -> Iterab
 
 def samples_or_errors(columns: Columns, locate: Callable[[int], dict[str, Any]]) -> list[SampleOrError]:
     """`locate` tells where a row is stored."""
+    columns = columns.completed()
     items: list[SampleOrError] = [*samples_of(columns)]
     for row, error in columns.errors.items():
         items[row] = with_location(error, key=columns.key(row), **locate(row))
@@ -133,7 +135,7 @@ def samples_or_errors(columns: Columns, locate: Callable[[int], dict[str, Any]])
 
 def only(columns: Columns, wanted: Fields) -> Columns:
     """Some of the fields. A name may also be that of an entry in the samples' dicts."""
-    columns = columns.cast()
+    columns = columns.completed()
     labels, errors = columns.roles.label if wanted.labels else (), dict(columns.errors)
     fields = {name: columns.fields[name] for name in labels}
     for name in wanted.names:

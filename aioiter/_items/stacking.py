@@ -38,7 +38,7 @@ def spread(columns: Columns) -> Columns:
             f"the samples' data and their label both have {min(data.keys() & labels.keys())!r}; rename one"
         )
     roles = roles._replace(label=tuple(labels), data_type=data_type, label_type=label_type)
-    return Columns(data | labels, columns.keys, columns.errors, roles, columns.pending_casts)
+    return Columns(data | labels, columns.keys, columns.errors, roles, columns.pending)
 
 
 def _spread(columns: Columns, names: list[str], kind: type | None, role: str) -> tuple[dict[str, Column], type | None]:

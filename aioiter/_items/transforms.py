@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns
+from aioiter._core.columns import Column, Columns
 from aioiter._core.errors import FormatError, with_location
 from aioiter._items.samples import Sample, as_sample, columns_of, samples_of, snapshot
 from aioiter._items.stacking import spread
@@ -34,22 +36,38 @@ class BatchTransform(ABC):
         """New columns from one or more sound rows. Those that prove bad are listed in the result's `errors`."""
 
 
-def as_batch_transform(transform: Any) -> BatchTransform | None:
-    """From the batcher's argument, which is one transform, a list of them, or None."""
-    if transform is None:
-        return None
-    stages = [_stage(each) for each in (transform if isinstance(transform, list | tuple) else [transform])]
+def as_batch_transform(
+    transform: Any, *, reports: bool = False, awaiting: Callable[[Any], BatchTransform] | None = None
+) -> BatchTransform | None:
+    """From one transform, a list of them, or None. If it `reports`, any exception is only that of its own row."""
+    stages: list[BatchTransform] = []
+    for each in listed(transform):
+        if is_awaited(each):
+            if awaiting is None:
+                raise TypeError("only a Batcher takes an async transform")
+            stages.append(awaiting(each))
+        elif _works_by_batch(each):
+            stages.append(Isolating(each) if reports else each)
+        elif callable(each):
+            stages.append(EachSample(each, Exception if reports else FormatError))
+        else:
+            raise TypeError(f"transform must be a function of (sample, rng), or a list of them, not {each!r}")
     return Chain(stages) if len(stages) > 1 else next(iter(stages), None)
 
 
-def _stage(transform: Any) -> BatchTransform:
-    if isinstance(transform, BatchTransform):
-        latest = next(vars(kind) for kind in type(transform).__mro__ if {"transform_batch", "__call__"} & {*vars(kind)})
-        if "transform_batch" in latest:
-            return transform
-    if not callable(transform):
-        raise TypeError(f"transform must be a function of (sample, rng), or a list of them, not {transform!r}")
-    return EachSample(transform)
+def listed(transform: Any) -> list[Any]:
+    return [] if transform is None else list(transform) if isinstance(transform, list | tuple) else [transform]
+
+
+def is_awaited(transform: Any) -> bool:
+    return inspect.iscoroutinefunction(transform) or inspect.iscoroutinefunction(type(transform).__call__)
+
+
+def _works_by_batch(transform: Any) -> bool:
+    if not isinstance(transform, BatchTransform):
+        return False
+    latest = next(vars(kind) for kind in type(transform).__mro__ if {"transform_batch", "__call__"} & {*vars(kind)})
+    return "transform_batch" in latest
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,7 @@ class EachSample(BatchTransform):
     """Calls a function on one sample after another."""
 
     function: Transform
+    row_errors: type[Exception]  # Any other is the whole batch's.
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         results: list[Sample | Exception] = []
@@ -64,17 +83,59 @@ class EachSample(BatchTransform):
             cancel.raise_if_cancelled()
             try:
                 results.append(result_for(sample, self.function(sample, seeds.rng(row))))
-            except FormatError as error:
+            except self.row_errors as error:
                 results.append(error)
             except Exception as error:
                 raise blamed(error, sample)  # noqa: B904
         return transformed(columns, results)
 
 
+@dataclass(frozen=True)
+class Isolating(BatchTransform):
+    """If a transform raises, it is given each row alone."""
+
+    transform: BatchTransform
+
+    @property
+    def suits_processes(self) -> bool | None:  # type: ignore[override]
+        return self.transform.suits_processes
+
+    def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        unused = seeds.take(np.arange(len(columns)))
+        try:
+            return self.transform.transform_batch(columns, seeds, cancel)
+        except Exception:
+            cancel.raise_if_cancelled()
+
+        def alone(row: Indices) -> Columns:
+            return self.transform.transform_batch(columns.take(row), unused.take(row), cancel)
+
+        return row_by_row(alone, columns.keys, cancel)
+
+
+def row_by_row(work: Callable[[Indices], Columns], keys: Column, cancel: CancelToken) -> Columns:
+    """`work` for each row alone, with whatever it raises as that row's error."""
+    results: list[Sample | Exception] = []
+    like = None
+    for row in np.arange(len(keys))[:, None]:
+        try:
+            alone = work(row).completed()
+            results.append(alone.errors[0] if alone.errors else samples_of(alone)[0])
+            like = like if alone.errors else alone
+        except Exception as error:
+            cancel.raise_if_cancelled()
+            results.append(error)
+    columns = columns_of(results, like)
+    return replace(columns, keys=[keys[row] if row in columns.errors else key for row, key in enumerate(columns.keys)])
+
+
 def result_for(sample: Sample, result: Any) -> Sample:
     """What a transform has returned, as a sample that is safe to keep."""
     if result is None:
         raise TypeError("the transform returned None. It must return the sample; to leave some out, use a view")
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError("the transform returned a coroutine; make the transform itself an `async def`")
     data, label, _ = as_sample(result)
     data = data if data is sample.data else snapshot(data)
     return Sample(data, label if label is sample.label else snapshot(label), sample.key)

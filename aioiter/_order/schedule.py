@@ -14,6 +14,16 @@ from aioiter._core.arguments import choice, integer
 POLICIES = ("pad", "discard", "roll_over", "keep")
 
 
+class Layout(NamedTuple):
+    """How an earlier stretch of an epoch was dealt to the ranks, before a resume changed that."""
+
+    batch_size: int
+    world_size: int
+    drops_remainder: int
+    carried: int
+    end: int  # The slot that it reached.
+
+
 class Cursor(NamedTuple):
     """A batcher's position, which is the same on every rank."""
 
@@ -24,6 +34,7 @@ class Cursor(NamedTuple):
 
     short: int = 0  # By how many slots the latest step fell short of a whole one, so that the last has enough.
     left_over: tuple[int, ...] = ()  # The positions of the negative slots, if it was not the policy that left them.
+    layouts: tuple[Layout, ...] = ()
 
     def start_epoch(self) -> Cursor:
         return self._replace(epoch_ended=False)
@@ -114,7 +125,9 @@ class Schedule:
             after = self._end(cursor.epoch, slot, count)
         else:
             left_over = cursor.left_over if slot < 0 else ()
-            after = Cursor(cursor.epoch, slot, cursor.steps + 1, False, self.global_batch_size - size, left_over)
+            after = Cursor(
+                cursor.epoch, slot, cursor.steps + 1, False, self.global_batch_size - size, left_over, cursor.layouts
+            )
         pad, carried = len(range(max(first, count), slots.stop)), len(range(first, min(slots.stop, 0)))
         return BatchSlice(slots, pad, carried, after)
 

@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import pickle
 import socket
 import struct
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from aioiter._core.secret import Secret, with_value
 
 _LENGTH = struct.Struct("<Q")
+
+
+class SentOnce:
+    """A function that goes with many messages. It is pickled once, and each worker loads it once."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.pickled: bytes | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SentOnce, (self.function,)
+
+
+@functools.lru_cache(8)
+def _load_once(pickled: bytes) -> SentOnce:
+    return SentOnce(pickle.loads(pickled))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -24,6 +43,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Secret):
             return with_value(value)
+        if isinstance(value, SentOnce):
+            value.pickled = value.pickled or dumps(value.function)
+            return _load_once, (value.pickled,)
         torch = sys.modules.get("torch")
         if torch is not None and type(value) is torch.Tensor:
             with contextlib.suppress(TypeError, RuntimeError):  # As an array, its memory can be lent.
@@ -63,3 +85,44 @@ def receive(channel: socket.socket) -> tuple[Any, list[int]]:
             raise EOFError
         rest = rest[received:]
     return pickle.loads(content), descriptors
+
+
+_behind = threading.local()
+
+
+class _StandIn:
+    """Goes to a worker in place of an object, which it becomes again when the answer is read."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _object_or_stand_in, (self._number,)
+
+
+def _object_or_stand_in(number: int) -> Any:
+    return _behind.objects[number] if hasattr(_behind, "objects") else _StandIn(number)
+
+
+@contextlib.contextmanager
+def leaving_behind() -> Iterator[Callable[[Any], Any]]:
+    """Gives a function that replaces whatever cannot be pickled in a value, for the calls that this thread makes."""
+    objects = _behind.objects = list[Any]()
+
+    def leave(value: Any) -> Any:
+        if type(value) is dict:
+            return {name: leave(each) for name, each in value.items()}
+        if type(value) is tuple:
+            return tuple(map(leave, value))
+        try:
+            if not isinstance(value, bytes | str | np.ndarray):
+                dumps(value)
+        except Exception:
+            objects.append(value)
+            return _StandIn(len(objects) - 1)
+        return value
+
+    try:
+        yield leave
+    finally:
+        del _behind.objects

@@ -79,6 +79,10 @@ class Shipment:
         self.descriptors = [descriptor] if spans else []
 
 
+class CannotSend(TypeError):
+    """Some part of a request cannot be pickled."""
+
+
 class _Died(Exception):
     """The argument says whether the worker had got to this call."""
 
@@ -170,7 +174,10 @@ class WorkerProcesses:
 
     def call(self, shipment: Shipment, request: Any, cancel: CancelToken) -> Any:
         """With None for the request, the worker only loads the function."""
-        pickled, deaths = None if request is None else dumps(request), 0
+        try:
+            pickled, deaths = None if request is None else dumps(request), 0
+        except (TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
+            raise CannotSend(f"the samples cannot be sent to a worker process: {error}") from None
         while deaths < _ATTEMPTS:
             cancel.raise_if_cancelled()
             worker = self._take_worker(shipment)

@@ -21,12 +21,14 @@ from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.source import Fingerprint, Source, labels_of
+from aioiter._storage.files import Files
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.parallel import parallel_map
 
 _LOCAL_JOB_BYTES = 7 << 20
 _PARTS_AT_ONCE = 16
+_BLOCK_BYTES = 512 << 10
 _PROBED_SAMPLES = 16
 
 
@@ -44,6 +46,7 @@ def concat(readers: Iterable[Reader], *, offset_labels: bool = False) -> Reader:
     handles = list(map(handle_of, parts))
     is_async = any(handle.is_async for handle in handles)
     joined = Reader(partial(_Concatenation, handles, offset_labels), handles[0].name, is_async=is_async)
+    handle_of(joined).runs_user_code = any(handle.runs_user_code for handle in handles)
     joined._spelling = f"concat({parts[0]._spelling} and {len(parts) - 1:,} more)"
     return joined
 
@@ -57,10 +60,11 @@ class _Concatenation(Source):
             lambda at: handles[at].open(cancel), len(handles), self._helpers(), _PARTS_AT_ONCE, cancel
         )
         self._edges = np.cumsum([0, *(part.count(cancel, allow_damage=True) for part in self._parts)])
+        self._knows_lengths = all(part.lengths(NO_POSITIONS) is not None for part in self._parts)
         self.most_samples = min(filter(None, (part.most_samples for part in self._parts)), default=None)
         found = {number: _example(part, cancel) for number, part in enumerate(self._parts)}
         examples = {number: example for number, example in found.items() if example is not None}
-        stacked = {number: compact(example.cast()) for number, example in examples.items()}
+        stacked = {number: compact(example) for number, example in examples.items()}
         _require_agreement(stacked, [part.read(NO_POSITIONS, cancel) for part in self._parts])
         self._are_alike = len({(*example.fields, *example.roles[2:]) for example in examples.values()}) <= 1
         self._label_types: dict[str, np.dtype[Any]] = {}
@@ -182,10 +186,6 @@ class _Concatenation(Source):
         plan = max((part.plan for part in self._parts), key=lambda each: (each.slow_seeks, each.has_latency, each.jobs))
         return with_local_jobs_of(plan, _LOCAL_JOB_BYTES)
 
-    @property
-    def requests(self) -> int:
-        return sum(part.requests for part in dict.fromkeys(self._parts))
-
     def storage_order(self) -> Indices | None:
         orders = [part.storage_order() for part in self._parts]
         if all(order is None for order in orders):
@@ -194,6 +194,41 @@ class _Concatenation(Source):
         return np.concatenate(
             [np.arange(start, end) if order is None else order + start for order, start, end in spans]
         )
+
+    def block_edges(self) -> Indices | None:
+        found = [part.block_edges() for part in self._parts]
+        if all(edges is None for edges in found):
+            return None
+        starts = [
+            first + (np.arange(0, end - first, _BLOCK_BYTES // part.sample_bytes + 1) if edges is None else edges[:-1])
+            for part, edges, first, end in zip(self._parts, found, self._edges, self._edges[1:], strict=False)
+        ]
+        return np.concatenate([*starts, self._edges[-1:]])
+
+    def expect_scattered_reads(self, cancel: CancelToken) -> None:
+        for part in self._parts:
+            part.expect_scattered_reads(cancel)
+
+    def lengths(self, positions: Indices) -> Indices | None:
+        if not self._knows_lengths:
+            return None
+        lengths = np.empty(len(positions), np.int64)
+        for number, rows, own in self._by_part(positions):
+            lengths[rows] = np.asarray(self._parts[number].lengths(own))
+        return lengths
+
+    def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:
+        shares = list(self._by_part(positions))
+        parts = [
+            self._parts[number].read_stretches(own, starts[rows], ends[rows], cancel) for number, rows, own in shares
+        ]
+        if not parts or any(part is None for part in parts):
+            return None
+        joined = Columns.join([part for part in parts if part is not None])
+        return joined.take(np.concatenate([rows for _, rows, _ in shares]).argsort())
+
+    def storages(self) -> list[Files]:
+        return list(dict.fromkeys(files for part in self._parts for files in part.storages()))
 
     def locate(self, position: int) -> dict[str, Any]:
         ((number, _, own),) = self._by_part(np.array([position]))
@@ -204,6 +239,7 @@ def _in_common_form(columns: Columns, parts_are_alike: bool) -> Columns:
     """Where the parts keep their fields in different ways, each sample becomes one value of data and one label."""
     if parts_are_alike or not len(columns):
         return columns
+    columns = columns.completed()
     items = columns_of(samples_of(columns))
     return replace(items, errors=columns.errors, roles=items.roles._replace(layouts=columns.roles.layouts))
 
@@ -212,6 +248,7 @@ def _adjusted(columns: Columns, types: dict[str, np.dtype[Any]], offset: int) ->
     """With the labels in their common types, and moved by the part's offset."""
     if not types:
         return columns
+    columns = columns.completed()
 
     def adjust(name: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -244,7 +281,7 @@ def _chain(runs: list[tuple[Excerpt, int]], label_types: dict[str, np.dtype[Any]
 def _example(source: Source, cancel: CancelToken) -> Columns | None:
     """One of the first sound samples."""
     for position in range(min(source.known_count or 0, _PROBED_SAMPLES)):
-        if not (columns := source.read(np.array([position]), cancel)).errors:
+        if not (columns := source.read(np.array([position]), cancel).completed()).errors:
             return columns
     return None
 

@@ -6,24 +6,30 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from aioiter._core.arguments import StrPath, shown
+from numpy.typing import DTypeLike
+
+from aioiter._core.arguments import StrPath, numeric_dtype, shown
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, MaybeAbsent
+from aioiter._formats.arrow import Arrow
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs, names_of
 from aioiter._formats.format import Format
 from aioiter._formats.idx_items import Idx
+from aioiter._formats.jsonl import Jsonl
 from aioiter._formats.label_options import LabelOptions
+from aioiter._formats.parquet import Parquet
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.records import RecordFormat
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
+from aioiter._formats.tokens import Tokens
 from aioiter._readers.blocks import BlockSource
 from aioiter._readers.reader import Reader
 from aioiter._readers.records import RecordsOpening
 from aioiter._readers.shard_sets import find_shards
 from aioiter._readers.sharded_records import ShardedRecords
-from aioiter._readers.shards import OpenFile, ShardNames, open_shards, recognise_format
+from aioiter._readers.shards import OpenFile, ShardNames, is_of_format, open_shards, recognise_format
 from aioiter._readers.source import Source
 from aioiter._readers.views import Picked
 from aioiter._storage.files import Files, Opener
@@ -31,10 +37,19 @@ from aioiter._storage.options import ReadOptions, read_options
 
 
 def built_in_formats(inputs: Inputs) -> list[Format]:
-    return [RecordIO(), Tar(inputs), TFRecord(inputs), Idx()]
+    return [
+        RecordIO(),
+        Tar(inputs),
+        TFRecord(inputs),
+        Parquet(inputs),
+        Arrow(inputs),
+        Idx(),
+        Tokens(inputs),
+        Jsonl(inputs),
+    ]
 
 
-class _FormatReader(Reader):
+class FormatReader(Reader):
     def __init__(self, names: ShardNames, stored: Format, options: ReadOptions | None) -> None:
         opener = Opener(read_options(options))
         super().__init__(partial(opener.open_with, partial(open_format, names, stored)), names.paths[0])
@@ -90,7 +105,9 @@ def _format_of_all(names: ShardNames, formats: list[Format], files: Files, cance
     try:
         files.stat(found[0], cancel)
     except (FileNotFoundError, IsADirectoryError, MaybeAbsent):
-        found = find_shards(files, found[0], lambda name: recognise(name) is not None, cancel)
+        found = find_shards(
+            files, found[0], lambda name: any(is_of_format(files, each, cancel, name) for each in formats), cancel
+        )
     firsts = {re.sub(r"[0-9]+", "0", name): name for name in reversed(found)}
     kinds = {each.name: (each, name) for name in firsts.values() if (each := recognise(name))}
     if len(kinds) > 1:
@@ -103,7 +120,7 @@ def _format_of_all(names: ShardNames, formats: list[Format], files: Files, cance
     return next(iter(kinds.values()))[0]
 
 
-class TFRecordReader(_FormatReader):
+class TFRecordReader(FormatReader):
     """TFRecord files, plain or compressed, as one data set. Both checksums of every record are verified.
 
     A feature with one value is a scalar: `bytes`, int64 or float32. Others are vectors, or lists of `bytes`. A
@@ -136,7 +153,7 @@ class TFRecordReader(_FormatReader):
         )
 
 
-class TarReader(_FormatReader):
+class TarReader(FormatReader):
     """WebDataset's tar shards, plain or compressed, as one data set.
 
     Neighbouring members whose names agree up to the first dot are a sample. That part is its key, and the rest of each
@@ -146,6 +163,84 @@ class TarReader(_FormatReader):
         paths: Paths or URLs, a folder or a pattern.
         data: The field that is the sample's "data", or a list of fields that keep their names. "jpg;png"
             takes the first that is there. By default it is a dict of every field.
+        label: The same for the labels. By default there are none.
+        decode: Whether to decode the fields that end in txt, text, json, npy or cls. A pickle is never loaded.
+        index: An index for each file. By default it is the one beside it, if there is one. False ignores those.
+        options: How to use the storage.
+    """
+
+    def __init__(
+        self,
+        paths: StrPath | Iterable[StrPath],
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        decode: bool = False,
+        index: StrPath | Iterable[StrPath | bool | None] | bool | None = None,
+        options: ReadOptions | None = None,
+    ) -> None:
+        super().__init__(ShardNames.of(paths, index), Tar(Inputs.of(data, label), decodes=decode), options)
+
+
+class ParquetReader(FormatReader):
+    """Parquet files as one data set, of which only the named columns are fetched. This needs the extra `parquet`.
+
+    Text is `str`, a list of numbers is an array, a struct is a dict, and a null is None. A sample's key is its
+    position. In order and under `BlockShuffle`, a row group is decoded about once an epoch. For any other order, it is
+    decoded once to the local disk.
+
+    Args:
+        paths: Paths or URLs, a folder or a pattern.
+        data: The field that is the sample's "data", or a list of fields that keep their names. By default it is a dict
+            of every field.
+        label: The same for the labels. By default there are none.
+        options: How to use the storage.
+    """
+
+    def __init__(
+        self,
+        paths: StrPath | Iterable[StrPath],
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        options: ReadOptions | None = None,
+    ) -> None:
+        super().__init__(ShardNames.of(paths, False), Parquet(Inputs.of(data, label)), options)
+
+
+class ArrowReader(FormatReader):
+    """Arrow's file and stream formats, such as a folder that Hugging Face's `datasets` has saved.
+
+    It reads them as `ParquetReader` reads Parquet, and needs the same extra.
+
+    Args:
+        paths: Paths or URLs, a folder or a pattern.
+        data: The field that is the sample's "data", or a list of fields that keep their names. By default it is a dict
+            of every field.
+        label: The same for the labels. By default there are none.
+        options: How to use the storage.
+    """
+
+    def __init__(
+        self,
+        paths: StrPath | Iterable[StrPath],
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        options: ReadOptions | None = None,
+    ) -> None:
+        super().__init__(ShardNames.of(paths, False), Arrow(Inputs.of(data, label)), options)
+
+
+class JsonlReader(FormatReader):
+    """JSON Lines, plain or compressed, as one data set. This needs the extra `json`.
+
+    A list of numbers is an array, and a null is None. Blank lines are passed over, and a sample's key is its position.
+
+    Args:
+        paths: Paths or URLs, a folder or a pattern.
+        data: The field that is the sample's "data", or a list of fields that keep their names. By default it is a dict
+            of every field.
         label: The same for the labels. By default there are none.
         index: An index for each file. By default it is the one beside it, if there is one. False ignores those.
         options: How to use the storage.
@@ -160,4 +255,34 @@ class TarReader(_FormatReader):
         index: StrPath | Iterable[StrPath | bool | None] | bool | None = None,
         options: ReadOptions | None = None,
     ) -> None:
-        super().__init__(ShardNames.of(paths, index), Tar(Inputs.of(data, label)), options)
+        super().__init__(ShardNames.of(paths, index), Jsonl(Inputs.of(data, label)), options)
+
+
+class TokenReader(FormatReader):
+    """Files of tokens, with a sample for each document. Its one field is "input_ids".
+
+    A .bin with Megatron's .idx beside it has many documents. A flat .bin, with or without llm.c's header, is one. So is
+    a .npy, unless it has two axes, and then each row is one. `pack` reads only the tokens that it needs.
+
+    Args:
+        paths: Paths or URLs, a folder or a pattern.
+        data: The field that is the sample's "data", or a list of fields that keep their names. By default it is a dict
+            of every field.
+        label: The same for the labels. By default there are none.
+        dtype: The type of the tokens in a flat .bin that has no header.
+        options: How to use the storage.
+    """
+
+    def __init__(
+        self,
+        paths: StrPath | Iterable[StrPath],
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        dtype: DTypeLike | None = None,
+        options: ReadOptions | None = None,
+    ) -> None:
+        kind = numeric_dtype("dtype", dtype)
+        if kind is not None and kind.kind not in "iu":
+            raise ValueError(f"dtype must be a type of integers, such as 'uint16', not {dtype!r}")
+        super().__init__(ShardNames.of(paths, False), Tokens(Inputs.of(data, label), kind), options)

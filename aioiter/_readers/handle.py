@@ -28,6 +28,7 @@ class SourceHandle:
         self.name = object() if name is None else str(name) if isinstance(name, str) else name
         self._open_source = open_source
         self.is_async = is_async  # Reading runs async code of the user's, so only awaited calls can read.
+        self.runs_user_code = False  # Its samples go through a function of the user's before they are complete.
         self._source: Lazy[Source] = Lazy()
         self._closing = CancelToken()
         self._warned: set[str] = set()
@@ -104,7 +105,11 @@ class SourceHandle:
         return None if source is None else in_background(source.close, self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(SourceHandle, is_async=self.is_async), (self.name, self._open_source)
+        return (
+            partial(SourceHandle, is_async=self.is_async),
+            (self.name, self._open_source),
+            {"runs_user_code": self.runs_user_code},
+        )
 
     def _run(self, work: Callable[[Source, CancelToken], T], cancel: CancelToken) -> T:
         return work(self.open(cancel), cancel)

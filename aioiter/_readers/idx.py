@@ -99,10 +99,6 @@ class _IdxSource(Source):
             )
         return self._files.plan
 
-    @property
-    def requests(self) -> int:
-        return self._files.requests
-
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.known_count, [self._parts[0].header.file_bytes])
 
@@ -142,6 +138,9 @@ class _IdxSource(Source):
         paths = [part.path for part in self._parts]
         opener = self._files.opener(paths, memory_bytes=0)
         return reopened(partial(opener.open_with, partial(_IdxSource, paths, self._items)), positions)
+
+    def storages(self) -> list[Files]:
+        return [self._files]
 
     def locate(self, position: int) -> dict[str, Any]:
         return {"path": self._parts[0].path, "offset": self._parts[0].header.offset(position)}

@@ -126,10 +126,6 @@ class ListedFiles(Source):
         return replace(self._files.plan, slow_seeks=False)
 
     @property
-    def requests(self) -> int:
-        return self._files.requests
-
-    @property
     def is_portable(self) -> bool:
         return self._files.is_portable
 
@@ -177,6 +173,9 @@ class ListedFiles(Source):
 
     def keys_at(self, positions: Indices) -> Array:
         return self._keys[positions]
+
+    def storages(self) -> list[Files]:
+        return [self._files]
 
     def locate(self, position: int) -> dict[str, Any]:
         line, listed = self._images.lines[position] or None, self._images.paths[position]

@@ -33,7 +33,10 @@ class _Block(NamedTuple):
 class _Blocks:
     """The samples of an opened source from `start` on, in numbered blocks that grow to the size of a job."""
 
-    def __init__(self, handle: SourceHandle, source: Source, start: int, event_loop: EventLoop | None) -> None:
+    def __init__(
+        self, handle: SourceHandle, source: Source, start: int, event_loop: EventLoop | None, *, completes: bool = True
+    ) -> None:
+        self._completes = completes
         self._source, self._edges, plan = source, [start], source.plan
         self._most = _REMOTE_BLOCK_SAMPLES if plan.has_latency else _LOCAL_BLOCK_SAMPLES
         jobs = plan.jobs_of(self._most * source.sample_bytes)
@@ -61,15 +64,16 @@ class _Blocks:
         return self._sizes[number]
 
     def _start(self, number: int) -> Future[_Block]:
-        return self._queue.submit(_read_block, self._source, range(*self._edges[number : number + 2]))
+        return self._queue.submit(_read_block, self._source, range(*self._edges[number : number + 2]), self._completes)
 
 
-def _read_block(source: Source, block: range, cancel: CancelToken) -> _Block:
+def _read_block(source: Source, block: range, completes: bool, cancel: CancelToken) -> _Block:
     block = range(block.start, min(block.stop, source.count(cancel, block.stop, allow_damage=True)))
     if not block:
         return _Block(Columns({}, []))
     try:
-        columns = source.read(np.arange(block.start, block.stop), cancel).cast()
+        columns = source.read(np.arange(block.start, block.stop), cancel)
+        columns = columns.completed() if completes else columns
     except OSError as error:
         if len(block) == 1 or isinstance(error, Outage):
             return _Block(Columns({}, []), error)
@@ -77,16 +81,18 @@ def _read_block(source: Source, block: range, cancel: CancelToken) -> _Block:
         for row, bad in columns.errors.items():
             with_location(bad, key=columns.key(row), **source.locate(block[row]))
         return _Block(columns)
-    first = _read_block(source, block[: len(block) // 2], cancel)  # The samples before the failure come first.
+    first = _read_block(
+        source, block[: len(block) // 2], completes, cancel
+    )  # The samples before the failure come first.
     if first.failure:
         return first
-    second = _read_block(source, block[len(block) // 2 :], cancel)
+    second = _read_block(source, block[len(block) // 2 :], completes, cancel)
     return _Block(Columns.join([first.rows, second.rows]), second.failure)
 
 
-def pieces_of(handle: SourceHandle, cancel: CancelToken) -> Iterator[Columns]:
+def pieces_of(handle: SourceHandle, cancel: CancelToken, *, completes: bool = True) -> Iterator[Columns]:
     """For a worker thread: all rows in order, with the bad ones among them."""
-    blocks = _Blocks(handle, handle.open(cancel), 0, cancel.event_loop)
+    blocks = _Blocks(handle, handle.open(cancel), 0, cancel.event_loop, completes=completes)
     for number in itertools.count():
         rows, failure = blocks.get(number).result(cancel)
         if len(rows):

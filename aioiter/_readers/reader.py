@@ -2,29 +2,58 @@
 
 from __future__ import annotations
 
+import bisect
+import inspect
 import operator
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from aioiter._core.arguments import integer
-from aioiter._core.arrays import Array, Indices, read_only
+from aioiter._core.arguments import integer, shown
+from aioiter._core.arrays import Array, Indices, is_ascending, read_only
 from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import Fields
 from aioiter._core.errors import MissingKey
 from aioiter._items.samples import Sample, samples_of
 from aioiter._order.split import checked_sizes
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.iteration import SampleIterator
-from aioiter._readers.source import Source, keys_of, labels_of, read_sound
-from aioiter._readers.views import Relabelled, Split, checked_choice, checked_labels, open_selection
+from aioiter._readers.packed import Packed, Packing
+from aioiter._readers.passes import Workers, compute
+from aioiter._readers.source import Source, as_array, keys_of, labels_of, read_sound, require_sound
+from aioiter._readers.views import (
+    Mapped,
+    Relabelled,
+    Split,
+    checked_choice,
+    checked_labels,
+    open_filtered,
+    open_selection,
+)
 from aioiter._threads.bridge import checkpoint, wait_for
 from aioiter._threads.forks import Lazy
 
 T = TypeVar("T")
 
 _CLOSE_SECONDS = 0.1  # Closing waits this long for a mount that may be hung.
+
+
+@dataclass(frozen=True)
+class ReaderStatistics:
+    """Totals over all that has used a reader's files in this process, through any view. They are 0 until it is open.
+
+    Attributes:
+        bytes_read: What it has asked of its storage, or of the cache.
+        requests: The HTTP requests that it has sent.
+        retries: How often a call that failed was made again.
+    """
+
+    bytes_read: int = 0
+    requests: int = 0
+    retries: int = 0
 
 
 class Reader:
@@ -49,7 +78,7 @@ class Reader:
         self._handle = SourceHandle(name, open_source, is_async=is_async)
         self._spelling = f"{type(self).__name__}({str(name)!r})" if isinstance(name, str) else type(self).__name__
         self._keys: Lazy[Array] = Lazy()
-        self._by_key: Lazy[Indices] = Lazy()
+        self._by_key: Lazy[Any] = Lazy()
 
     def __init_subclass__(cls) -> None:
         if {"__getitem__", "__getitems__"} & vars(cls).keys():
@@ -84,6 +113,20 @@ class Reader:
         """The samples at the positions `indices`, in that order, fetched in merged and concurrent reads."""
         return await self._handle.await_call(partial(_read_samples, _as_positions(indices)))
 
+    async def get(self, key: int | str) -> Sample:
+        """The one sample with this `key`. Raises `KeyError` if there is none, or several."""
+
+        def read(source: Source, cancel: CancelToken) -> Sample:
+            return _read_samples(np.array([self._position_in(self._find_keys(source, cancel), key)]), source, cancel)[0]
+
+        return await self._handle.await_call(read)
+
+    def statistics(self) -> ReaderStatistics:
+        """Totals for a metrics page. This does no I/O."""
+        source = self._handle.opened
+        totals = [(files.bytes_read, files.requests, files.retries) for files in (source.storages() if source else ())]
+        return ReaderStatistics(*map(sum, zip(*totals, strict=True)))
+
     async def scan(self) -> None:
         """Make `len()` and `keys` free. Files with no index are read through once for that."""
         await self._handle.await_call(self._find_keys)
@@ -107,16 +150,19 @@ class Reader:
 
     def position(self, key: int | str) -> int:
         """The position of the one sample with this `key`. Raises `KeyError` if there is none, or several."""
-        keys, found = self.keys, []
+        return self._position_in(self.keys, key)
+
+    def _position_in(self, keys: Array, key: int | str) -> int:
+        found = []
         wanted = key if isinstance(key, str | bytes) else operator.index(key)
         if keys.dtype.hasobject:
             found = np.flatnonzero(keys == wanted)[:2].tolist()
         elif isinstance(wanted, int) == (keys.dtype.kind in "iu") and (
             not isinstance(wanted, int) or abs(wanted) < 2**63
         ):
-            by_key = self._by_key.get(lambda: keys.argsort(kind="stable"))
-            at = int(keys.searchsorted(wanted, sorter=by_key))
-            found = [position for position in by_key[at : at + 2].tolist() if keys[position] == wanted]
+            by_key = self._by_key.get(lambda: range(len(keys)) if is_ascending(keys) else keys.argsort(kind="stable"))
+            at = bisect.bisect_left(by_key, wanted, key=keys.item)
+            found = [position for position in by_key[at : at + 2] if keys[position] == wanted]
         if not found:
             raise MissingKey(key, self._handle.name if isinstance(self._handle.name, str) else "the data")
         if len(found) > 1:
@@ -162,8 +208,82 @@ class Reader:
         """
         return self._view("with_labels", partial(Relabelled, self._handle, checked_labels(labels)))
 
+    def column(self, name: str) -> Array:
+        """The field `name` of every sample, even if `data=` does not name it. This reads as little else as it can."""
+        return self._handle.call(partial(_read_column, name))
+
+    async def read_column(self, name: str) -> Array:
+        """As `column`, for the field `name`, without blocking the event loop."""
+        return await self._handle.await_call(partial(_read_column, name))
+
+    def map(self, function: Callable[[Sample], Any]) -> Reader:
+        """A view whose samples are `function(sample)`, which workers call whenever one is read. Keys stay.
+
+        The function must always give the same for a sample. For random changes, use a batcher's transform.
+        """
+        view = self._view("map", partial(Mapped, self._handle, _checked_function(function)))
+        view._handle.runs_user_code = True
+        return view
+
+    def compute(
+        self, function: Callable[[Sample], Any], *, workers: int | None = None, processes: bool = False
+    ) -> Array:
+        """An array of `function(sample)` for every sample, from one parallel pass. Nothing of it is kept.
+
+        Args:
+            workers: How many call it at once. By default there is one for each core.
+            processes: Whether they are processes, for a function that holds the GIL.
+        """
+        work = partial(compute, self._handle, _checked_function(function), Workers(workers, processes))
+        return self._handle.call(lambda source, cancel: work(cancel))
+
+    async def acompute(
+        self, function: Callable[[Sample], Any], *, workers: int | None = None, processes: bool = False
+    ) -> Array:
+        """As `compute`, with the same `function`, `workers` and `processes`, without blocking the event loop."""
+        work = partial(compute, self._handle, _checked_function(function), Workers(workers, processes))
+        return await self._handle.await_call(lambda source, cancel: work(cancel))
+
+    def filter(
+        self, function: Callable[[Sample], Any], *, workers: int | None = None, processes: bool = False
+    ) -> Reader:
+        """A view of the samples for which `function(sample)` is true.
+
+        Its first use makes a pass, as `compute` does with `workers` and `processes`, in every process that has the
+        view. For a large job, save the result of `compute` once, and hand that to `select`.
+        """
+        opening = partial(open_filtered, self._handle, _checked_function(function), Workers(workers, processes))
+        return self._view("filter", opening)
+
+    def pack(
+        self,
+        length: int,
+        *,
+        lengths: Any = None,
+        eos: int | None = None,
+        overlap: int = 0,
+        whole: bool = False,
+        pad_id: int | None = None,
+    ) -> Reader:
+        """A view of rows of int64 tokens, cut from the samples laid end to end. A rest that fills no row is left out.
+
+        A row's data is a dict: each sequence field under its own name, and "position_ids", which starts from 0 at each
+        row and each document. A label that is a sequence is the field "labels".
+
+        Args:
+            length: The tokens in a row.
+            lengths: The tokens in each sample. Token files know them, and for others the first use makes a pass.
+            eos: A token to follow each sample. Its label is -100 only if the one before it is.
+            overlap: How many tokens each row shares with the next.
+            whole: Split no sample and leave none out, and pad. There is then always a field "labels", which is -100
+                on the padding. A sample that is too long is an error.
+            pad_id: The padding. By default it is `eos`, or else 0.
+        """
+        return self._view("pack", partial(Packed, self._handle, Packing(length, lengths, eos, overlap, whole, pad_id)))
+
     def _view(self, method: str, open_source: Callable[[CancelToken], Source]) -> Reader:
         view = Reader(open_source, self._handle.name, is_async=self._handle.is_async)
+        view._handle.runs_user_code = self._handle.runs_user_code
         view._spelling = f"{self._spelling}.{method}"
         return view
 
@@ -190,6 +310,18 @@ class Reader:
         """As `close`, without blocking the event loop."""
         closing = self._handle.close()
         await (wait_for(closing, seconds=_CLOSE_SECONDS) if closing else checkpoint())
+
+
+def _checked_function(function: Any) -> Any:
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise TypeError(f"function must be a plain function of one sample, not {shown(function)}")
+    return function
+
+
+def _read_column(name: str, source: Source, cancel: CancelToken) -> Array:
+    if not source.count(cancel):
+        return np.empty(0)
+    return as_array(require_sound(source.read_fields(Fields((name,)), None, cancel), source).fields[name])
 
 
 def _read_labels(source: Source, cancel: CancelToken) -> Any:

@@ -12,6 +12,7 @@ from aioiter._core.columns import Columns, Fields
 from aioiter._core.read_plan import ReadPlan
 from aioiter._readers.excerpts import Excerpt
 from aioiter._readers.source import Fingerprint, Source
+from aioiter._storage.files import Files
 from aioiter._threads.forks import Lazy
 
 
@@ -69,12 +70,17 @@ class View(Source):
     def plan(self) -> ReadPlan:
         return self.parent.plan
 
-    @property
-    def requests(self) -> int:
-        return self.parent.requests
-
     def storage_order(self) -> Indices | None:
         return self.parent.storage_order()
+
+    def block_edges(self) -> Indices | None:
+        return self.parent.block_edges()
+
+    def expect_scattered_reads(self, cancel: CancelToken) -> None:
+        self.parent.expect_scattered_reads(cancel)
+
+    def storages(self) -> list[Files]:
+        return self.parent.storages()
 
     def locate(self, position: int) -> dict[str, Any]:
         return self.parent.locate(int(self.in_parent(np.array([position]))[0]))
@@ -134,9 +140,27 @@ class Selection(View):
         return self._storage_order.get(self._sort_as_stored)
 
     def _sort_as_stored(self) -> Indices | None:
-        places = self.all_in_parent()
-        if (parent_order := self.parent.storage_order()) is not None:
-            place_of = np.empty_like(parent_order)
-            place_of[parent_order] = np.arange(len(parent_order))
-            places = place_of[places]
+        if isinstance(self._chosen, range) and self._chosen.step > 0 and self.parent.storage_order() is None:
+            return None
+        places = self._places()
         return None if is_ascending(places) else places.argsort(kind="stable")
+
+    def _places(self) -> Indices:
+        """Where each sample comes in the parent's storage order."""
+        parent_order = self.parent.storage_order()
+        if parent_order is None:
+            return self.all_in_parent()
+        place_of = np.empty_like(parent_order)
+        place_of[parent_order] = np.arange(len(parent_order))
+        places: Indices = place_of[self.all_in_parent()]
+        return places
+
+    def block_edges(self) -> Indices | None:
+        edges = self.parent.block_edges()
+        return None if edges is None else np.sort(self._places()).searchsorted(edges).astype(np.int64)
+
+    def lengths(self, positions: Indices) -> Indices | None:
+        return self.parent.lengths(self.in_parent(positions))
+
+    def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:
+        return self.parent.read_stretches(self.in_parent(positions), starts, ends, cancel)

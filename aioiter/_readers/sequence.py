@@ -12,7 +12,7 @@ import numpy as np
 
 from aioiter._core.arguments import integer
 from aioiter._core.arrays import Array, Indices
-from aioiter._core.cancel import Cancelled, CancelToken, EventLoop
+from aioiter._core.cancel import Cancelled, CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
 from aioiter._core.read_plan import ReadPlan
@@ -22,7 +22,7 @@ from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.reader import Reader
 from aioiter._readers.source import Fingerprint, Source
 from aioiter._readers.tables import TableRows, by_row
-from aioiter._threads.bridge import checkpoint
+from aioiter._threads.awaiting import Permits, await_each
 from aioiter._threads.executor import JobQueue, OneThread, executor
 from aioiter._threads.forks import ProcessLocal
 
@@ -66,6 +66,7 @@ class SequenceSource(Source):
         self.most_samples = 2 * concurrency
         self._queue = ProcessLocal(OneThread if concurrency == 1 else lambda: JobQueue(executor().waiting, concurrency))
         self._count = self._queue().submit(lambda cancel: len(items)).result(cancel)
+        self._permits = ProcessLocal(partial(Permits, concurrency))
         self._recent_bytes = _USUAL_ITEM_BYTES
 
     @property
@@ -108,13 +109,10 @@ class SequenceSource(Source):
         return columns
 
     def _get(self, positions: Indices, cancel: CancelToken) -> list[SampleOrError]:
-        get: Any = _get_share
         if inspect.iscoroutinefunction(self._items.__getitem__):
-            if cancel.event_loop is None:
-                raise TypeError("the source is async, so it cannot be used from plain code; use `await` or `async for`")
-            get = partial(_await_share, cancel.event_loop)
+            return await_each(partial(_await_item, self._items), positions.tolist(), self._permits(), cancel)
         shares = np.array_split(positions, min(len(positions), 1 if self._concurrency == 1 else 4 * self._concurrency))
-        futures = [self._queue().submit(get, self._items, share.tolist()) for share in shares]
+        futures = [self._queue().submit(_get_share, self._items, share.tolist()) for share in shares]
         try:
             return [item for future in futures for item in future.result(cancel)]
         except Cancelled:
@@ -142,19 +140,11 @@ def _get_share(items: Any, positions: list[int], cancel: CancelToken) -> list[Sa
     return samples
 
 
-def _await_share(event_loop: EventLoop, items: Any, positions: list[int], cancel: CancelToken) -> list[SampleOrError]:
-    samples: list[SampleOrError] = []
-
-    async def fetch_the_rest() -> None:
-        for position in positions[len(samples) :]:
-            try:
-                samples.append(kept(await items[position], position))
-            except Exception as error:
-                samples.append(_bad_sample(error, position))
-            await checkpoint()
-
-    event_loop.call(fetch_the_rest, cancel)
-    return samples
+async def _await_item(items: Any, position: int) -> SampleOrError:
+    try:
+        return kept(await items[position], position)
+    except Exception as error:
+        return _bad_sample(error, position)
 
 
 def _bad_sample(error: Exception, position: int) -> FormatError:

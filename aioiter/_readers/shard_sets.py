@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import os
 import re
@@ -39,6 +40,7 @@ def find_shards(files: Files, pattern: str, is_shard: Callable[[str], bool], can
         matches = expand(files, pattern, cancel)
         names = candidates(files, matches, is_shard, cancel)
         if not names:
+            _require_no_subfolders(files, pattern, cancel)
             raise matches.nothing_found()
         if matches.is_listed:
             _require_no_copies(names)
@@ -66,6 +68,19 @@ def candidates(files: Files, matches: Matches, is_shard: Callable[[str], bool], 
     groups = list(series.values())
     verdicts = files.each(lambda at: any(map(is_shard, groups[at])), len(groups), cancel)
     return sorted(name for group, are_shards in zip(groups, verdicts, strict=True) if are_shards for name in group)
+
+
+def _require_no_subfolders(files: Files, folder: str, cancel: CancelToken) -> None:
+    """Data sets often have a folder for each split."""
+    with contextlib.suppress(OSError):
+        inner = sorted(
+            name for name, kind in files.listing(folder, cancel).items() if "folder" in kind and name[0] != "."
+        )
+        if inner:
+            listed = ", ".join(inner[:10]) + (", ..." if len(inner) > 10 else "")
+            raise FormatError(
+                f"it holds no shards, but folders that may be splits: {listed}. Name one of those", path=folder
+            )
 
 
 def _require_no_copies(names: Sequence[str]) -> None:

@@ -24,7 +24,7 @@ from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.record_table import Entries, RecordTable
 from aioiter._readers.shards import Shard, digest_of, reopen
 from aioiter._readers.source import Fingerprint, Source, as_array
-from aioiter._storage.files import Files
+from aioiter._storage.files import CHUNK_BYTES, Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, address, file_and_offset
 from aioiter._threads.forks import Lazy
 
@@ -87,10 +87,6 @@ class ShardedRecords(Source):
     @property
     def plan(self) -> ReadPlan:
         return with_local_jobs_of(self.files.plan, _LOCAL_JOB_BYTES)
-
-    @property
-    def requests(self) -> int:
-        return self.files.requests
 
     @property
     def is_portable(self) -> bool:
@@ -156,6 +152,9 @@ class ShardedRecords(Source):
         addresses = self.table.entries.addresses
         return self._storage_order.get(lambda: None if is_ascending(addresses) else addresses.argsort(kind="stable"))
 
+    def storages(self) -> list[Files]:
+        return [self.files]
+
     def locate(self, position: int) -> dict[str, Any]:
         return self._locate_address(int(self.table.entries.addresses[position]))
 
@@ -213,9 +212,24 @@ class ShardedRecords(Source):
             if not fresh and stored and (not any(stored[:16]) or bytes(512) in stored):
                 return self._decode(entries, sizes, cancel, fresh=True)
             index_name = self.shards[entries.addresses[row] >> OFFSET_BITS].index_name
-            if index_name and stored and self.format.record_bytes(stored[:HEAD_BYTES]) is None:
+            if self.format.has_lines:
+                error.line = self._line_at(int(entries.addresses[row]), cancel)
+            elif index_name and stored and self.format.record_bytes(stored[:HEAD_BYTES]) is None:
                 error.reason += f", or the index {index_name} belongs to another file"
         return decoded
+
+    def _line_at(self, at: int, cancel: CancelToken) -> int | None:
+        """Each record before it is one line, and any blank lines lie in the gaps between those."""
+        number, _ = file_and_offset(at)
+        entries = self.table.entries
+        first, end = entries.addresses.searchsorted([address(number), at]).tolist()
+        starts = np.append(address(number), entries.addresses[first:end] + entries.sizes[first:end])
+        sizes = entries.addresses[first : end + 1] - starts
+        if sizes.sum() > CHUNK_BYTES:  # An excerpt lists only some of the lines.
+            return None
+        buffer, places = self.files.read(self._infos, starts[sizes > 0], sizes[sizes > 0], cancel)
+        gaps = zip(places.tolist(), sizes[sizes > 0].tolist(), strict=True)
+        return int(end - first + 1 + sum(bytes(buffer[place : place + size]).count(b"\n") for place, size in gaps))
 
     def _room_for(self, at: int, listed_bytes: int, needed: int, cancel: CancelToken) -> int:
         """A record may outgrow its entry only if it is the index's next entry that is wrong."""

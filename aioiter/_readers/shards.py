@@ -155,7 +155,7 @@ def _resolve(files: Files, given: ShardNames, number: int, record_format: Format
     if path not in files.expansions:
         with contextlib.suppress(FileNotFoundError, IsADirectoryError, MaybeAbsent):
             return [_Wanted(path, files.stat(path, cancel), index, (number, ""))]
-    names = find_shards(files, path, partial(_is_of_format, files, record_format, cancel), cancel)
+    names = find_shards(files, path, partial(is_of_format, files, record_format, cancel), cancel)
     indexes: dict[str, str | bool] = dict.fromkeys(names, index)
     if isinstance(index, str):
         found = (
@@ -191,9 +191,14 @@ def _require_as_listed(files: Files, shard: Shard, listing: Listing, cancel: Can
     raise FormatError(f"the shard is damaged or was replaced: {cause}. {HOW_TO_MEND}", path=shard.file.name)
 
 
-def _is_of_format(files: Files, stored: Format, cancel: CancelToken, name: str) -> bool:
+def is_of_format(files: Files, stored: Format, cancel: CancelToken, name: str) -> bool:
     """A data set's folder also holds lists, metadata and benchmarks."""
-    return stored.matches(_plain_name(name), b"") or recognise_format(files, name, [stored], cancel) is not None
+    if not stored.may_be_shard(plain_name(name)):
+        return False
+    with contextlib.suppress(ModuleNotFoundError):
+        if stored.matches(plain_name(name), b""):
+            return True
+    return recognise_format(files, name, [stored], cancel) is not None
 
 
 def recognise_format(files: Files, name: str, formats: Sequence[Format], cancel: CancelToken) -> Format | None:
@@ -203,7 +208,7 @@ def recognise_format(files: Files, name: str, formats: Sequence[Format], cancel:
     if kind := compression_of(heads[0]):
         with contextlib.suppress(FormatError):
             heads.append(next(inflated(files.chunks(file, cancel), kind), b"")[:HEAD_BYTES])
-    for shown_name, head in [*(("", head) for head in heads), (_plain_name(name), heads[-1])]:
+    for shown_name, head in [*(("", head) for head in heads), (plain_name(name), heads[-1])]:
         for stored in formats:
             with contextlib.suppress(ModuleNotFoundError):  # Without its extra, a format is known by its name alone.
                 if stored.matches(shown_name, head):
@@ -211,7 +216,7 @@ def recognise_format(files: Files, name: str, formats: Sequence[Format], cancel:
     return None
 
 
-def _plain_name(name: str) -> str:
+def plain_name(name: str) -> str:
     stem, suffix = os.path.splitext(name)
     return stem if suffix.lower() in COMPRESSED_SUFFIXES else name
 

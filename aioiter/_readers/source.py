@@ -16,6 +16,7 @@ from aioiter._core.errors import with_location
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 from aioiter._items.samples import only
 from aioiter._items.stacking import compact
+from aioiter._storage.files import Files
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import Lazy
 from aioiter._threads.parallel import parallel_map
@@ -129,14 +130,29 @@ class Source(ABC):
         """How its storage is read."""
         return IN_MEMORY
 
-    @property
-    def requests(self) -> int:
-        """How many requests it has sent to servers."""
-        return 0
-
     def storage_order(self) -> Indices | None:
         """All positions in the order in which they are stored, or None if that is their own order."""
         return None
+
+    def block_edges(self) -> Indices | None:
+        """If samples lie in groups that are best read whole: where each starts in storage order, and the count."""
+        return None
+
+    def expect_scattered_reads(self, cancel: CancelToken) -> None:
+        """An epoch is about to read all over the data. Raise if that cannot work."""
+        return None
+
+    def lengths(self, positions: Indices) -> Indices | None:
+        """If each sample is a sequence whose length is known without I/O, those lengths."""
+        return None
+
+    def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:
+        """A part of each such sequence, if that can be read alone."""
+        return None
+
+    def storages(self) -> list[Files]:
+        """The built-in sources' way to their files, for statistics and so that no writer replaces those."""
+        return []
 
     def locate(self, position: int) -> dict[str, Any]:
         """Where a sample is: its `path`, and its `offset` or `line`."""
@@ -171,7 +187,7 @@ def require_sound(columns: Columns, source: Source, positions: Indices | None = 
 
 
 def read_sound(source: Source, positions: Indices, cancel: CancelToken) -> Columns:
-    return require_sound(source.read(positions, cancel), source, positions)
+    return require_sound(source.read(positions, cancel).completed(), source, positions)
 
 
 def labels_of(source: Source, cancel: CancelToken) -> dict[str, Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,15 +12,18 @@ import numpy as np
 from aioiter._core.arguments import shown
 from aioiter._core.arrays import Array, Indices, digest, in_native_byte_order
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns, Fields, Roles
-from aioiter._core.errors import PositionError
+from aioiter._core.columns import KEYS, Columns, Fields, Roles
+from aioiter._core.errors import FormatError, PositionError, with_location
 from aioiter._formats.fields import Inputs
-from aioiter._items.samples import data_names, only
+from aioiter._items.samples import Sample, data_names, only, samples_of
 from aioiter._items.stacking import exact_array
+from aioiter._items.transforms import blamed, result_for, transformed
 from aioiter._order.groups import class_labels
 from aioiter._order.split import deal
+from aioiter._processes.messages import SentOnce
 from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.handle import SourceHandle
+from aioiter._readers.passes import Workers, compute
 from aioiter._readers.selection import Selection, View
 from aioiter._readers.source import Fingerprint, Source, as_array, labels_of
 from aioiter._threads.forks import Lazy
@@ -125,6 +128,7 @@ def _pick(labels: dict[str, Array], rows: Indices | slice) -> dict[str, Array]:
 
 
 def _with_labels(columns: Columns, labels: dict[str, Array]) -> Columns:
+    columns = columns.completed()
     fields = {name: columns.fields[name] for name in data_names(columns)}
     layouts = {name: layout for name, layout in columns.roles.layouts.items() if name in fields}
     for name, values in labels.items():
@@ -160,3 +164,60 @@ class Picked(View):
 
     def close(self) -> None:
         self.parent.close()
+
+
+def open_filtered(
+    parent: SourceHandle, function: Callable[[Sample], Any], workers: Workers, cancel: CancelToken
+) -> Source:
+    mask = compute(parent, partial(_is_kept, function), workers, cancel)
+    return Selection(parent.open(cancel), np.flatnonzero(mask))
+
+
+def _is_kept(function: Callable[[Sample], Any], sample: Sample) -> bool:
+    verdict = function(sample)
+    if verdict is None or isinstance(verdict, Sample):
+        raise TypeError(f"a filter must return whether to keep the sample, not {verdict!r:.40}")
+    return bool(verdict)
+
+
+class Mapped(View):
+    """The function is a pending step, so it runs on whichever worker completes the rows."""
+
+    def __init__(self, parent: SourceHandle, function: Callable[[Sample], Any], cancel: CancelToken) -> None:
+        super().__init__(parent.open(cancel))
+        self._step = partial(_map_rows, SentOnce(function))
+
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
+        return _then(self._step, self.parent.read(positions, cancel)) if len(positions) else Columns({}, [])
+
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        return (super().read_fields if fields == KEYS else partial(Source.read_fields, self))(fields, positions, cancel)
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        return partial(_mapped_pieces, self._step, excerpt_of(self.parent, positions))
+
+    def marked(self, parent: Fingerprint) -> Fingerprint:
+        return parent._replace(digest=f"{parent.digest} map")
+
+
+def _then(step: Callable[[Columns], Columns], columns: Columns) -> Columns:
+    return replace(columns, pending=(*columns.pending, step))
+
+
+def _mapped_pieces(step: Callable[[Columns], Columns], excerpt: Excerpt) -> Iterator[Columns]:
+    for columns in map(step, excerpt()):
+        for row in sorted(columns.errors):
+            raise with_location(columns.errors[row], key=columns.key(row))
+        yield columns
+
+
+def _map_rows(function: SentOnce, columns: Columns) -> Columns:
+    results: list[Sample | Exception] = []
+    for row, sample in enumerate(samples_of(columns)):
+        try:
+            results.append(columns.errors.get(row) or result_for(sample, function.function(sample)))
+        except FormatError as error:
+            results.append(error)
+        except Exception as error:
+            raise blamed(error, sample)  # noqa: B904
+    return transformed(columns, results)

@@ -1,18 +1,22 @@
 """A shuffle that needs only large reads.
 
 The samples, in the order they are stored, are cut into blocks at a random shift, and the blocks are shuffled.
-Each rank owns one stretch of the resulting sequence, cuts it into windows, and mixes each window exactly.
+Each rank owns one stretch of the resulting sequence, cuts it into windows, and mixes each window exactly. After a
+resume on other ranks, what is left of all the stretches is a new sequence, which is dealt in the same way.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from aioiter._core.arguments import integer
 from aioiter._core.arrays import Indices
 from aioiter._order.randomness import Permutation, random_words
+from aioiter._order.schedule import Layout
+from aioiter._readers.source import Source
 from aioiter._shuffles.order import Epoch, EpochOrder, Order
 
 
@@ -26,7 +30,7 @@ class BlockShuffle(Order):
             a window's samples are larger than the mean, the largest are read only when they are due.
     """
 
-    depends_on = "batch_size", "world_size", "drops_remainder"
+    is_elastic = True
 
     block_bytes: int = 512 << 10
     window_bytes: int = 128 << 20
@@ -40,87 +44,175 @@ class BlockShuffle(Order):
         return f"blocks {self.block_bytes} {self.window_bytes}"
 
     def arrange(self, epoch: Epoch) -> EpochOrder:
-        sequence = _BlockSequence(self, epoch)
+        sequence = BlockSequence(self, epoch.source, epoch.count, (epoch.seed, epoch.number))
+        return self.deal(sequence, epoch.source.sample_bytes, epoch)
+
+    def deal(self, sequence: Lineup, sample_bytes: int, epoch: Epoch) -> EpochOrder:
+        length = sequence.count
         if epoch.finished:  # Samples that roll over were in no window.
-            return EpochOrder(epoch.count, sequence.positions)
-        windows = _BlockWindows(sequence, epoch, self.window_bytes)
-        return EpochOrder(epoch.count, windows.positions, windows)
+            return EpochOrder(length, sequence.positions)
+        window_length, first = max(self.window_bytes // sample_bytes, 1), 0
+        for number, layout in enumerate(epoch.layouts):
+            dealt = _Dealt(sequence, window_length, layout, _key(epoch, number))
+            sequence, first = _Rest(dealt, layout.end - first), layout.end
+        schedule, count = epoch.schedule, len(epoch.layouts)
+        carried = 0 if count else epoch.carried
+        layout = Layout(schedule.batch_size, schedule.world_size, schedule.drops_remainder, carried, length)
+        dealt = _Dealt(sequence, window_length, layout, _key(epoch, count))
+        windows = _OwnWindows(dealt, schedule.rank, first, self.window_bytes)
+        return EpochOrder(length, windows.positions, windows)
 
 
-class _BlockSequence:
-    """One epoch's blocks, end to end. It is the same for any batch size and number of ranks."""
+def _key(epoch: Epoch, layout: int) -> tuple[int | str, ...]:
+    return (epoch.seed, epoch.number, f"layout {layout}") if layout else (epoch.seed, epoch.number)
 
-    def __init__(self, shuffle: BlockShuffle, epoch: Epoch) -> None:
-        count, sample_bytes = epoch.count, epoch.source.sample_bytes
-        self._count, self._storage_order = count, epoch.source.storage_order()
-        self.window_length = max(shuffle.window_bytes // sample_bytes, 1)
-        # A window always mixes many blocks, however small it or the data is.
-        self._length = max(min(shuffle.block_bytes // sample_bytes, min(self.window_length, count) // 16), 1)
-        self._whole_blocks = count // self._length
-        self._blocks = Permutation(self._whole_blocks, "blocks", epoch.seed, epoch.number)
-        self._shift = int(random_words(1, "shift", epoch.seed, epoch.number)[0]) % count
+
+class Lineup(Protocol):
+    """Samples in a row, in which neighbours mostly lie together in storage."""
+
+    @property
+    def count(self) -> int: ...
 
     def positions(self, numbers: Indices, *, as_stored: bool = False) -> Indices:
-        """The samples with these numbers in the sequence."""
-        blocks, within = np.divmod(numbers, self._length)
-        whole = blocks < self._whole_blocks  # A last, short block stays last.
-        blocks[whole] = self._blocks[blocks[whole]]
-        stored: Indices = (blocks * self._length + within + self._shift) % self._count
+        """The samples with these numbers in the sequence or, with `as_stored`, in the order of their storage."""
+
+
+class BlockSequence:
+    """One epoch's blocks, end to end. It is the same for any batch size and number of ranks."""
+
+    def __init__(self, shuffle: BlockShuffle, source: Source, count: int, key: tuple[int | str, ...]) -> None:
+        sample_bytes, edges = source.sample_bytes, source.block_edges()
+        self.count, self._storage_order = count, source.storage_order()
+        # A window always mixes many blocks, however small it or the data is.
+        window_length = max(shuffle.window_bytes // sample_bytes, 1)
+        self._length = max(min(shuffle.block_bytes // sample_bytes, min(window_length, count) // 16), 1)
+        self._stored = self._by_length if edges is None else self._by_edges
+        if edges is None:
+            self._whole_blocks = count // self._length
+            self._blocks = Permutation(self._whole_blocks, "blocks", *key)
+            self._shift = int(random_words(1, "shift", *key)[0]) % count
+        else:  # The source's own blocks are never cut, and small ones are joined.
+            firsts = edges[np.unique(edges[:-1] // self._length, return_index=True)[1]]
+            order = Permutation(len(firsts), "blocks", *key)[np.arange(len(firsts))]
+            sizes = np.diff(firsts, append=count)[order]
+            self._ends, self._stored_ends = sizes.cumsum(), firsts[order] + sizes
+
+    def positions(self, numbers: Indices, *, as_stored: bool = False) -> Indices:
+        stored = self._stored(numbers)
         if as_stored:
             stored.sort()
         return stored if self._storage_order is None else self._storage_order[stored]
 
+    def _by_length(self, numbers: Indices) -> Indices:
+        blocks, within = np.divmod(numbers, self._length)
+        whole = blocks < self._whole_blocks  # A last, short block stays last.
+        blocks[whole] = self._blocks[blocks[whole]]
+        stored: Indices = (blocks * self._length + within + self._shift) % self.count
+        return stored
 
-class _BlockWindows:
-    """Deals the sequence to the ranks, and mixes their windows. Samples that the policy leaves over stay unmixed."""
+    def _by_edges(self, numbers: Indices) -> Indices:
+        blocks = self._ends.searchsorted(numbers, "right")
+        stored: Indices = numbers - self._ends[blocks] + self._stored_ends[blocks]
+        return stored
 
-    def __init__(self, sequence: _BlockSequence, epoch: Epoch, max_bytes: int) -> None:
-        self.max_bytes = max_bytes
-        self._sequence, self._schedule, self._carried = sequence, epoch.schedule, epoch.carried
-        self._key = epoch.seed, epoch.number
-        left_over = (epoch.count + epoch.carried) % self._schedule.global_batch_size
-        self._dealt = max(epoch.count - left_over * self._schedule.drops_remainder, 0)
-        self._shares = self._dealt_before(np.int64(self._dealt), np.arange(self._schedule.world_size))
-        self._share_starts = np.cumsum(self._shares) - self._shares
-        windows = np.maximum(-(-self._shares // sequence.window_length), 1)
-        self._window_lengths = np.maximum(-(-self._shares // windows), 1)  # All are alike, so none is ill mixed.
+
+class _Dealt:
+    """A sequence, dealt to the ranks of one layout. Samples that the policy leaves over stay unmixed."""
+
+    def __init__(self, sequence: Lineup, window_length: int, layout: Layout, key: tuple[int | str, ...]) -> None:
+        self.sequence, self._layout, self._key = sequence, layout, key
+        left_over = (sequence.count + layout.carried) % (layout.batch_size * layout.world_size)
+        self.dealt = max(sequence.count - left_over * layout.drops_remainder, 0)
+        self.shares = self.dealt_before(np.int64(self.dealt), np.arange(layout.world_size))
+        self.share_starts = np.cumsum(self.shares) - self.shares
+        windows = np.maximum(-(-self.shares // window_length), 1)
+        self.window_lengths = np.maximum(-(-self.shares // windows), 1)  # All are alike, so none is ill mixed.
 
     def positions(self, draws: Indices) -> Indices:
         mixed = draws.copy()
-        ranks, windows, within = self._locate(draws)
+        ranks, windows, within = self.locate(draws)
         for rank, window in set(zip(ranks.tolist(), windows.tolist(), strict=True)):
             if window >= 0:
-                chosen, stretch = (ranks == rank) & (windows == window), self._stretch(rank, window)
-                mixing = Permutation(len(stretch), "window", *self._key, rank, window)
-                mixed[chosen] = stretch.start + mixing[within[chosen]]
-        return self._sequence.positions(mixed)
+                chosen = (ranks == rank) & (windows == window)
+                mixed[chosen] = self.mixed(rank, window, within[chosen])
+        return self.sequence.positions(mixed)
 
-    def of(self, draws: Indices) -> Indices:
-        ranks, windows, _ = self._locate(draws)
-        return np.where(ranks == self._schedule.rank, windows, -1)  # The last samples may be spread in another way.
+    def mixed(self, rank: int, window: int, turns: Indices) -> Indices:
+        """The numbers in the sequence that come at these turns of a window."""
+        stretch = self.stretch(rank, window)
+        return stretch.start + Permutation(len(stretch), "window", *self._key, rank, window)[turns]
 
-    def length(self, window: int) -> int:
-        return len(self._stretch(self._schedule.rank, window))
+    def stretch(self, rank: int, window: int) -> range:
+        start, length = int(self.share_starts[rank]), int(self.window_lengths[rank])
+        return range(start, start + int(self.shares[rank]))[window * length : (window + 1) * length]
 
-    def members(self, window: int) -> Indices:
-        stretch = self._stretch(self._schedule.rank, window)
-        return self._sequence.positions(np.arange(stretch.start, stretch.stop), as_stored=True)
+    def locate(self, draws: Indices) -> tuple[Indices, Indices, Indices]:
+        """For each draw its rank, its window, and its turn in that window."""
+        size, world_size, _, carried, _ = self._layout
+        ranks = (draws + carried) % (size * world_size) // size
+        windows, within = np.divmod(self.dealt_before(draws, ranks), self.window_lengths[ranks])
+        return ranks, np.where(draws < self.dealt, windows, -1), within
 
-    def _stretch(self, rank: int, window: int) -> range:
-        start, length = int(self._share_starts[rank]), int(self._window_lengths[rank])
-        return range(start, start + int(self._shares[rank]))[window * length : (window + 1) * length]
-
-    def _locate(self, draws: Indices) -> tuple[Indices, Indices, Indices]:
-        """For each draw its rank, its window, and its number in that window."""
-        ranks = (draws + self._carried) % self._schedule.global_batch_size // self._schedule.batch_size
-        windows, within = np.divmod(self._dealt_before(draws, ranks), self._window_lengths[ranks])
-        return ranks, np.where(draws < self._dealt, windows, -1), within
-
-    def _dealt_before(self, draws: Indices | np.int64, ranks: Indices) -> Indices:
-        """How many of the epoch's samples each rank gets before each draw."""
-        size, global_size = self._schedule.batch_size, self._schedule.global_batch_size
+    def dealt_before(self, draws: Indices | np.int64, ranks: Indices) -> Indices:
+        """How many of the sequence's samples each rank gets before each draw."""
+        size, world_size, _, carried, _ = self._layout
+        global_size = size * world_size
 
         def slots_before(slot: Indices | np.int64) -> Indices:
             return np.asarray(slot // global_size * size + np.clip(slot % global_size - ranks * size, 0, size))
 
-        return slots_before(draws + self._carried) - slots_before(np.int64(self._carried))
+        return slots_before(draws + carried) - slots_before(np.int64(carried))
+
+
+class _Rest:
+    """What a layout had not given after so many draws: of each rank, the rest of one window and all later ones."""
+
+    def __init__(self, dealt: _Dealt, draws: int) -> None:
+        self._dealt, self.count = dealt, dealt.sequence.count - draws
+        self._given = dealt.dealt_before(np.int64(draws), np.arange(len(dealt.shares)))
+        left = dealt.shares - self._given
+        self._ends = left.cumsum()
+        self._starts = self._ends - left
+        self._latest: dict[int, Indices] = {}  # For a few ranks, what is left of the window that each had begun.
+
+    def positions(self, numbers: Indices, *, as_stored: bool = False) -> Indices:
+        earlier = numbers + (self._dealt.sequence.count - self.count)  # This holds for those that were never dealt.
+        ranks = self._ends.searchsorted(numbers, "right")
+        for rank in np.unique(ranks[ranks < len(self._ends)]).tolist():
+            rows = np.flatnonzero(ranks == rank)
+            turns, unfinished = numbers[rows] - self._starts[rank], self._unfinished(rank)
+            earlier[rows] = self._dealt.share_starts[rank] + self._given[rank] + turns
+            earlier[rows[turns < len(unfinished)]] = unfinished[turns[turns < len(unfinished)]]
+        return self._dealt.sequence.positions(earlier, as_stored=as_stored)
+
+    def _unfinished(self, rank: int) -> Indices:
+        if (found := self._latest.get(rank)) is None:
+            window, turn = divmod(int(self._given[rank]), int(self._dealt.window_lengths[rank]))
+            turns = np.arange(turn, len(self._dealt.stretch(rank, window)) if turn else 0)
+            found = np.sort(self._dealt.mixed(rank, window, turns))
+            self._latest = dict([*list(self._latest.items())[-3:], (rank, found)])
+        return found
+
+
+@dataclass(frozen=True)
+class _OwnWindows:
+    """One rank's view of the layout in use, which began at the draw `first`."""
+
+    dealt: _Dealt
+    rank: int
+    first: int
+    max_bytes: int
+
+    def positions(self, draws: Indices) -> Indices:
+        return self.dealt.positions(draws - self.first)
+
+    def of(self, draws: Indices) -> Indices:
+        ranks, windows, _ = self.dealt.locate(draws - self.first)
+        return np.where(ranks == self.rank, windows, -1)  # The last samples may be spread in another way.
+
+    def length(self, window: int) -> int:
+        return len(self.dealt.stretch(self.rank, window))
+
+    def members(self, window: int) -> Indices:
+        stretch = self.dealt.stretch(self.rank, window)
+        return self.dealt.sequence.positions(np.arange(stretch.start, stretch.stop), as_stored=True)

@@ -17,6 +17,7 @@ class FormerOrder(Order):
     def __init__(self, order: Order, positions: Indices, last_epoch: int) -> None:
         self.order, self._positions, self.last_epoch = order, positions, last_epoch
         self.repeats, self.has_digest, self.depends_on = order.repeats, order.has_digest, order.depends_on
+        self.is_elastic = order.is_elastic
 
     @property
     def name(self) -> str:

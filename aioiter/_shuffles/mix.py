@@ -11,6 +11,8 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices, digest
 from aioiter._order.groups import group_by
 from aioiter._order.randomness import key_for, permute_each, words_for
+from aioiter._readers.selection import Selection
+from aioiter._shuffles.blocks import BlockSequence, BlockShuffle
 from aioiter._shuffles.drawn import DrawnOrder, as_amounts
 from aioiter._shuffles.order import Epoch, EpochOrder
 
@@ -27,18 +29,24 @@ class MixShuffle(DrawnOrder):
     Args:
         shares: A number for each part. They need not add up to 1, and are read again at the start of each epoch.
         samples: The draws in an epoch. By default that is the reader's length.
+        within: A `BlockShuffle`, to read each part in blocks. The shares then hold for every window, and for a batch
+            on average. It also resumes on any number of ranks.
     """
 
-    depends_on = ("global_batch_size",)
+    depends_on: tuple[str, ...] = ("global_batch_size",)
 
-    def __init__(self, shares: Any, samples: int | None = None) -> None:
+    def __init__(self, shares: Any, samples: int | None = None, *, within: BlockShuffle | None = None) -> None:
         super().__init__(samples)
         as_amounts("shares", shares)
-        self.shares = shares
+        if not isinstance(within, BlockShuffle | None):
+            raise TypeError(f"within must be a BlockShuffle, not {within!r:.60}")
+        self.shares, self.within = shares, within
+        if within is not None:
+            self.depends_on, self.is_elastic = (), True
 
     @property
     def name(self) -> str:
-        return f"mix {self.samples}"
+        return f"mix {self.samples}" if self.within is None else f"mix {self.samples} {self.within.name}"
 
     def arrange(self, epoch: Epoch) -> EpochOrder:
         shares = as_amounts("shares", self.shares).astype(np.float64)
@@ -54,6 +62,9 @@ class MixShuffle(DrawnOrder):
         )
         if len(empty := np.flatnonzero((group_of < 0) & (shares > 0))):
             raise ValueError(f"part {empty[0]} of the concat has a share, but no sample")
+        if self.within is not None:
+            lineup = _MixedBlocks(self.within, shares, numbers, self.length(epoch), epoch)
+            return self.within.deal(lineup, epoch.source.sample_bytes, epoch)._replace(digest=digest(shares))
         pattern, key = _Pattern(shares, self.length(epoch), epoch), key_for("mix", epoch.seed, epoch.number)
 
         def positions(draws: Indices) -> Indices:
@@ -108,3 +119,45 @@ class _Pattern:
         numbers = np.arange(len(cells)) - (counts.cumsum() - counts.ravel())[cells]
         order = np.lexsort(((numbers + 0.5) / counts.ravel()[cells], cells // counts.shape[1]))
         return cells[order] % counts.shape[1], numbers[order]
+
+
+class _MixedBlocks:
+    """The parts' own rows of blocks, finely interleaved, so that any stretch of it is a stretch of each."""
+
+    def __init__(self, shuffle: BlockShuffle, shares: Array, parts: Array, count: int, epoch: Epoch) -> None:
+        self.count, self._shuffle, self._key = count, shuffle, (epoch.seed, epoch.number)
+        self._parts: list[tuple[int, int, Selection]] = []  # With its number, and its share of what the earlier leave.
+        left = sum(map(Fraction, shares.tolist()))
+        for number in np.flatnonzero(shares).tolist():
+            share, members = Fraction(shares[number]), np.flatnonzero(parts == number)
+            is_run = members[-1] - members[0] + 1 == len(members)
+            part = Selection(epoch.source, range(members[0], members[-1] + 1) if is_run else members)
+            self._parts.append((number, round(share / left * (1 << _BITS)), part))
+            left -= share
+        self._laps: dict[tuple[int, int], BlockSequence] = {}
+
+    def positions(self, numbers: Indices, *, as_stored: bool = False) -> Indices:
+        found, rows, turns = np.empty_like(numbers), np.arange(len(numbers)), numbers
+        in_order = []
+        for number, share, part in self._parts:
+            before = _times(turns, share)
+            is_own = _times(turns + 1, share) > before
+            laps, within = np.divmod(before[is_own], part.known_count)
+            for lap in np.unique(laps).tolist():
+                own = part.in_parent(self._lap(number, lap, part).positions(within[laps == lap], as_stored=as_stored))
+                found[rows[is_own][laps == lap]] = own
+                in_order.append(own)
+            rows, turns = rows[~is_own], (turns - before)[~is_own]
+        return np.concatenate(in_order) if as_stored and in_order else found
+
+    def _lap(self, number: int, lap: int, part: Selection) -> BlockSequence:
+        if (found := self._laps.get((number, lap))) is None:
+            found = BlockSequence(self._shuffle, part, part.known_count, (*self._key, "part", number, lap))
+            self._laps = dict([*list(self._laps.items())[-4 * len(self._parts) :], ((number, lap), found)])
+        return found
+
+
+def _times(numbers: Indices, share: int) -> Indices:
+    """The whole part of each number times a fixed-point share, in two halves, as the product would overflow."""
+    products: Indices = ((numbers >> 24) * share + ((numbers & 0xFFFFFF) * share >> 24)) >> (_BITS - 24)
+    return products

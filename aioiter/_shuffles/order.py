@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._order.randomness import Permutation
-from aioiter._order.schedule import Schedule
+from aioiter._order.schedule import Layout, Schedule
 from aioiter._readers.source import Source
 
 
@@ -25,6 +25,7 @@ class Epoch:
     schedule: Schedule
     carried: int  # How many rolled-over samples open the epoch's first global batch.
     cancel: CancelToken = field(compare=False)
+    layouts: tuple[Layout, ...] = ()  # For an order that `is_elastic`.
     finished: bool = False  # Only its last draws are wanted, as they have rolled over.
 
 
@@ -60,6 +61,7 @@ class Order(ABC):
     sequential: bool = False  # Draws are positions, so an epoch can begin before the samples are counted.
     repeats: bool = False  # A sample may come twice, so its generator is seeded by its draw.
     has_digest: bool = False
+    is_elastic: bool = False  # It depends on the ranks, but can go on from `Epoch.layouts` when those change.
     depends_on: tuple[str, ...] = ()  # The attributes of `Schedule` that cannot change within an epoch.
 
     @property

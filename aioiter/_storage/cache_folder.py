@@ -36,9 +36,9 @@ class CacheFolder:
 
     def __init__(self, parent: str, limit: int | None, *, shared: bool = False) -> None:
         folder = os.path.join(os.path.abspath(os.path.expanduser(parent)), _SUBFOLDER)
-        self._folder = f"{folder}-shared" if shared else _private_folder(folder)
+        self._folder = f"{folder}-shared" if shared else private_folder(folder)
         self._folder_mode, self._file_mode = (0o777, 0o666) if shared else (0o700, 0o600)
-        self._limit = limit
+        self.limit = limit
         self._own: set[str] = set()
         self._started = time.time_ns()
         self._evictable: list[tuple[int, str, str]] | None = None  # The newest comes first.
@@ -98,6 +98,17 @@ class CacheFolder:
         finally:
             self._unwritten.pop(path, None)
 
+    def prepare(self, name: str) -> str:
+        """The folder, for a caller that writes the entries of this name itself."""
+        self.protect(name)
+        self._make_folder()
+        return self._folder
+
+    def count_in(self, path: str, size: int) -> bool:
+        """Make room for an entry that such a caller is about to add, and say whether there is any."""
+        with self._lock(), FileLock(self._file("lock"), _LOCK_SECONDS, self._file_mode):
+            return self._make_room(path, size)
+
     def _make_folder(self) -> None:
         with contextlib.suppress(FileExistsError):
             os.makedirs(self._folder, self._folder_mode)
@@ -110,7 +121,7 @@ class CacheFolder:
             os.chmod(path, self._file_mode)
         return open(descriptor, "wb")
 
-    def _reserve(self, path: str, size: int) -> bool:
+    def _make_room(self, path: str, size: int) -> bool:
         # The total is raised before an entry appears and lowered after one goes, so a kill leaves it too high.
         used = self._read_total() if self._evictable is not None else None
         if used is None:
@@ -122,6 +133,10 @@ class CacheFolder:
                 used -= _remove(victim)
         fits = self._fits(used, size)
         self._write_total(used + fits * size)
+        return fits
+
+    def _reserve(self, path: str, size: int) -> bool:
+        fits = self._make_room(path, size)
         if fits:
             self._unwritten[path] = size
             with self._create(path) as file:
@@ -129,8 +144,8 @@ class CacheFolder:
         return fits
 
     def _fits(self, used: int, size: int) -> bool:
-        if self._limit is not None:
-            return used + _TOTAL_BYTES + size <= self._limit
+        if self.limit is not None:
+            return used + _TOTAL_BYTES + size <= self.limit
         disk = shutil.disk_usage(self._folder)
         return disk.free - sum(self._unwritten.copy().values()) - size >= disk.total // 10
 
@@ -162,7 +177,7 @@ class CacheFolder:
         return os.path.join(self._folder, name)
 
 
-def _private_folder(folder: str) -> str:
+def private_folder(folder: str) -> str:
     """This folder, closed to other users. If it belongs to one of them, this user gets a folder beside it."""
     if not hasattr(os, "getuid"):
         return folder

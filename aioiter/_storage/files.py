@@ -24,11 +24,12 @@ from aioiter._storage.options import ReadOptions
 from aioiter._storage.ranges import file_and_offset, merge_ranges
 from aioiter._storage.recent import RecentBytes
 from aioiter._storage.retry import require_same_version
+from aioiter._storage.scratch import Scratch
 from aioiter._storage.spill import Spilled, SpillFile
 from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
 from aioiter._storage.stores import open_store
 from aioiter._threads.executor import JobQueue, executor
-from aioiter._threads.forks import Lazy, ProcessLocal
+from aioiter._threads.forks import Lazy, ProcessLocal, process_lock
 from aioiter._threads.future import Future
 from aioiter._threads.parallel import parallel_map
 from aioiter._threads.prefetcher import Prefetcher
@@ -99,6 +100,7 @@ class Files:
         self._listings: dict[str, Lazy[dict[str, str]]] = {}
         self._unlistable: set[str] = set()
         self.manifests: dict[FileInfo, Any] = {}  # Those that have been parsed.
+        self.bytes_read, self._counting = 0, process_lock()
         self._spill, self._buffers = SpillFile(), BufferPool()
         self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
 
@@ -113,6 +115,10 @@ class Files:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Files, (self.folder, self.options, self._root), {"versions": self.versions, "plan": self.plan}
+
+    @property
+    def retries(self) -> int:
+        return sum(getattr(store, "retries", 0) for store in list(self._stores.values()))
 
     def stat(self, name: str, cancel: CancelToken) -> FileInfo:
         """Raises `StorageError` if the name no longer leads to the version that it first did."""
@@ -133,6 +139,9 @@ class Files:
             if isinstance(error, FileNotFoundError) or error.errno == errno.ENAMETOOLONG:
                 return None
             raise
+
+    def paths(self) -> list[str]:
+        return [os.path.join(self.folder, name) for name in self.versions if not scheme_of(name)]
 
     def opener(self, names: Iterable[str], **options: Any) -> Opener:
         """For opening these of the files again, in the same versions, with some options changed."""
@@ -208,7 +217,9 @@ class Files:
         return self._read_range(file, offset, size, fresh, cancel).tobytes()
 
     def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
-        return self._store(self._root).read_whole(names, cancel)
+        contents = self._store(self._root).read_whole(names, cancel)
+        self._count(sum(map(len, contents)))
+        return contents
 
     def chunks(
         self,
@@ -274,6 +285,10 @@ class Files:
         """Keep bytes on the local disk, as a file that can be read like the others."""
         return self._spill.add(name, pieces)
 
+    def scratch(self, kind: str, files: Sequence[FileInfo]) -> Scratch:
+        """For what is worked out from these files. Other users can write to a shared cache, so that is not used."""
+        return Scratch(self._value_name(kind, files), None if self.options.cache_shared else self._cache)
+
     def remember(self, kind: str, files: Sequence[FileInfo], value: Callable[[], bytes]) -> None:
         """Keep something that was worked out from these files in the cache, if there is one."""
         if self._cache is not None:
@@ -327,6 +342,7 @@ class Files:
         return self.read([file], offsets, np.diff(offsets, append=offset + size), cancel, fresh=fresh)[0]
 
     def _perform(self, reads: Reads, cancel: CancelToken, fresh: bool) -> None:
+        self._count(len(reads.buffer))
         if fresh or self.distrusts_caches:
             reads = replace(reads, fresh=True)
         elif self.recent.chunks:
@@ -338,6 +354,10 @@ class Files:
         first = 0
         for reader, group in itertools.groupby(reads.by_file(), lambda part: self._reader_of(part.first_file)):
             reader.read(reads.take(slice(first, first := first + sum(len(part.sizes) for part in group))), cancel)
+
+    def _count(self, nbytes: int) -> None:
+        with self._counting():
+            self.bytes_read += nbytes
 
     def _reader_of(self, file: FileInfo) -> Store | SpillFile:
         return self._spill if isinstance(file, Spilled) else self._store(file.name)

@@ -41,8 +41,12 @@ class RetryingStore(StoreWrapper):
 
     def __init__(self, inner: Store, seconds: float) -> None:
         super().__init__(inner)
-        self._seconds = seconds
+        self._seconds, self._retries = seconds, 0
         self._quiet_until = 0.0  # Many reads fail together, and one warning speaks for them.
+
+    @property
+    def retries(self) -> int:
+        return self._retries
 
     def stat(self, name: str, cancel: CancelToken) -> FileInfo:
         return self._retry(name, lambda: self._inner.stat(name, cancel), cancel)
@@ -99,6 +103,7 @@ class RetryingStore(StoreWrapper):
                 if now >= self._quiet_until:
                     self._quiet_until = now + _QUIET_SECONDS
                     _log.warning("%s: %s; retrying for up to %.3g s", path, error.strerror, deadline - now)
+            self._retries += 1
             cancel.sleep(min(pause * _jitter.uniform(0.5, 1.5), deadline - now))
             pause = min(2 * pause, _LONGEST_PAUSE)
 

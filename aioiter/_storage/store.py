@@ -141,6 +141,10 @@ class StoreWrapper(Store):
     def requests(self) -> int:
         return self._inner.requests
 
+    @property
+    def retries(self) -> int:
+        return getattr(self._inner, "retries", 0)
+
     def stat(self, name: str, cancel: CancelToken) -> FileInfo:
         return self._inner.stat(name, cancel)
 

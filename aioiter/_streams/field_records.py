@@ -7,6 +7,7 @@ from typing import Any
 
 from aioiter._core.arguments import integer
 from aioiter._formats.fields import Inputs, names_of
+from aioiter._formats.jsonl import Jsonl
 from aioiter._formats.records import RecordFormat
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
@@ -44,7 +45,28 @@ class TFRecordStream(_FieldStream):
 class TarStream(_FieldStream):
     """A tar shard in one pass.
 
-    `data` and `label` are as for `TarReader`. `source`, `max_record_bytes` and `options` are as for `RecordStream`.
+    `data`, `label` and `decode` are as for `TarReader`.
+    `source`, `max_record_bytes` and `options` are as for `RecordStream`.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        data: str | Sequence[str] | None = None,
+        label: str | Sequence[str] | None = None,
+        decode: bool = False,
+        max_record_bytes: int = 256 << 20,
+        options: ReadOptions | None = None,
+    ) -> None:
+        super().__init__(source, Tar(Inputs.of(data, label), decodes=decode), max_record_bytes, options)
+
+
+class JsonlStream(_FieldStream):
+    """JSON Lines in one pass. This needs the extra `json`.
+
+    `data` and `label` are as for `JsonlReader`.
+    `source`, `max_record_bytes` and `options` are as for `RecordStream`.
     """
 
     def __init__(
@@ -56,4 +78,4 @@ class TarStream(_FieldStream):
         max_record_bytes: int = 256 << 20,
         options: ReadOptions | None = None,
     ) -> None:
-        super().__init__(source, Tar(Inputs.of(data, label)), max_record_bytes, options)
+        super().__init__(source, Jsonl(Inputs.of(data, label)), max_record_bytes, options)

@@ -35,13 +35,16 @@ class RecordParser:
         self._scanner = record_format.scanner(max_record_bytes)
         self._buffer = bytearray()  # It ends where the scanner has got to.
         self._count = self._sound = self._sound_bytes = 0
+        self._lines = 0  # Those before the buffer.
         self._stretch: FormatError | None = None  # Damage that has been reported, and whose end has not been seen.
         self._warnings = Warnings()
         self._ended = False
 
     def run(self) -> Parser:
         chunk = b""
-        while not self._ended and len(chunk) < HEAD_BYTES and self._format.record_bytes(chunk) is None:
+        while (
+            not self._ended and len(chunk) < HEAD_BYTES and (len(chunk) < 8 or self._format.record_bytes(chunk) is None)
+        ):
             chunk += yield from self._next_chunk()
         inflater = Inflater(kind) if (kind := compression_around(self._format, chunk)) else None
         with errors_in(self._name):
@@ -69,6 +72,7 @@ class RecordParser:
         first = self._scanner.fed - len(self._buffer)
         items = self._decode(found, first) if len(found.starts) else [NO_ROWS]
         if done := self._scanner.keep_from - first:
+            self._lines += self._buffer.count(b"\n", 0, done) if self._format.has_lines else 0
             self._buffer = self._buffer[done:]  # This copies, since views of the old one may live on in an error.
         return items
 
@@ -83,7 +87,8 @@ class RecordParser:
             self._warnings.add(FormatError(flaw, path=self._name, offset=starts[row], key=columns.key(row)))
         columns.errors |= {row: FormatError(found.damage.get(starts[row], CUT_OFF)) for row in incomplete}
         for row, error in columns.errors.items():
-            with_location(error, path=self._name, offset=starts[row], key=columns.key(row))
+            line = self._lines + self._buffer.count(b"\n", 0, in_buffer[row]) + 1 if self._format.has_lines else None
+            with_location(error, path=self._name, offset=starts[row], line=line, key=columns.key(row))
         self._sound += int(np.count_nonzero(found.sizes))
         self._sound_bytes += int(found.sizes.sum())
         if not columns.errors and self._stretch is None:

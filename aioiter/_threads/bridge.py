@@ -96,16 +96,6 @@ class LoopCalls(EventLoop):
         self._arrival.set_result(None)
         return result
 
-    def call(self, function: Callable[[], Awaitable[T]], cancel: CancelToken) -> T:
-        while True:
-            result = self.start(function)
-            try:
-                return result.result(cancel)
-            except LoopEnded:
-                cancel.raise_if_cancelled()
-            finally:
-                result.cancel()
-
     def start_tasks(self) -> None:
         """Call this on the event loop."""
         while self._calls:

@@ -109,7 +109,7 @@ class AsyncItems(Generic[T]):
     def request(self, event_loop: EventLoop | None, count: int = 1) -> Future[None]:
         refuse_after_fork(self._began_in)
         self._began_in, pump = generation(), self._pump
-        if pump.task is None:
+        if pump.task is None and not pump.is_draining:
             assert event_loop is not None
             pump.task = event_loop.start(pump.run)
             pump.task.add_done_callback(pump.announce)
@@ -118,18 +118,23 @@ class AsyncItems(Generic[T]):
         arrival = pump.arrival
         pump.allowed = max(pump.allowed, pump.taken + count)
         pump.demand.set_result(None)
-        if pump.arrived or pump.task.done():
+        if pump.arrived or pump.has_ended:
             arrival.set_result(None)
         return arrival
 
     def take(self) -> list[T]:
         pump = self._pump
-        if not pump.arrived:
-            assert pump.task is not None
+        if not pump.arrived and pump.task is not None and not (pump.is_draining and pump.task.token.cancelled):
             pump.task.result()
         items = [pump.arrived.popleft() for _ in range(len(pump.arrived))]
         pump.taken += len(items)
         return items
+
+    def drain(self) -> None:
+        """Take nothing more. The items end with those that the task has got by the time that it stops."""
+        self._pump.is_draining = True
+        self._pump.stop()
+        self._pump.announce()
 
 
 class _Pump(Generic[T]):
@@ -140,22 +145,41 @@ class _Pump(Generic[T]):
         self.task: Future[None] | None = None
         self.arrived: deque[T] = deque()
         self.taken = self.allowed = 0
+        self.is_draining = self._is_running = False
         self.arrival: Future[None] = Future()
         self.demand: Future[None] = Future()
 
+    @property
+    def has_ended(self) -> bool:
+        if self.is_draining:  # A task that has been cancelled may still be about to get an item.
+            return not self._is_running
+        return self.task is not None and self.task.done()
+
     def announce(self) -> None:
-        self.arrival.set_result(None)
+        if self.arrived or self.has_ended:
+            self.arrival.set_result(None)
 
     def stop(self) -> None:
         if self.task is not None:
             self.task.cancel()
 
     async def run(self) -> None:
+        self._is_running = True
+        try:
+            if not self.is_draining:
+                await self._pull()
+        finally:
+            self._is_running = False
+            self.announce()
+
+    async def _pull(self) -> None:
         async with closing_generator(self._open_items()) as items:
             pulled = 0
             async for item in items:
                 self.arrived.append(item)
                 self.announce()
+                if self.is_draining:
+                    return
                 pulled += 1
                 await self._until_allowed(pulled)
 

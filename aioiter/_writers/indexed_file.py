@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.errors import FormatError
+from aioiter._formats.format import Format
 from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, shard_digest
 from aioiter._formats.records import RecordFormat
 from aioiter._readers.indexes import IndexFinder
@@ -19,14 +20,14 @@ from aioiter._storage.options import ReadOptions
 from aioiter._writers.atomic import AtomicFile, commit
 from aioiter._writers.claim import Claim
 
-# An index of any format is text whose first line ends in a number, or has one after a separator.
-_INDEX_START = re.compile(rb"[^\0]*?[\t ,;]\"?\d|\s*$")
+# Megatron's index has a mark. Any other is text whose first line ends in a number, or has one after a separator.
+_INDEX_START = re.compile(rb"MMIDIDX|[^\0]*?[\t ,;]\"?\d|\s*$")
 
 
 class IndexedFile:
     """`index` is a path, True for the usual name beside the file, or False. The file's suffix may compress it."""
 
-    def __init__(self, path: str, index: str | bool, record_format: RecordFormat, claim: Claim) -> None:
+    def __init__(self, path: str, index: str | bool, record_format: Format, claim: Claim) -> None:
         self._path, self._format = path, record_format
         index_path = usable_index_name(path, record_format) if index is True else index
         if index_path and not may_replace_as_index(index_path):
@@ -66,15 +67,20 @@ class IndexedFile:
         commit(self.data, self.index, stale)
 
 
-def indexes_of(path: str, record_format: RecordFormat) -> list[str]:
+def indexes_of(path: str, record_format: Format) -> list[str]:
+    if not isinstance(record_format, RecordFormat):
+        return [name for name in record_format.index_names(path) if os.path.exists(name) and may_replace_as_index(name)]
     found = _with_finder(record_format, lambda finder: finder.all_of(path, NEVER_CANCELLED))
     return list(filter(may_replace_as_index, found))
 
 
-def usable_index_name(path: str, record_format: RecordFormat) -> str:
+def usable_index_name(path: str, record_format: Format) -> str:
     """The usual name of a file's index. Raises if that name is another file's."""
     name = record_format.index_names(path)[0]
-    if owners := _with_finder(record_format, lambda finder: finder.other_owners(path, name, NEVER_CANCELLED)):
+    if not isinstance(record_format, RecordFormat):
+        if os.path.exists(rival := os.path.splitext(path)[0] + ".rec"):
+            raise FileExistsError(errno.EEXIST, f"this is the index of {rival}; give {path} another name", name)
+    elif owners := _with_finder(record_format, lambda finder: finder.other_owners(path, name, NEVER_CANCELLED)):
         reason = f"this is the index of {owners[0]}, so it cannot be that of {path} too; give one of them another name"
         raise FileExistsError(errno.EEXIST, reason, name)
     return name

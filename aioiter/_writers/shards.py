@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from aioiter._core.arguments import StrPath, integer, local_path
 from aioiter._core.errors import FormatError, warn
+from aioiter._formats.format import Format
 from aioiter._formats.manifest import ListedShard, Manifest, manifest_name, parse_manifest
-from aioiter._formats.records import RecordFormat
 from aioiter._storage.compression import compressor_for
 from aioiter._writers.atomic import replacing
 from aioiter._writers.claim import Claim
@@ -70,7 +70,7 @@ class Output:
 
     _end_bytes = 0  # What `_end` adds to a shard.
 
-    def __init__(self, path: StrPath, shard_bytes: int | None, index: str | bool, record_format: RecordFormat) -> None:
+    def __init__(self, path: StrPath, shard_bytes: int | None, index: str | bool, record_format: Format) -> None:
         self.path, self._index, self._format = output_path("path", path), index, record_format
         self._limit = None if shard_bytes is None else integer("shard_bytes", shard_bytes, 1)
         self._pattern = ShardPattern.of(self.path) if self._limit else None
@@ -89,14 +89,14 @@ class Output:
         """A record's `content` is what goes into the shard."""
         self.create()
         size = self._files[-1].size
-        if self._limit and size and size + len(record.content) + self._end_bytes > self._limit:
+        if self._limit and self._files[-1].count and size + len(record.content) + self._end_bytes > self._limit:
             self._finish_shard()
             self._begin_shard()
         file = self._files[-1]
         self._list(file, record)
-        file.write(record.content)
-        file.count += 1
-        self.count += 1
+        self._put(file, record)
+        file.count += getattr(record, "rows", 1)
+        self.count += getattr(record, "rows", 1)
 
     def commit(self) -> None:
         self.create()
@@ -183,7 +183,9 @@ class Output:
 
     def _list(self, file: IndexedFile, record: Any) -> None:
         """Note the record that is about to be written, for the index."""
-        raise NotImplementedError
+
+    def _put(self, file: IndexedFile, record: Any) -> None:
+        file.write(record.content)
 
     def _end(self, file: IndexedFile) -> None:
         """Write whatever follows the last record."""

@@ -25,6 +25,7 @@ from aioiter.image import _codec
 from aioiter.image._colour import Colour
 from aioiter.image._followers import Followers, Rules
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
+from aioiter.image._inputs import HubImage, bytes_or_pixels, is_hub_image, with_hub_images_as_values
 from aioiter.image._output import Output
 
 _GROUP_BYTES = 640 << 10  # Images are normalised together while they fit in a core's cache.
@@ -44,8 +45,8 @@ class _HeaderInfo(NamedTuple):
 class _DecodePlan(NamedTuple):
     """All that is decided about one image before it is decoded."""
 
-    data: bytes
-    info: _HeaderInfo
+    data: Any  # Encoded bytes, or else pixels.
+    info: _HeaderInfo | None
     rng: np.random.Generator
     mirror: bool
     placement: Placement | None  # None if there is nothing to place, or only decoding tells which way up it is.
@@ -55,7 +56,9 @@ class _DecodePlan(NamedTuple):
 class DecodeImage(BatchTransform):
     """A transform from encoded images to RGB arrays. Its steps run in the order of the arguments below.
 
-    With the defaults, the pixels are exactly those of `cv2.imdecode` and `cv2.resize`.
+    It also takes the hub's `{"bytes": ..., "path": ...}`, an image of Pillow's, and an array of (height, width) or
+    (height, width, channels). With the defaults, the pixels are exactly those of `cv2.imdecode` and
+    `cv2.resize`.
 
     Args:
         input: Which of several inputs holds the image. The others pass through.
@@ -189,6 +192,7 @@ class DecodeImage(BatchTransform):
         if not isinstance(sample, tuple | list):
             return self(Sample(sample), rng).data
         data, label, key = Sample(*sample)
+        data = HubImage(data) if is_hub_image(data) else data
         inputs = dict(data) if isinstance(data, Mapping) else {"data": data}
         labels = dict(label) if isinstance(label, Mapping) else {"label": label}
         name = self._image_input(inputs)
@@ -211,7 +215,7 @@ class DecodeImage(BatchTransform):
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         """The batcher's way in, which decodes straight into the batch."""
-        batch = _Batch(self, spread(columns), seeds)
+        batch = _Batch(self, spread(with_hub_images_as_values(columns)), seeds)
         for at in range(0, len(columns), _PLANNED_AT_ONCE):
             batch.fill(range(at, min(at + _PLANNED_AT_ONCE, len(columns))), cancel)
         return batch.result()
@@ -244,7 +248,10 @@ class DecodeImage(BatchTransform):
         self, data: Any, rng: np.random.Generator, mirror_draw: float, followers: Followers | None
     ) -> _DecodePlan:
         """Decide all that the header allows."""
-        data = data if isinstance(data, bytes) else _as_bytes(data)
+        mirror = mirror_draw < 0.5 if self._mirror is True else bool(self._mirror)
+        data = data if isinstance(data, bytes) else bytes_or_pixels(data, self._channels, self._exif, self._any_depth)
+        if not isinstance(data, bytes):
+            return _DecodePlan(data, None, rng, mirror, None, followers)
         info = self._latest  # The images of a data set tend to start with the very same bytes.
         if info is None or not data.startswith(info.prefix):
             header = _codec.checked_header(data, self._max_pixels)
@@ -254,7 +261,6 @@ class DecodeImage(BatchTransform):
             self._latest = info if header.length else None
         if self._strict and info.header.components:
             _codec.check_jpeg(data, info.header)
-        mirror = mirror_draw < 0.5 if self._mirror is True else bool(self._mirror)
         placement = None
         if info.is_plain and not (info.is_untouched and followers is None):
             placement = self._place(info.header.height, info.header.width, rng, followers, mirror)
@@ -276,18 +282,22 @@ class DecodeImage(BatchTransform):
 
     def _render(self, plan: _DecodePlan, into: Array | None) -> Array:
         """Everything before normalising. The result is `into`, if that has its shape."""
-        data, (_, header, plain, _), rng, mirror, placement, followers = plan
-        if plain and placement is None:
+        data, info, rng, mirror, placement, followers = plan
+        if info is not None and info.is_plain and placement is None:
+            header = info.header
             image = _fitting(into, (header.height, header.width, self._channels))
             _codec.decode_jpeg(data, header, image, header.height)
         else:
-            if placement is None:  # only decoding tells which way up it is
-                whole = _codec.decode(data, header, self._channels, self._turns(header), any_depth=self._any_depth)
+            if info is None or placement is None:  # Only decoding tells which way up it is.
+                whole = data
+                if info is not None:
+                    turns = self._turns(info.header)
+                    whole = _codec.decode(data, info.header, self._channels, turns, any_depth=self._any_depth)
                 placement = self._place(whole.shape[0], whole.shape[1], rng, followers, mirror)
                 if whole.dtype != np.uint8:
                     return self._render_deep(whole, placement, mirror)
             else:
-                whole, placement = self._decode_enough(data, header, placement)
+                whole, placement = self._decode_enough(data, info.header, placement)
             image = _fitting(into, (*placement.size, self._channels))
             placement.render(whole, self._fill, image)
         if mirror:
@@ -416,12 +426,6 @@ def _are_plain_labels(column: Column) -> bool:
 
 def _fitting(into: Array | None, shape: tuple[int, ...]) -> Array:
     return into if into is not None and into.shape == shape else np.empty(shape, np.uint8)
-
-
-def _as_bytes(data: Any) -> bytes:
-    if isinstance(data, bytearray | memoryview) or (isinstance(data, np.ndarray) and data.shape == (data.nbytes,)):
-        return bytes(data)
-    raise TypeError(f"DecodeImage needs the bytes of an encoded image, not {type(data).__name__}")
 
 
 def _size(size: Any) -> tuple[int, int]:

@@ -97,12 +97,12 @@ class Accelerated:
         self.end_of_dataloader, self.remainder, self._is_active = False, 0, True
         self._accelerator.gradient_state._add_dataloader(self)
 
-    def delivered(self, batcher: Batcher, pad: int) -> None:
-        """Accumulation steps at the last batch, whose filler `gather_for_metrics` then cuts off."""
+    def delivered(self, batcher: Batcher, samples: int) -> None:
+        """Accumulation steps at the last batch, which `gather_for_metrics` cuts to the samples of all ranks."""
         self.end_of_dataloader = batcher.peek() is None
-        if self.end_of_dataloader and batcher.world_size > 1 and self._accelerator.even_batches:
-            pads = self._accelerator.gather(torch.tensor([pad], device=self._accelerator.device))
-            self.remainder = len(pads) * batcher.batch_size - int(pads.sum()) if pads.any() else 0
+        if self.end_of_dataloader:
+            counts = torch.tensor([samples], device=self._accelerator.device)
+            self.remainder = int(self._accelerator.gather(counts).sum()) if batcher.world_size > 1 else samples
 
     def end(self) -> None:
         if self._is_active:

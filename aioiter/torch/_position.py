@@ -221,10 +221,10 @@ class Loop:
     def _delivered(self, made: Any) -> Any:
         position = self._position
         batch = position.transfer.start(made) if position.is_users_batcher else made
-        pad = getattr(batch, "pad", 0)
+        samples = len(batch.index) - batch.pad
         batch = batch.data[0].batch if is_collated(batch) else batch
         if position.accelerated:
-            position.accelerated.delivered(self._current, pad)
+            position.accelerated.delivered(self._current, samples)
         return position.transfer.arrive(batch)
 
     def _end_epoch(self, batcher: Batcher) -> None:

@@ -215,7 +215,7 @@ def test_skipping_keeps_shapes_and_counts(tmp_path, caplog, index):
     assert sorted(
         int(message.split("key ")[1].split(",")[0]) for message in caplog.messages if str(path) in message
     ) == [0, 2, 4, 5, 6, 7, 13]
-    strict = Batcher(RecordReader(path, index=index), 4, on_error="skip", max_skipped=6)
+    strict = Batcher(RecordReader(path, index=index), 4, on_error="skip", max_skipped=6, last_batch="pad")
     batches, error = until_error(strict, FormatError)
     assert (len(batches), error.key, "max_skipped=6" in str(error)) == (3, 13, True)
     lenient = Batcher(RecordReader(path, index=index), 4, on_error="skip", max_skipped=7)

@@ -193,11 +193,11 @@ def test_the_process_exits_cleanly_without_close():
     code = """
         import sys, aioiter
         from aioiter.image import DecodeImage
-        batcher = aioiter.Batcher(aioiter.RecordReader(sys.argv[1]), 256, transform=DecodeImage((200, 200)), workers=4, last_batch="pad")
-        print(next(batcher).pad)
+        batcher = aioiter.Batcher(aioiter.RecordReader(sys.argv[1]), 256, transform=DecodeImage((200, 200)), workers=4)
+        print(len(next(batcher).index))
     """
     done = script(code, GOLDEN / "images.rec")
-    assert (done.stdout, done.stderr) == ("249\n", "")
+    assert (done.stdout, done.stderr) == ("7\n", "")
 
 
 @on_both_loops

@@ -23,6 +23,7 @@ ORDERS = {
     "balanced": lambda count: (aioiter.WeightedShuffle("balanced"), [count] * 3),
     "groups": lambda count: (aioiter.GroupShuffle(2, samples=27), [27] * 3),
     "mix": lambda count: (aioiter.MixShuffle([1, 2], 31), [31] * 3),
+    "mix blocks": lambda count: (aioiter.MixShuffle([1, 2], 31, within=aioiter.BlockShuffle(1, 400_000)), [31] * 3),
     "lengths": lambda count: (aioiter.LengthShuffle(np.arange(count) * 7 % 5), [count] * 3),
     "function": lambda count: (lambda count, seed, epoch: [at * 5 % count for at in range(3 + 9 * epoch)], [3, 12, 21]),
 }
@@ -79,7 +80,7 @@ def joined(ranks):
     seed=st.integers(0, 99),
 )
 def test_lengths_policies_ranks_and_resuming(readers, order, kind, view, loop, policy, size, seed):
-    reader, numbers = VIEWS["concat" if order == "mix" else view](readers[kind], np.arange(COUNT))
+    reader, numbers = VIEWS["concat" if "mix" in order else view](readers[kind], np.arange(COUNT))
     run = LOOPS["trio" if (kind, loop) == ("async", "plain") else loop]
     shuffle, lengths = ORDERS[order](len(numbers))
     if kind == "async":
@@ -97,7 +98,7 @@ def test_lengths_policies_ranks_and_resuming(readers, order, kind, view, loop, p
         assert all(list(map(number_of, batch.data[0])) == numbers[batch.index].tolist() for batch in batches)
         shared = joined(map(run, double))
         assert [step[1:] for step in shared] == [step[1:] for step in expected]
-        assert order == "blocks" or shared == joined([batches])
+        assert "blocks" in order or shared == joined([batches])
         stream += [at for rows, pad, _ in shared for at in rows[: len(rows) - pad]]
     if order in ("none", "exact", "blocks", "lengths") and policy != "discard":
         assert sorted(stream[: 2 * len(numbers)]) == sorted([*range(len(numbers))] * 2)
@@ -106,7 +107,7 @@ def test_lengths_policies_ranks_and_resuming(readers, order, kind, view, loop, p
         await anext(aiter(batcher), None)
 
     trio.run(one_step, single)
-    saved, resumed = json.dumps(single.state_dict()), ranks(1 if policy == "keep" or order == "blocks" else 2)
+    saved, resumed = json.dumps(single.state_dict()), ranks(1 if policy == "keep" or "blocks" in order else 2)
     for batcher in resumed:
         batcher.load_state_dict(json.loads(saved))
     assert len(saved) < 1000

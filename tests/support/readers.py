@@ -77,7 +77,18 @@ def tars(folder, index=True):
     return aioiter.TarReader(folder, data="x", label="cls")
 
 
+def written(suffix):
+    def make(folder):
+        items = [(str(number), label) for number, label in enumerate(LABELS)]
+        aioiter.write(items, folder / f"%d{suffix}", shard_bytes=200)
+        return aioiter.FileReader(folder, data="data", label="label")
+
+    return make
+
+
 READERS = {
+    "parquet": written(".parquet"),
+    "jsonl": written(".jsonl"),
     "tfrecords": tfrecords,
     "tars": tars,
     "scanned tars": lambda folder: tars(folder, index=False),
@@ -92,6 +103,15 @@ READERS = {
     "list": image_list,
 }
 
+
+def tuple_of(sample):
+    return sample.data, sample.label
+
+
+def is_kept(sample):
+    return number_of(sample.data) % 4 != 1
+
+
 MASK = np.arange(COUNT) % 4 != 1
 PICKS = [23, 1, 1, 8, 17, 4, 12, -2]
 # With seed 0, these samples are the second part of a split of 24 into [0.25, 0.75].
@@ -103,11 +123,13 @@ VIEWS = {
     "positions": lambda reader, numbers: (reader.select(PICKS), numbers[PICKS]),
     "slice of a mask": lambda reader, numbers: (reader.select(MASK).select(slice(None, 2, -1)), numbers[MASK][:2:-1]),
     "split": lambda reader, numbers: (reader.split([0.25, 0.75])[1], numbers[SPLIT]),
+    "map and filter": lambda reader, numbers: (reader.map(tuple_of).filter(is_kept), numbers[MASK]),
     "relabelled": lambda reader, numbers: (reader.with_labels(LABELS.astype(np.int8)), numbers),
     "concat": lambda reader, numbers: (
         aioiter.concat([reader.select(slice(15, None)), reader.select(slice(15))]),
         np.roll(numbers, -15),
     ),
 }
-if importlib.util.find_spec("google_crc32c") is None:
-    del READERS["tfrecords"]
+for kind, module in {"tfrecords": "google_crc32c", "parquet": "pyarrow", "jsonl": "msgspec"}.items():
+    if importlib.util.find_spec(module) is None:
+        del READERS[kind]

@@ -78,7 +78,7 @@ async def test_a_worker_has_async_code_run_by_its_caller_out_of_a_cancellations_
         await anyio.lowlevel.checkpoint()
         return 7
 
-    future = JobQueue(Pool(1), 1, None, loop).submit(lambda cancel: cancel.event_loop.call(answer, cancel))
+    future = JobQueue(Pool(1), 1, None, loop).submit(lambda cancel: cancel.event_loop.start(answer).result())
     with anyio.CancelScope() as scope:
         await loop.serve_until(future)
     await loop.serve_until(future)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +18,13 @@ from aioiter._core.errors import FormatError, missing
 from aioiter._formats.diagnose import recognise
 from aioiter._formats.fields import Inputs, unfitting_index
 from aioiter._formats.gathering import slices
+from aioiter._formats.jsonl import with_arrays
 from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
 from aioiter._formats.tar import index, members
 from aioiter._formats.tar.many_samples import common_fields
 from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK, Incomplete, Member
 from aioiter._formats.tar.scanner import SampleScanner
+from aioiter._formats.tokens import npy_header
 
 _CLASS = re.compile(rb"(?:\xef\xbb\xbf)?\s*([-+]?\d{1,19})\s*")
 
@@ -31,6 +35,7 @@ class Tar(RecordFormat):
 
     inputs: Inputs = Inputs()  # noqa: RUF009
     keys_only: bool = False
+    decodes: bool = False
 
     name = "tar"
     suffix = ".tar"
@@ -65,7 +70,7 @@ class Tar(RecordFormat):
         return 3 * BLOCK if self.keys_only else None
 
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
-        if not self.keys_only and (common := common_fields(buffer, starts, sizes)) is not None:
+        if not self.keys_only and not self.decodes and (common := common_fields(buffer, starts, sizes)) is not None:
             with contextlib.suppress(FormatError):  # The rows that it is about are found below.
                 return Decoded(self._from_common(buffer.data, *common), {})
         names, incomplete = [""] * len(starts), {}
@@ -87,12 +92,15 @@ class Tar(RecordFormat):
 
     def _fill(self, columns: Columns, row: int, fields: dict[str, memoryview]) -> None:
         if self.inputs.data is None:
-            columns.fields["data"][row] = {field: bytes(content) for field, content in fields.items()}
+            columns.fields["data"][row] = {field: self._value(field, content) for field, content in fields.items()}
         for each, wanted in self.inputs.data or ():
-            columns.fields[each][row] = bytes(fields[_choose(wanted, fields)])
+            columns.fields[each][row] = self._value(field := _choose(wanted, fields), fields[field])
         for each, wanted in self.inputs.label:
             content = bytes(fields[field := _choose(wanted, fields)])
-            columns.fields[each][row] = np.int64(_class_of(content)) if field == "cls" else content
+            columns.fields[each][row] = np.int64(_class_of(content)) if field == "cls" else self._value(field, content)
+
+    def _value(self, field: str, content: bytes | memoryview) -> Any:
+        return _decoded(field, bytes(content)) if self.decodes else bytes(content)
 
     def _from_common(self, view: memoryview, keys: list[str], places: dict[str, tuple[Indices, Indices]]) -> Columns:
         data: dict[str, Column] = {
@@ -139,6 +147,25 @@ def _choose(wanted: str, present: Collection[str]) -> str:
     error = missing("field", wanted, present)
     error.reason += f". If the field lies elsewhere in the archive, {members.SORTING_ADVICE}"
     raise error
+
+
+def _decoded(field: str, content: bytes) -> Any:
+    suffix = field.rpartition(".")[2]
+    try:
+        if suffix in ("txt", "text"):
+            return content.decode("utf-8-sig")
+        if suffix == "json":
+            return with_arrays(json.loads(content))
+        if suffix == "npy":
+            header = npy_header(content, len(content))
+            return (
+                np.frombuffer(content, header.dtype, offset=header.nbytes)
+                .reshape(header.shape, order=header.order)
+                .copy()
+            )
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"the field {field!r} cannot be decoded: {error}") from None
+    return np.int64(_class_of(content)) if suffix == "cls" else content
 
 
 def _class_of(text: bytes) -> int:

@@ -1,0 +1,112 @@
+"""One parallel pass over all of a source's samples, with the results in order."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from aioiter._core.arguments import choice, integer
+from aioiter._core.arrays import Array
+from aioiter._core.cancel import CancelToken
+from aioiter._core.columns import Columns
+from aioiter._core.errors import with_location
+from aioiter._items.samples import Sample, samples_of
+from aioiter._items.stacking import are_numeric, exact_array
+from aioiter._items.transforms import blamed
+from aioiter._processes.pool import Launcher, Shipment, WorkerProcesses
+from aioiter._readers.handle import SourceHandle
+from aioiter._readers.iteration import pieces_of
+from aioiter._readers.source import as_array
+from aioiter._threads.cores import usable_cores
+from aioiter._threads.executor import JobQueue, executor
+from aioiter._threads.future import Future
+
+T = TypeVar("T")
+
+_MOST_SAMPLES, _PIECE_BYTES = 512, 4 << 20
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The checked arguments that say who does a pass."""
+
+    count: int | None
+    processes: bool
+
+    def __post_init__(self) -> None:
+        choice("processes", self.processes, (True, False))
+        if self.count is not None:
+            integer("workers", self.count, 1)
+
+
+def each_piece(
+    handle: SourceHandle, work: Callable[[list[Sample]], T], workers: Workers, what: str, cancel: CancelToken
+) -> Generator[T, None, None]:
+    """`work` for each run of samples. A bad sample is an error. On a terminal, a pass that takes a while shows a bar."""
+    from tqdm import tqdm
+
+    source, threads = handle.open(cancel), workers.count or usable_cores()
+    count = source.count(cancel)
+    length = max(min(_MOST_SAMPLES, _PIECE_BYTES // source.sample_bytes, count // (4 * threads)), 1)
+    job: Callable[[Columns], Any] = partial(_work_on, work)
+    with contextlib.ExitStack() as stack:
+        run: Callable[[Columns, CancelToken], Any] = lambda columns, cancel: job(columns)  # noqa: E731
+        if workers.processes:
+            processes = WorkerProcesses(threads, Launcher())
+            stack.callback(processes.close)
+            run, threads = partial(processes.call, Shipment(job, pickles=True)), 2 * threads
+        queue = stack.enter_context(contextlib.closing(JobQueue(executor().transforming, threads)))
+        bar = stack.enter_context(tqdm(desc=what, total=count, unit=" samples", disable=None, leave=False, delay=1))
+        pieces = (
+            rows.take(slice(at, at + length))
+            for rows in pieces_of(handle, cancel, completes=False)
+            for at in range(0, len(rows), length)
+        )
+        running: deque[tuple[Future[Any], int]] = deque()
+        while True:
+            for piece in itertools.islice(pieces, 2 * threads - len(running)):
+                running.append((queue.submit(run, piece), len(piece)))
+            if not running:
+                return
+            future, size = running.popleft()
+            yield future.result(cancel)
+            cancel.raise_if_cancelled()
+            bar.update(size)
+
+
+def _work_on(work: Callable[[list[Sample]], T], columns: Columns) -> T:
+    columns = columns.completed()
+    for row in sorted(columns.errors):
+        raise with_location(columns.errors[row], key=columns.key(row))
+    return work(samples_of(columns))
+
+
+def compute(handle: SourceHandle, function: Callable[[Sample], Any], workers: Workers, cancel: CancelToken) -> Array:
+    pieces = list(each_piece(handle, partial(_computed, function), workers, "computing", cancel))
+    if len({each.dtype for each in pieces}) > 1 and {each.dtype.kind for each in pieces} <= set("biuf"):
+        return exact_array([value for each in pieces for value in each.tolist()])
+    return (
+        as_array(Columns.join([Columns({"value": each}, each) for each in pieces]).fields["value"])
+        if pieces
+        else np.empty(0)
+    )
+
+
+def _computed(function: Callable[[Sample], Any], samples: list[Sample]) -> Array:
+    values = []
+    for sample in samples:
+        try:
+            values.append(function(sample))
+        except Exception as error:
+            raise blamed(error, sample)  # noqa: B904
+    with contextlib.suppress(ValueError):
+        if are_numeric(values):
+            return exact_array(values)
+    return as_array(values)

@@ -1,0 +1,123 @@
+"""Local files that are worked out from some data, once for all the processes of a machine.
+
+They are entries of the cache if there is a private one. Otherwise they lie in a temporary folder, which its last user
+removes. Every user holds a shared lock on that folder, so the next one can tell what a killed process has left.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import StorageError
+from aioiter._storage.cache_folder import CacheFolder, private_folder
+
+_LOCK_SECONDS = 0.02
+
+
+class Scratch:
+    """`name` tells this data from any other. Making one does I/O."""
+
+    def __init__(self, name: str, cache: CacheFolder | None) -> None:
+        self._name, self._cache = name, cache
+        if cache is not None:
+            self.folder = cache.prepare(name)
+            return
+        root = private_folder(os.path.join(tempfile.gettempdir(), "aioiter-scratch"))
+        os.makedirs(root, 0o700, exist_ok=True)
+        for other in os.listdir(root):
+            with contextlib.suppress(OSError):
+                _leave(os.open(os.path.join(root, other), os.O_RDONLY), os.path.join(root, other), os.getpid())
+        self.folder = os.path.join(root, name)
+        self._leave = weakref.finalize(self, _leave, _enter(self.folder), self.folder, os.getpid())
+
+    def room(self) -> int:
+        """How many bytes of this data fit, counting those that are there."""
+        with os.scandir(self.folder) as entries:
+            own = sum(entry.stat().st_size for entry in entries if entry.name.startswith(self._name))
+        disk = shutil.disk_usage(self.folder)
+        free = max(disk.free - disk.total // 10, disk.free // 2) + own
+        return free if self._cache is None or self._cache.limit is None else min(free, self._cache.limit)
+
+    def obtain(self, number: int, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> str:
+        """The path of one file. Unless another thread or process has made it, `write` does."""
+        path = os.path.join(self.folder, f"{self._name}-{number}.block")
+        while not os.path.exists(path):
+            with _locked(f"{path}.part", cancel) as file:
+                if file is None:
+                    continue
+                try:
+                    if not os.path.exists(path):
+                        self._fill(file, write, path)
+                finally:
+                    with contextlib.suppress(FileNotFoundError):
+                        os.remove(f"{path}.part")
+        return path
+
+    def _fill(self, file: IO[bytes], write: Callable[[IO[bytes]], None], path: str) -> None:
+        try:
+            file.truncate(0)
+            write(file)
+            file.flush()
+            if self._cache is not None and not self._cache.count_in(path, file.tell()):
+                raise OSError(errno.ENOSPC, "the cache is full")
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or isinstance(error, StorageError):
+                raise
+            reason = f"{error.strerror}. Set TMPDIR or cache_dir to a folder with room, or use shuffle=BlockShuffle()"
+            raise StorageError(error.errno, reason, self.folder) from error
+        os.link(f"{path}.part", path)
+
+    def close(self) -> None:
+        if self._cache is None:
+            self._leave()
+
+
+@contextlib.contextmanager
+def _locked(path: str, cancel: CancelToken) -> Iterator[IO[bytes] | None]:
+    """None if the file was removed while this waited for it."""
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+        while not _try_lock(file.fileno()):
+            cancel.sleep(_LOCK_SECONDS)
+        try:
+            yield file if _is_at(file.fileno(), path) else None
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may still have the file open.
+
+
+def _try_lock(descriptor: int) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    return False
+
+
+def _enter(folder: str) -> int:
+    while True:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):  # Its last user has just removed it.
+            descriptor = os.open(folder, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            if _is_at(descriptor, folder):
+                return descriptor
+            os.close(descriptor)
+
+
+def _leave(descriptor: int, folder: str, owner: int) -> None:
+    if os.getpid() == owner and _try_lock(descriptor) and _is_at(descriptor, folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    os.close(descriptor)

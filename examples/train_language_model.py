@@ -1,0 +1,74 @@
+"""From Parquet to a tiny language model, in a job that resumes on any number of ranks.
+
+pip install torch transformers pyarrow
+python examples/train_language_model.py prepare 's3://bucket/web/*.parquet' 's3://bucket/books/*.parquet'
+torchrun --nproc-per-node 2 examples/train_language_model.py train
+"""
+
+import os
+import sys
+
+import aioiter
+
+CORPORA, VOCABULARY, EOS, LENGTH = ["web", "books"], 400, 0, 16
+
+
+def prepare(*sources):
+    from tokenizers import ByteLevelBPETokenizer
+
+    corpora = [aioiter.ParquetReader(source, data="text") for source in sources]
+    tokenizer = ByteLevelBPETokenizer()
+    texts = (sample.data for corpus in corpora for sample in corpus.select(slice(1000)))
+    tokenizer.train_from_iterator(texts, VOCABULARY, show_progress=False, special_tokens=["<eos>"])
+    for name, corpus in zip(CORPORA, corpora, strict=True):
+        good = corpus.select(corpus.column("score") > 0.2)
+        tokens = good.map(lambda sample: tokenizer.encode(sample.data).ids)
+        aioiter.write(tokens, f"tokens/{name}/part-%05d.bin", processes=True)
+
+
+def train():
+    import torch
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    from aioiter.torch import Loader
+
+    torch.distributed.init_process_group("gloo")
+    parts = [aioiter.TokenReader(f"tokens/{name}").pack(LENGTH, eos=EOS) for name in CORPORA]
+    rows = aioiter.concat(parts)
+    # With these shares, an epoch has each row once. Others repeat one corpus, or leave some of it out.
+    loader = Loader(rows, 4, aioiter.MixShuffle(list(map(len, parts)), within=aioiter.BlockShuffle()), last_batch="pad")
+
+    config = GPT2Config(vocab_size=VOCABULARY, n_embd=16, n_layer=1, n_head=1, bos_token_id=EOS, eos_token_id=EOS)
+    model = torch.nn.parallel.DistributedDataParallel(GPT2LMHeadModel(config))
+    optimiser, step, trained = torch.optim.AdamW(model.parameters()), 0, torch.zeros(len(rows))
+    if os.path.exists("checkpoint.pt"):
+        saved = torch.load("checkpoint.pt")
+        for part, state in zip((model, optimiser, loader), saved["states"], strict=True):
+            part.load_state_dict(state)
+        step, trained = saved["step"], saved["trained"]
+    is_first = torch.distributed.get_rank() == 0
+    if is_first:
+        print(f"starting after {step} steps")
+
+    for batch in loader if loader.epoch == 0 else ():
+        real = len(batch.index) - batch.pad
+        labels = batch["input_ids"].clone()
+        labels[real:] = -100
+        model(**batch, labels=labels, num_items_in_batch=labels.numel()).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+        counts = torch.bincount(torch.from_numpy(batch.index[:real]), minlength=len(rows))
+        torch.distributed.all_reduce(counts)
+        step, trained = step + 1, trained + counts
+        if is_first and step % 10 == 0:
+            states = [part.state_dict() for part in (model, optimiser, loader)]
+            torch.save({"states": states, "step": step, "trained": trained}, "checkpoint.tmp")
+            os.replace("checkpoint.tmp", "checkpoint.pt")
+    if is_first:
+        print(f"of {len(rows)} rows, {int((trained == 1).sum())} were trained on exactly once")
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    {"prepare": prepare, "train": train}[sys.argv[1]](*sys.argv[2:])
