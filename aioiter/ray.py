@@ -44,6 +44,7 @@ def read(reader: Reader, *, transform: Any = None) -> ray.data.Dataset:
     if not isinstance(reader, Reader):
         raise TypeError(f"read needs a reader, such as RecordReader(path), not {shown(reader)}")
     dataset: ray.data.Dataset = ray.data.read_datasource(_ReaderDatasource(reader, as_batch_transform(transform)))
+    dataset.context.execution_options.preserve_order = True  # Each data set has a context of its own.
     return dataset
 
 

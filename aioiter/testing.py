@@ -67,7 +67,7 @@ def check_store(store: Store, folder: str, contents: Mapping[str, bytes]) -> Non
         contents: All the files in that folder, by their names within it. One at least must not be empty.
     """
     cancel = NEVER_CANCELLED
-    listed = sorted(name for name, kind in store.list(folder, cancel) if kind == "file")
+    listed = sorted(entry.name for entry in store.list(folder, cancel) if entry.kind == "file")
     assert_equal(listed, sorted(contents), "the files that list gives")
     names = [f"{folder}/{name}" for name in contents]
     files, stored = [store.stat(name, cancel) for name in names], list(contents.values())

@@ -16,6 +16,7 @@ from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, warn, with_location
 from aioiter._items.assembly import Rows
+from aioiter._items.samples import in_common_form
 from aioiter._items.transforms import BatchTransform, row_by_row
 from aioiter._order.randomness import SampleSeeds, step_rng
 from aioiter._order.schedule import BatchSlice
@@ -228,4 +229,6 @@ class InPieces(BatchTransform):
         def work(number: int) -> Columns:
             return self.transform.transform_batch(columns.take(pieces[number]), seeds.take(pieces[number]), cancel)
 
-        return Columns.join(parallel_map(work, len(pieces), self.queue, len(pieces), cancel))
+        parts = parallel_map(work, len(pieces), self.queue, len(pieces), cancel)
+        are_alike = len({tuple(part.fields) for part in parts if len(part.errors) < len(part)}) <= 1
+        return Columns.join(parts if are_alike else list(map(in_common_form, parts)))

@@ -155,7 +155,7 @@ async def _async_samples(source: Any) -> AsyncIterator[SampleOrError]:
 
 async def _from_queue(queue: asyncio.Queue[Any]) -> AsyncIterator[Any]:
     """An item counts as done once it is taken, so `join()` and then `drain()` leave none unanswered."""
-    with contextlib.suppress(getattr(asyncio, "QueueShutDown", ())):
+    with contextlib.suppress(*[asyncio.QueueShutDown] if hasattr(asyncio, "QueueShutDown") else []):
         while True:
             item = await queue.get()
             queue.task_done()

@@ -111,9 +111,13 @@ class ProcessBatchMaker(BatchMaker):
         shipment = self._shipment.get(self._ship)
         if isinstance(columns, Source) and getattr(shipment.function, "source", None) is not columns:
             columns = columns.read(step.positions, cancel)
-        made: Made
+
+        def send(rows: Columns | None) -> Made:
+            made: Made = self._workers.call(shipment, (rows, step), cancel)
+            return made
+
         try:
-            made = self._workers.call(shipment, (None if isinstance(columns, Source) else columns, step), cancel)
+            return send(None if isinstance(columns, Source) else columns)
         except CannotSend:
             assert isinstance(columns, Columns)
             with leaving_behind() as leave:
@@ -122,8 +126,7 @@ class ProcessBatchMaker(BatchMaker):
                     for name, each in columns.fields.items()
                 }
                 errors = {row: portable(error) for row, error in columns.errors.items()}
-                made = self._workers.call(shipment, (replace(columns, fields=fields, errors=errors), step), cancel)
-        return made
+                return send(replace(columns, fields=fields, errors=errors))
 
     def _run_here(self, columns: Columns | Source, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
         is_due = self.settings.processes is not None or self._thread_seconds > _THREAD_SECONDS_FIRST

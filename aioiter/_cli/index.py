@@ -29,6 +29,7 @@ from aioiter._formats.tar.format import sample_members
 from aioiter._formats.tfrecord.format import index_line as tfrecord_index_line
 from aioiter._formats.tokens import Tokens
 from aioiter._readers.blocks import BlockSource
+from aioiter._readers.faces import find_layouts
 from aioiter._readers.sharded_records import ShardedRecords
 from aioiter._readers.shards import ShardNames, digest_of, open_shards
 from aioiter._readers.source import read_sound
@@ -129,7 +130,10 @@ def _describe(path: str, stored: Format, files: Files, cancel: CancelToken) -> L
     if isinstance(stored, RecordFormat):
         read_sound(records, np.array([0, count - 1] if count else [], np.int64), cancel)
     size, digest = files.stat(path, cancel).size, digest_of(files, shard, cancel)
-    return ListedShard(os.path.basename(path), size, shard.file.size, count, digest)
+    is_plain = records.storage_order() is None
+    if isinstance(stored, RecordIO) and isinstance(records, ShardedRecords):
+        is_plain &= not find_layouts(records.decoded_as(replace(stored, header=True)), {0: range(count)}, cancel)
+    return ListedShard(os.path.basename(path), size, shard.file.size, count, digest, is_plain)
 
 
 def _index_file(args: argparse.Namespace, kind: str) -> None:

@@ -28,9 +28,9 @@ def read_only(values: Array) -> Array:
 
 
 def equal_runs(values: Array) -> list[slice]:
-    """The stretches of an ascending array in which the value stays the same."""
-    if not len(values) or values[0] == values[-1]:
-        return [slice(0, len(values))] if len(values) else []
+    """The stretches in which the value stays the same."""
+    if len(values) < 2:
+        return [slice(0, 1)] * len(values)
     edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
     return list(map(slice, edges, edges[1:]))
 

@@ -7,14 +7,21 @@ and the names of an index or a shard can be made from it as from a path.
 from __future__ import annotations
 
 import hashlib
+import os
+import posixpath
 import re
 import secrets
 from typing import NamedTuple
 
 from aioiter._core.secret import Secret, find_secret
 
+# The service behind each scheme. Hadoop and fsspec have spellings of their own.
+SERVICES = {"http": "web", "https": "web", "s3": "s3", "gs": "gs", "az": "az", "hf": "hf", "s3a": "s3", "s3n": "s3"}
+SERVICES |= {"gcs": "gs", "azure": "az", "abfs": "az", "abfss": "az", "wasb": "az", "wasbs": "az"}
+
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 _LINK = re.compile(r"(https?://)(?:([^/?#]*)@)?([^?#]*)(?:\?([^#]*))?(?:#.*)?", re.IGNORECASE | re.DOTALL)
+_FILE_URL = re.compile(r"file://(?:localhost)?(/.*)", re.IGNORECASE | re.DOTALL)
 _TAG = re.compile(r"hidden-[0-9a-f]{16}")
 _HOST = re.compile(r"(\[[^\]]*\]|[^:/]*)(:\d*)?(/|$)")
 _URL_THROUGH_PATH = re.compile(r"(https?|s3|gs|az|hf):/(?!/)", re.IGNORECASE)
@@ -53,6 +60,11 @@ def scheme_of(name: str) -> str:
     return match[1].lower() if (match := _SCHEME.match(name)) else ""
 
 
+def join(folder: str, name: str) -> str:
+    """As `os.path.join`, but with a slash under a URL on every platform."""
+    return posixpath.join(folder, name) if scheme_of(folder) else os.path.join(folder, name)
+
+
 def redacted(text: str) -> str:
     """Text that may quote a URL, without its password and query."""
     return _CREDENTIALS.sub(lambda match: "/..." if match[0][0] == "/" else "...", text) if ":/" in text else text
@@ -64,6 +76,10 @@ def hide_secrets(name: str) -> str:
         raise ValueError(f"{name.split(':')[0]}:/ has lost a slash, as a URL does in a Path; give the URL as a string")
     if scheme_of(name.strip()) and name != name.strip():
         name = name.strip()
+    if local := _FILE_URL.fullmatch(name):
+        from urllib.request import url2pathname  # The import is slow, and few programs need it.
+
+        return url2pathname(local[1])
     match = _LINK.fullmatch(name)
     if match is None:
         if "://" in name and redacted(name) != name:

@@ -19,13 +19,17 @@ _NUMBER = re.compile(r"[0-9]+")
 
 
 class ListedShard(NamedTuple):
-    """One shard. `content_bytes` and `digest` are of what it inflates to, if it is compressed."""
+    """One shard. `content_bytes` and `digest` are of what it inflates to, if it is compressed.
+
+    It is `plain` if all that it lists are samples, in the order of their storage. A reader can then plan without it.
+    """
 
     name: str
     bytes: int = 0
     content_bytes: int = 0
     records: int = 0
     digest: str = ""
+    plain: bool = False
 
 
 class Manifest(NamedTuple):
@@ -77,7 +81,7 @@ def parse_manifest(content: bytes) -> Manifest:
 
 def _listed_shard(stored: Any) -> ListedShard:
     shard = ListedShard._make(map(stored.get, ListedShard._fields)) if isinstance(stored, dict) else None
-    if shard is None or list(map(type, shard)) != [str, int, int, int, str] or min(shard[1:4]) < 0:
+    if shard is None or list(map(type, shard)) != [str, int, int, int, str, bool] or min(shard[1:4]) < 0:
         raise _damaged(f"this is no shard's entry: {stored!r:.100}")
     # A writer deletes the shards that an old manifest lists, so a name must never lead elsewhere.
     if re.search(r"[/\\\0]", shard.name) or not manifest_names(shard.name):

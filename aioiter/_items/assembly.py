@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -129,7 +129,7 @@ class Finish:
             self.describe(batch)
         return batch if self._function is None else self._function(batch)
 
-    def with_errors(self, batch: DataBatch | None, failed: Columns, errors: list[Exception]) -> Any:
+    def with_errors(self, batch: DataBatch | None, failed: Columns, errors: Sequence[Exception]) -> Any:
         """`failed` has the rows as their source gave them. Without a batch, one with no rows is made."""
         if batch is None:
             batch = self._without_rows(failed)
@@ -154,7 +154,7 @@ class Finish:
                 )
                 descriptors, roles = (data, label), fields.roles
         data, label = ([self._resized(each, 0) for each in part] for part in descriptors or ([], []))
-        entries = [
+        entries: list[list[Any]] = [
             [[] if each.dtype == object else np.empty(each.shape, each.dtype) for each in part]
             for part in (data, label)
         ]

@@ -152,3 +152,12 @@ def _entries(columns: Columns, name: str, errors: dict[int, Any]) -> Column:
             errors.setdefault(row, missing("field", name, entries or columns.fields))
         found.append(entries.get(name))
     return found
+
+
+def in_common_form(columns: Columns) -> Columns:
+    """With one value of data and one label for each sample, so that parts whose fields differ can be joined."""
+    if not len(columns):
+        return columns
+    columns = columns.completed()
+    items = columns_of(samples_of(columns))
+    return replace(items, errors=columns.errors, roles=items.roles._replace(layouts=columns.roles.layouts))

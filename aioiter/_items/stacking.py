@@ -128,8 +128,7 @@ def _gives_arrays(kind: type) -> bool:
 def exact_array(values: Any) -> Array:
     """As `np.array`, but integers that it would round to floats give an array of objects."""
     array = np.array(values)
-    is_mixed = array.dtype == np.float64 and not all(getattr(each, "dtype", None) == array.dtype for each in values)
-    if is_mixed and (large := np.abs(array) >= _EXACT_IN_FLOAT64).any():
+    if array.dtype == np.float64 and (large := np.abs(array) >= _EXACT_IN_FLOAT64).any():
         objects = np.array(values, object)
         if any(isinstance(each, int | np.integer) for each in objects[large]):
             return objects

@@ -21,7 +21,7 @@ from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.format import Block, Blocks, Format
 from aioiter._items.samples import snapshot
 from aioiter._readers.decoded import RECENT_BYTES, RecentRows, StoredRows
-from aioiter._readers.shards import OpenFile, Shard, digest_of, require_within
+from aioiter._readers.shards import OpenFile, Shard, digests_of, require_within
 from aioiter._readers.source import Fingerprint, Source
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_FILES, address, file_and_offset
@@ -185,8 +185,7 @@ class BlockSource(Source):
         return Fingerprint(self.table.count, [shard.file.size for shard in self.table.shards])
 
     def contents(self, cancel: CancelToken) -> list[str]:
-        shards = self.table.shards
-        return self.files.each(lambda at: digest_of(self.files, shards[at], cancel), len(shards), cancel)
+        return digests_of(self.files, self.table.shards, cancel)
 
     def storages(self) -> list[Files]:
         return [self.files]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
+from aioiter._core.urls import join
 from aioiter._formats.image_header import is_named_as_image
 from aioiter._formats.image_list import ImageList
 from aioiter._formats.labels import pack_exactly
@@ -101,7 +101,7 @@ class _Walk:
     def look_in(self, folder: str) -> tuple[list[str], list[tuple[str, bool]]]:
         """The images in a folder, and its subfolders, each with whether it is a link."""
         images, folders = [], []
-        for name, kind in sorted(self._files.list_folder(os.path.join(self._root, folder), self._cancel)):
+        for name, kind, *_ in sorted(self._files.list_folder(join(self._root, folder), self._cancel)):
             path = f"{folder}/{name}" if folder else name
             if name.startswith("."):
                 self.left_out["hidden files and folders"].append(path)
@@ -116,4 +116,4 @@ class _Walk:
         return images, folders
 
     def _location(self, folder: str) -> str:
-        return self._files.location(os.path.join(self._root, folder))
+        return self._files.location(join(self._root, folder))

@@ -14,7 +14,7 @@ from aioiter._core.arrays import NO_POSITIONS, Array, Indices, equal_runs, is_as
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields
 from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
-from aioiter._items.samples import columns_of, samples_of
+from aioiter._items.samples import in_common_form
 from aioiter._items.stacking import compact
 from aioiter._order.groups import class_labels
 from aioiter._readers.excerpts import Excerpt, excerpt_of
@@ -113,9 +113,11 @@ class _Concatenation(Source):
             yield number, rows, positions[rows] - self._edges[number]
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        return self._gather(
-            positions, lambda part, own: _in_common_form(part.read(own, cancel), self._are_alike), cancel
-        )
+        def read_part(part: Source, own: Indices) -> Columns:
+            columns = part.read(own, cancel)
+            return columns if self._are_alike else in_common_form(columns)
+
+        return self._gather(positions, read_part, cancel)
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         wanted = np.arange(self.known_count) if positions is None else positions
@@ -233,15 +235,6 @@ class _Concatenation(Source):
     def locate(self, position: int) -> dict[str, Any]:
         ((number, _, own),) = self._by_part(np.array([position]))
         return self._parts[number].locate(int(own[0]))
-
-
-def _in_common_form(columns: Columns, parts_are_alike: bool) -> Columns:
-    """Where the parts keep their fields in different ways, each sample becomes one value of data and one label."""
-    if parts_are_alike or not len(columns):
-        return columns
-    columns = columns.completed()
-    items = columns_of(samples_of(columns))
-    return replace(items, errors=columns.errors, roles=items.roles._replace(layouts=columns.roles.layouts))
 
 
 def _adjusted(columns: Columns, types: dict[str, np.dtype[Any]], offset: int) -> Columns:

@@ -40,7 +40,7 @@ class FaceLayout(NamedTuple):
 
 def find_layouts(records: ShardedRecords, shards: dict[int, range], cancel: CancelToken) -> dict[int, FaceLayout]:
     """The layout of each of these shards that is a face set. `records` gives packed labels, and `shards` positions."""
-    keys = records.table.entries.keys
+    keys = records.table.entries.keys_at()
     zeros = {number: span.start + np.flatnonzero(keys[span.start : span.stop] == 0) for number, span in shards.items()}
     headers = {number: int(found[0]) for number, found in zeros.items() if len(found) == 1}
     read = _labels_only(records).read(np.array(list(headers.values()), np.int64), cancel)
@@ -56,7 +56,7 @@ def find_layouts(records: ShardedRecords, shards: dict[int, range], cancel: Canc
 def _split(
     records: ShardedRecords, span: range, header: int, claimed: int, lists_no_identity: bool, cancel: CancelToken
 ) -> FaceLayout | None:
-    all_keys = records.table.entries.keys
+    all_keys = records.table.entries.keys_at()
     rest: Indices | range = span[1:] if header == span.start else span[:-1]
     keys = all_keys[rest.start : rest.stop]  # type: ignore[union-attr]
     if not is_ascending(keys) or keys.min(initial=1) < 1:
@@ -139,7 +139,7 @@ class FaceSet(Selection):
         return np.concatenate(parts)
 
     def _ranges_of(self, layout: FaceLayout, cancel: CancelToken) -> Indices:
-        keys, ranges, images = self._records.table.entries.keys, _array(layout.ranges), _array(layout.images)
+        keys, ranges, images = self._records.table.entries.keys_at(), _array(layout.ranges), _array(layout.images)
         labels = self._heads.read(ranges, cancel).fields["label"]
         bounds = np.frombuffer(b"".join(label[:8].ljust(8, b"\xff") for label in labels), "<f4").reshape(-1, 2)
         # A bound decides how many records are read around it, so it must lie among the images' keys.

@@ -58,11 +58,11 @@ class FormatReader(Reader):
 def open_format(names: ShardNames, stored: Format, files: Files, cancel: CancelToken) -> Source:
     if isinstance(stored, RecordIO):  # Its labels take their shape from its records.
         return RecordsOpening(names, stored, LabelOptions(None, None, None, False, None), None).run(files, cancel)
-    shards = open_shards(files, names, stored, cancel)
+    shards = open_shards(files, names, stored, cancel, may_defer=isinstance(stored, RecordFormat))
     if not isinstance(stored, RecordFormat):
         return BlockSource(files, shards, stored, cancel)
-    first = next((shard.file for shard in shards if shard.file.size), shards[0].file)
-    return ShardedRecords(files, shards, stored.fitted_to(OpenFile(files, first, cancel)), cancel)
+    records = ShardedRecords(files, shards, stored, cancel)
+    return records.decoded_as(stored.fitted_to(OpenFile(files, records.first_file(cancel), cancel)))
 
 
 class FileReader(Reader):

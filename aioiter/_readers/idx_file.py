@@ -13,6 +13,7 @@ from aioiter._core.arrays import Array, Indices, digest, is_ascending
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, errors_in, with_location
+from aioiter._core.urls import join
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.gathering import gather
 from aioiter._formats.idx import Header, parse_header
@@ -140,7 +141,7 @@ def _stat(files: Files, path: str, cancel: CancelToken) -> FileInfo:
     except FileNotFoundError as error:
         folder, name = os.path.split(path.removesuffix(".gz"))
         spellings = [re.sub(r"[-.](?=idx\d)", mark, name) + suffix for mark in "-." for suffix in ("", ".gz")]
-        for other in (os.path.join(folder, spelling) for spelling in spellings if "idx" in name):
+        for other in (join(folder, spelling) for spelling in spellings if "idx" in name):
             if files.stat_if_there(other, cancel):
                 raise FileNotFoundError(error.errno, f"{error.strerror} (but there is {other})", path) from None
         raise

@@ -19,6 +19,7 @@ from aioiter._core.casts import cast_labels
 from aioiter._core.columns import LABELS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, Warnings, errors_in, with_location
 from aioiter._core.read_plan import ReadPlan
+from aioiter._core.urls import join
 from aioiter._formats.image_list import ImageList, parse_image_list
 from aioiter._formats.label_options import LabelOptions
 from aioiter._formats.labels import LabelForm
@@ -137,7 +138,7 @@ class ListedFiles(Source):
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         chosen = positions.tolist()
-        names = [os.path.join(self._root, self._images.paths[position]) for position in chosen]
+        names = [join(self._root, self._images.paths[position]) for position in chosen]
         try:
             contents = list(self._files.read_whole(names, cancel))
         except OSError as error:

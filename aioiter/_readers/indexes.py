@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, warn
+from aioiter._core.urls import join
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.records import RecordFormat
 from aioiter._storage.files import Files
@@ -69,7 +70,7 @@ class IndexFinder:
     def _rivals(self, name: str, index: str, cancel: CancelToken) -> list[str]:
         folder, stem = os.path.split(os.path.splitext(index)[0])
         listing = self._listings.setdefault(folder, Lazy()).get(lambda: self._list_by_stem(folder, cancel))
-        for other in (os.path.join(folder, each) for each in listing.get(stem, ())):
+        for other in (join(folder, each) for each in listing.get(stem, ())):
             candidates = self._format.index_names(other)
             if other in (name, index) or index not in candidates or not self._holds_records(other, cancel):
                 continue

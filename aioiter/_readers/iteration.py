@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
@@ -21,6 +23,7 @@ from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
 
 _FIRST_BLOCK_SAMPLES, _LOCAL_BLOCK_SAMPLES, _REMOTE_BLOCK_SAMPLES = 16, 1024, 16384
+_CALLS_IN_ORDER = 4
 
 
 class _Block(NamedTuple):
@@ -43,9 +46,13 @@ class _Blocks:
         self._queue = handle.queue(jobs, event_loop)
         self._prefetcher: Prefetcher[_Block] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
         self._sizes: list[int] = []
+        # A walk that begins part way may soon jump again, so it earns its depth.
+        self._is_tentative, self._most_jobs = start > 0, jobs + 1
         self.close = weakref.finalize(self, self._queue.close)
 
     def get(self, number: int) -> Future[_Block]:
+        if self._is_tentative:
+            self._prefetcher.max_jobs = min(number + 1, self._most_jobs)
         future = self._prefetcher.get(number, self._size, self._start)
         assert future is not None
         return future
@@ -81,9 +88,8 @@ def _read_block(source: Source, block: range, completes: bool, cancel: CancelTok
         for row, bad in columns.errors.items():
             with_location(bad, key=columns.key(row), **source.locate(block[row]))
         return _Block(columns)
-    first = _read_block(
-        source, block[: len(block) // 2], completes, cancel
-    )  # The samples before the failure come first.
+    # The samples before the failure come first.
+    first = _read_block(source, block[: len(block) // 2], completes, cancel)
     if first.failure:
         return first
     second = _read_block(source, block[len(block) // 2 :], completes, cancel)
@@ -117,9 +123,9 @@ class _ReadAhead:
 class SampleIterator:
     """Only delivering a sample moves the position, so a cancellation or an error loses nothing."""
 
-    def __init__(self, handle: SourceHandle) -> None:
+    def __init__(self, handle: SourceHandle, start: int = 0) -> None:
         self._handle = handle
-        self._position = 0
+        self._position = start
         self._ahead = ProcessLocal(_ReadAhead)
 
     def __iter__(self) -> Self:
@@ -173,3 +179,35 @@ class SampleIterator:
             ahead.opening = ahead.blocks = None  # The next call tries again.
             raise
         return item
+
+
+class Followed:
+    """Reads ahead of calls such as `reader[i]` that go through slow storage in order, as a wrapped data set's do."""
+
+    def __init__(self, handle: SourceHandle) -> None:
+        self._handle = handle
+        self._lock = threading.Lock()
+        self._next = self._run = 0  # The position that would continue the latest calls, and how many did.
+        self._samples: SampleIterator | None = None
+
+    def sample_at(self, position: int) -> Sample | None:
+        """None leaves the read to the caller, who then meets any error too."""
+        source = self._handle.opened
+        if source is None or not source.plan.has_latency or self._handle.runs_user_code:
+            return None
+        if not self._lock.acquire(blocking=False):  # Calls from several threads are in no order.
+            return None
+        samples, self._samples = self._samples, None
+        try:
+            self._run = self._run + 1 if position == self._next >= 0 else 0
+            self._next = position + 1
+            if self._run < _CALLS_IN_ORDER:
+                return None
+            samples = samples or SampleIterator(self._handle, position)
+            with contextlib.suppress(StopIteration, FormatError):
+                sample, self._samples = next(samples), samples
+                return sample
+            self._run = 0
+            return None
+        finally:
+            self._lock.release()

@@ -187,7 +187,7 @@ class Packed(View):
             for name in names
         }
         errors = {at: copy.copy(samples[row]) for at, row in enumerate(which.tolist()) if fields[row] is None}
-        return stretches, errors  # type: ignore[return-value]
+        return stretches, errors
 
     def _parts(
         self, name: str, is_main: bool, stretches: list[Array], layout: list[tuple[int, bool, int]]
@@ -229,7 +229,8 @@ def _sequences(sample: Sample) -> dict[str, Array]:
         named |= part if isinstance(part, Mapping) else {default: part} if not is_absent(part) else {}
     found = {}
     for name, value in named.items():
-        is_sequence = (isinstance(value, list) and (not value or are_numeric(value[:1]))) or getattr(value, "ndim", 0)
+        is_list = isinstance(value, list) and (not value or are_numeric(value[:1]))
+        is_sequence = is_list or (hasattr(value, "ndim") and value.ndim > 0)
         if is_sequence and name != "position_ids":
             found[name] = array = np.asarray(value)
             if array.ndim != 1 or (len(array) and array.dtype.kind not in "biu"):

@@ -49,7 +49,7 @@ class Workers:
 def each_piece(
     handle: SourceHandle, work: Callable[[list[Sample]], T], workers: Workers, what: str, cancel: CancelToken
 ) -> Generator[T, None, None]:
-    """`work` for each run of samples. A bad sample is an error. On a terminal, a pass that takes a while shows a bar."""
+    """`work` for each run of samples. A bad sample is an error. On a terminal, a long pass shows a bar."""
     from tqdm import tqdm
 
     source, threads = handle.open(cancel), workers.count or usable_cores()

@@ -20,7 +20,7 @@ from aioiter._core.errors import MissingKey
 from aioiter._items.samples import Sample, samples_of
 from aioiter._order.split import checked_sizes
 from aioiter._readers.handle import SourceHandle
-from aioiter._readers.iteration import SampleIterator
+from aioiter._readers.iteration import Followed, SampleIterator
 from aioiter._readers.packed import Packed, Packing
 from aioiter._readers.passes import Workers, compute
 from aioiter._readers.source import Source, as_array, keys_of, labels_of, read_sound, require_sound
@@ -34,7 +34,7 @@ from aioiter._readers.views import (
     open_selection,
 )
 from aioiter._threads.bridge import checkpoint, wait_for
-from aioiter._threads.forks import Lazy
+from aioiter._threads.forks import Lazy, ProcessLocal
 
 T = TypeVar("T")
 
@@ -79,6 +79,7 @@ class Reader:
         self._spelling = f"{type(self).__name__}({str(name)!r})" if isinstance(name, str) else type(self).__name__
         self._keys: Lazy[Array] = Lazy()
         self._by_key: Lazy[Any] = Lazy()
+        self._followed = ProcessLocal(partial(Followed, self._handle))
 
     def __init_subclass__(cls) -> None:
         if {"__getitem__", "__getitems__"} & vars(cls).keys():
@@ -99,7 +100,8 @@ class Reader:
         return True  # Testing an optional reader must not open it.
 
     def __getitem__(self, position: int) -> Sample:
-        return self.__getitems__([position])[0]
+        sample = self._followed().sample_at(position) if isinstance(position, int | np.integer) else None
+        return self.__getitems__([position])[0] if sample is None else sample
 
     def __getitems__(self, positions: Iterable[int]) -> list[Sample]:
         """Several samples, in merged and concurrent reads. PyTorch's DataLoader calls this."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aioiter._core import progress as long_work
-from aioiter._core.arrays import NO_POSITIONS, Array, Indices
+from aioiter._core.arrays import Array, Indices, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._formats.records import RecordFormat, RecordIndex
 from aioiter._readers.scanning import ShardScan
@@ -25,10 +25,15 @@ class Entries(NamedTuple):
 
     addresses: Indices
     sizes: Array
-    keys: Indices
+    keys: Indices | None  # None where they are the positions, which saves a third of the memory.
 
-    def take(self, rows: Array | slice) -> Entries:
-        return Entries(self.addresses[rows], self.sizes[rows], self.keys[rows])
+    def take(self, rows: Indices | slice) -> Entries:
+        return Entries(self.addresses[rows], self.sizes[rows], self.keys_at(rows))
+
+    def keys_at(self, rows: Indices | slice = slice(None)) -> Indices:
+        if self.keys is not None:
+            return self.keys[rows]
+        return np.arange(*rows.indices(len(self.sizes))) if isinstance(rows, slice) else rows.copy()
 
 
 class _Progress(NamedTuple):
@@ -52,15 +57,24 @@ class RecordTable:
         }
         self.is_indexed = not self._scans
         self._lock = process_lock()
-        leading, parts, count = min(self._scans, default=len(shards)), [], 0
-        for number in range(leading):
-            parts.append(self._take_index(number, count))
-            count += len(parts[-1].keys)
-        empty = Entries(NO_POSITIONS, np.empty(0, np.uint32), NO_POSITIONS)
-        entries = parts[0] if len(parts) == 1 else Entries(*map(np.concatenate, zip(empty, *parts, strict=True)))
+        leading = min(self._scans, default=len(shards))
+        entries = _joined(shards[:leading])
         self._progress = _Progress(entries, entries, leading, _first_zero(entries.sizes, 0))
-        for shard in shards[:leading]:
-            shard.index = None  # The table holds it now.
+
+    @property
+    def count(self) -> int:
+        """Of those that are known so far."""
+        return len(self._progress.entries.sizes)
+
+    def take(self, positions: Indices, cancel: CancelToken) -> Entries:
+        return self.entries.take(positions)
+
+    def sizes(self, positions: Indices) -> Array:
+        return self.entries.sizes[positions]
+
+    def storage_order(self) -> Indices | None:
+        addresses = self.entries.addresses
+        return None if is_ascending(addresses) else addresses.argsort(kind="stable")
 
     @property
     def entries(self) -> Entries:
@@ -89,7 +103,7 @@ class RecordTable:
                     self._progress = self._advance(self._progress, cancel)
 
     def _suffices(self, limit: int | None, allow_damage: bool) -> bool:
-        has_enough = limit is not None and len(self.entries.keys) >= limit
+        has_enough = limit is not None and self.count >= limit
         return self.is_complete or has_enough or (self.first_damaged is not None and not allow_damage)
 
     def _scan_side_by_side(self, cancel: CancelToken, allow_damage: bool) -> None:
@@ -107,7 +121,7 @@ class RecordTable:
             self._files.each(finish, len(scans), cancel, threads=threads)
 
     def _advance(self, progress: _Progress, cancel: CancelToken) -> _Progress:
-        number, count = progress.shard, len(progress.entries.keys)
+        number, count = progress.shard, len(progress.entries.sizes)
         if (scan := self._scans.get(number)) is None:
             return _extended(progress, self._take_index(number, count))._replace(shard=number + 1)
         if not scan.found and not scan.is_finished:
@@ -125,19 +139,42 @@ class RecordTable:
         return Entries(index.offsets + address(number) if number else index.offsets, index.sizes, keys)
 
 
+def _joined(shards: list[Shard]) -> Entries:
+    """This takes over the shards' indexes one by one, so that little is ever held twice."""
+    indexes = [shard.index for shard in shards if shard.index is not None]
+    for shard in shards:
+        shard.index = None
+    if len(indexes) == 1:
+        return Entries(*indexes[0][:3])
+    end = sum(len(index.sizes) for index in indexes)
+    addresses, sizes = np.empty(end, np.int64), np.empty(end, np.uint32)
+    keys = np.empty(end, np.int64) if any(index.keys is not None for index in indexes) else None
+    while indexes:
+        index = indexes.pop()
+        rows = slice(end - len(index.sizes), end)
+        addresses[rows], sizes[rows], end = index.offsets + address(len(indexes)), index.sizes, rows.start
+        if keys is not None:
+            keys[rows] = np.arange(rows.start, rows.stop) if index.keys is None else index.keys
+    return Entries(addresses, sizes, keys)
+
+
 def _first_zero(sizes: Array, before: int) -> int | None:
     return None if sizes.all() else before + int(sizes.argmin())
 
 
 def _extended(progress: _Progress, more: Entries) -> _Progress:
-    count, spare = len(progress.entries.keys), progress.spare
-    total = count + len(more.keys)
-    if total > len(spare.keys):
-        spare = Entries(*(np.empty(max(total, 2 * count), column.dtype) for column in spare))
-        for column, old in zip(spare, progress.entries, strict=True):
-            column[:count] = old
+    count, spare = len(progress.entries.sizes), progress.spare
+    total = count + len(more.sizes)
+    if total > len(spare.sizes):
+        old, room = progress.entries.take(slice(None)), max(total, 2 * count)
+        spare = Entries(np.empty(room, np.int64), np.empty(room, np.uint32), np.empty(room, np.int64))
+        _write(old, spare, slice(count))
     if total > count:
-        for column, new in zip(spare, more, strict=True):
-            column[count:total] = new
+        _write(more, spare, slice(count, total))
     first_damaged = _first_zero(more.sizes, count) if progress.first_damaged is None else progress.first_damaged
     return _Progress(spare.take(slice(total)), spare, progress.shard, first_damaged)
+
+
+def _write(entries: Entries, into: Entries, rows: slice) -> None:
+    assert into.keys is not None
+    into.addresses[rows], into.sizes[rows], into.keys[rows] = entries.addresses, entries.sizes, entries.keys_at()

@@ -101,8 +101,8 @@ class RecordsOpening:
     faces: bool | None
 
     def run(self, files: Files, cancel: CancelToken) -> Source:
-        shards = open_shards(files, self.names, self.stored, cancel)
-        if self.faces is not False:
+        shards = open_shards(files, self.names, self.stored, cancel, may_defer=not self.faces)
+        if self.faces is not False and not shards[0].deferred:  # A manifest would have told of a face set.
             files.each(lambda number: self._index_if_faces(files, shards[number], cancel), len(shards), cancel)
         indexed = [number for number, shard in enumerate(shards) if shard.index is not None]
         packed = ShardedRecords(files, shards, self.stored, cancel)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, errors_in
+from aioiter._core.urls import join
 from aioiter._formats import manifest
 from aioiter._formats.manifest import ListedShard, Manifest, is_manifest_name, manifest_names
 from aioiter._storage.files import Files
@@ -89,7 +90,7 @@ def _require_no_copies(names: Sequence[str]) -> None:
         folder, base = os.path.split(name)
         originals = [base[: match.start()] for match in re.finditer(r"[.~]", base)]
         originals += [_COPY_MARK.sub("", base), re.sub(r"\.tgz$", ".tar", base)]
-        for original in (os.path.join(folder, each) for each in originals if each != base):
+        for original in (join(folder, each) for each in originals if each != base):
             if original in present:
                 raise FormatError(
                     f"this is named like a copy of {original}, so its samples would come twice. Remove one of them, "
@@ -109,7 +110,7 @@ def _require_one_series(names: Sequence[str], *, is_whole: bool) -> None:
         first, numbers = matches[0], {int(match[2]) for match in matches}
         if other := next((match for match in matches if int(match[4]) != int(first[4])), None):
             reason = f"this and {first[0]} are from different sets, one of which is left over; remove that one"
-            raise FormatError(reason, path=os.path.join(folder, other[0]))
+            raise FormatError(reason, path=join(folder, other[0]))
         total = int(first[4])
         start = 1 if total in numbers else 0
         absent = next((number for number in range(start, start + total) if number not in numbers), None)
@@ -118,7 +119,7 @@ def _require_one_series(names: Sequence[str], *, is_whole: bool) -> None:
             raise FormatError(
                 f"this shard is missing: there are only {len(numbers):,} of {total:,}. To read just those, name them "
                 "by a glob",
-                path=os.path.join(folder, name),
+                path=join(folder, name),
             )
 
 
@@ -138,8 +139,8 @@ def _by_manifests(files: Files, names: list[str], matches: Matches, cancel: Canc
     """Check that no shard is missing, and put the shards of each set in its order."""
     listings, present = listings_of(files, names, cancel), set(names)
     for path in {listing.manifest for listing in listings.values()}:
-        for shard in read_manifest(files, files.stat(path, cancel), cancel).shards:
-            name = os.path.join(os.path.dirname(path), shard.name)
+        for shard in read_manifest(files, files.versions[path], cancel).shards:
+            name = join(os.path.dirname(path), shard.name)
             is_wanted = matches.is_folder or any(fnmatch.fnmatchcase(name, glob) for glob in matches.globs)
             if is_wanted and name not in present:
                 raise FormatError(f"this shard is missing, though {path} lists it. {HOW_TO_MEND}", path=name)
@@ -152,13 +153,16 @@ def _by_manifests(files: Files, names: list[str], matches: Matches, cancel: Canc
 def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict[str, Listing]:
     """What manifests say of these shards. Raises if a set is unfinished, or a shard is left over from an older one."""
     possible = {
-        name: [os.path.join(os.path.dirname(name), each) for each in manifest_names(os.path.basename(name))]
-        for name in names
+        name: [join(os.path.dirname(name), each) for each in manifest_names(os.path.basename(name))] for name in names
     }
     # Where the folder has not been listed, asking for a manifest pays only if several shards could be in it.
     votes = Counter(path for paths in possible.values() for path in paths)
     wanted = [path for path, count in votes.items() if files.was_listed(path, default=count > 1)]
-    found = files.each(lambda at: files.stat_if_there(wanted[at], cancel), len(wanted), cancel)
+
+    def find(at: int) -> FileInfo | None:
+        return files.listed_version(wanted[at], cancel) or files.stat_if_there(wanted[at], cancel)
+
+    found = files.each(find, len(wanted), cancel)
     sets: dict[str, dict[str, Listing]] = {}
     for file in filter(None, found):
         stored = read_manifest(files, file, cancel)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices, digest, equal_runs, is_ascending
+from aioiter._core.arrays import Array, Indices, digest, equal_runs
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import FormatError, Warnings, costing, with_location
@@ -21,11 +21,13 @@ from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
 from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
 from aioiter._formats.scanning import MAX_RECORD_BYTES, records_in_stretch
 from aioiter._readers.excerpts import Excerpt, reopened
+from aioiter._readers.listed_table import ListedTable
 from aioiter._readers.record_table import Entries, RecordTable
-from aioiter._readers.shards import Shard, digest_of, reopen
+from aioiter._readers.shards import Shard, digests_of, reopen
 from aioiter._readers.source import Fingerprint, Source, as_array
 from aioiter._storage.files import CHUNK_BYTES, Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, address, file_and_offset
+from aioiter._storage.store import FileInfo
 from aioiter._threads.forks import Lazy
 
 _GUESSED_SAMPLE_BYTES = 4096
@@ -39,12 +41,18 @@ class ShardedRecords(Source):
     def __init__(self, files: Files, shards: list[Shard], record_format: RecordFormat, cancel: CancelToken) -> None:
         self.files, self.shards, self.format = files, shards, record_format
         self._infos = [shard.file for shard in shards]
-        self._first_read = max(shard.first_read for shard in shards)
         self._reads_heads, self.stores_keys = False, record_format.keys_are_stored
         self._warnings = Warnings()
+        self.table: RecordTable | ListedTable
+        if shards[0].deferred:
+            self.table = ListedTable(files, shards, self._infos, record_format)
+            self.table.open(np.zeros(1, np.int64), cancel)
+            shards = shards[:1]  # The first stands for the others.
+        else:
+            self._mark_cut_records(cancel)
+            self.table = RecordTable(files, shards, record_format)
+        self._first_read = max(shard.first_read for shard in shards)
         self._lists_most_records = all(shard.lists_most_records for shard in shards)
-        self._mark_cut_records(cancel)
-        self.table = RecordTable(files, shards, record_format)
         self._storage_order: Lazy[Indices | None] = Lazy()
 
     def decoded_as(self, record_format: RecordFormat, head_bytes: int | None = None) -> ShardedRecords:
@@ -57,31 +65,32 @@ class ShardedRecords(Source):
 
     @property
     def known_count(self) -> int | None:
-        return len(self.table.entries.keys) if self.table.is_complete else None
+        return self.table.count if self.table.is_complete else None
 
     def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
         self.table.extend(limit, cancel, allow_damage=allow_damage)
-        entries, damaged = self.table.entries, self.table.first_damaged
+        count, damaged = self.table.count, self.table.first_damaged
         if damaged is not None and (limit is None or damaged < limit) and not allow_damage:
-            error = self._unreadable(int(entries.addresses[damaged]))
-            raise with_location(error, key=int(entries.keys[damaged]), **self.locate(damaged))
-        return len(entries.keys)
+            entry = self.table.take(np.array([damaged]), cancel)
+            error = self._unreadable(int(entry.addresses[0]))
+            raise with_location(error, key=int(entry.keys_at()[0]), **self.locate(damaged))
+        return count
 
     def count_without_index(self, cancel: CancelToken) -> int:
+        if isinstance(self.table, ListedTable):
+            self.table.open(np.arange(len(self.shards)), cancel)
         table = RecordTable(self.files, [Shard(shard.file, shard.head) for shard in self.shards], self.format)
         table.extend(None, cancel, allow_damage=True)
-        return len(table.entries.keys)
+        return table.count
 
     @property
     def sample_bytes(self) -> int:
         if count := self.known_count:
             return max(sum(file.size for file in self._infos) // count, 1)
-        return (
-            int(self.table.entries.sizes[-1024:].mean()) + 1 if len(self.table.entries.keys) else _GUESSED_SAMPLE_BYTES
-        )
+        return int(self.table.entries.sizes[-1024:].mean()) + 1 if self.table.count else _GUESSED_SAMPLE_BYTES
 
     def sizes(self, positions: Indices) -> Array:
-        sizes = self.table.entries.sizes[positions]
+        sizes = self.table.sizes(positions)
         return sizes if self._lists_most_records and not self._reads_heads else np.minimum(sizes, self._first_read)
 
     @property
@@ -96,7 +105,7 @@ class ShardedRecords(Source):
         return Fingerprint(self.known_count if self.table.is_indexed else None, [file.size for file in self._infos])
 
     def contents(self, cancel: CancelToken) -> list[str]:
-        return self.files.each(lambda at: digest_of(self.files, self.shards[at], cancel), len(self.shards), cancel)
+        return digests_of(self.files, self.shards, cancel)
 
     def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
         numbers = sorted(range(len(self.shards)), key=lambda number: self.shards[number].rank_by_name)
@@ -112,14 +121,17 @@ class ShardedRecords(Source):
         return self.decoded_as(decoder, decoder.head_bytes)
 
     def keys_at(self, positions: Indices) -> Array:
-        return self.table.entries.keys[positions]
+        return self.table.take(positions, CancelToken()).keys_at()
 
     def excerpt(self, positions: Indices) -> Excerpt:
         """It holds these records' entries, as the indexes of the files that they are in."""
-        addresses, sizes, keys = self.table.entries.take(positions)
+        entries = self.table.take(positions, CancelToken())
+        addresses, sizes, keys = entries.addresses, entries.sizes, entries.keys_at()
         numbers, offsets = addresses >> OFFSET_BITS, addresses & MAX_OFFSET
         shards = [
-            replace(self.shards[numbers[run.start]], index=RecordIndex(offsets[run], sizes[run], keys[run]))
+            replace(
+                self.shards[numbers[run.start]], index=RecordIndex(offsets[run], sizes[run], keys[run]), deferred=None
+            )
             for run in equal_runs(numbers)
         ]
         opener = self.files.opener(shard.file.name for shard in shards)
@@ -132,7 +144,7 @@ class ShardedRecords(Source):
         """Sound labels and keys are kept in `cache_dir`, if there is one."""
         if self.files.options.cache_dir is None:
             return read()
-        name = f"columns {kind} {self.format} {digest(*self.table.entries)}"
+        name = f"columns {kind} {self.format} {digest(*self.table.entries[:2], self.table.entries.keys_at())}"
         if (stored := self.files.recall(name, self._infos)) is not None:
             with np.load(io.BytesIO(stored), allow_pickle=False) as saved:
                 fields = {each: saved[f"arr_{number}"] for number, each in enumerate(saved["names"].tolist())}
@@ -149,28 +161,38 @@ class ShardedRecords(Source):
         return columns
 
     def storage_order(self) -> Indices | None:
-        addresses = self.table.entries.addresses
-        return self._storage_order.get(lambda: None if is_ascending(addresses) else addresses.argsort(kind="stable"))
+        return self._storage_order.get(self.table.storage_order)
 
     def storages(self) -> list[Files]:
         return [self.files]
 
     def locate(self, position: int) -> dict[str, Any]:
-        return self._locate_address(int(self.table.entries.addresses[position]))
+        return self._locate_address(self._address_of(position, CancelToken()))
+
+    def _address_of(self, position: int, cancel: CancelToken) -> int:
+        return int(self.table.take(np.array([position]), cancel).addresses[0])
 
     def _locate_address(self, at: int) -> dict[str, Any]:
         shard, offset = file_and_offset(at)
         return {"path": self._infos[shard].name, "offset": offset}
 
+    def first_file(self, cancel: CancelToken) -> FileInfo:
+        """The first that is not empty, if there is one."""
+        number = next((number for number, file in enumerate(self._infos) if file.size), 0)
+        if isinstance(self.table, ListedTable):
+            self.table.open(np.array([number]), cancel)
+        return self._infos[number]
+
     def head_of(self, position: int, cancel: CancelToken) -> bytes:
-        shard, offset = file_and_offset(int(self.table.entries.addresses[position]))
-        return self.files.read_at(self._infos[shard], offset, HEAD_BYTES, cancel) if offset else self.shards[shard].head
+        shard, offset = file_and_offset(self._address_of(position, cancel))
+        known = b"" if offset else self.shards[shard].head
+        return known or self.files.read_at(self._infos[shard], offset, HEAD_BYTES, cancel)
 
     def close(self) -> None:
         self.files.close()
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        entries = self.table.entries.take(positions)
+        entries = self.table.take(positions, cancel)
         return self._read(entries, np.minimum(entries.sizes, self._first_read, dtype=np.int64), cancel)
 
     def _read(self, entries: Entries, sizes: Indices, cancel: CancelToken) -> Columns:
@@ -196,7 +218,7 @@ class ShardedRecords(Source):
         rows = np.arange(len(columns))
         rows[longer] = len(columns) + np.arange(len(longer))
         again = self._read(
-            Entries(entries.addresses[longer], limits[longer], entries.keys[longer]), sizes[longer], cancel
+            Entries(entries.addresses[longer], limits[longer], entries.keys_at()[longer]), sizes[longer], cancel
         )
         columns.errors |= dict.fromkeys(longer, FormatError(CUT_OFF))  # This marks the rows that are replaced.
         return Columns.join([columns, again]).take(rows)
@@ -205,7 +227,7 @@ class ShardedRecords(Source):
         buffer, starts = self.files.read(
             self._infos, entries.addresses, sizes, cancel, fresh=fresh, sparse=self._reads_heads
         )
-        decoded = self.format.decode_records(buffer, starts, sizes, entries.keys)
+        decoded = self.format.decode_records(buffer, starts, sizes, entries.keys_at())
         for row, error in decoded.columns.errors.items():
             stored = buffer[starts[row] : starts[row] + sizes[row]].tobytes()
             # A mount that is restarting may answer with zeros, which can also lie unnoticed inside the other records.
@@ -275,7 +297,7 @@ class ShardedRecords(Source):
         """Give size 0 to the last listed record of each file, if the file ends inside it."""
         lasts = []
         for number, shard in enumerate(self.shards):
-            if shard.index is not None and len(inside := shard.index.offsets):
+            if shard.head and shard.index is not None and len(inside := shard.index.offsets):
                 if inside.max() >= shard.file.size:
                     inside = np.where(inside < shard.file.size, inside, -1)
                 if inside[row := int(inside.argmax())] >= 0:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -27,10 +28,12 @@ from aioiter._storage.compression import COMPRESSED_SUFFIXES, compression_of, in
 from aioiter._storage.files import CHUNK_BYTES, Files
 from aioiter._storage.patterns import Matches, expand
 from aioiter._storage.ranges import MAX_FILES
+from aioiter._storage.shared_copies import SharedCopy
 from aioiter._storage.spill import Spilled
 from aioiter._storage.store import FileInfo
 
 _LEAST_FIRST_READ = 64 << 10
+_MANY_SHARDS = 32  # Fewer open side by side in the time of one, and then any damage shows at once.
 
 
 @dataclass
@@ -46,6 +49,14 @@ class Shard:
     lists_most_records: bool = True
     digest: str = ""  # It is read when it is first needed.
     rank_by_name: tuple[int, str] = (0, "")  # Its place among the shards when every pattern's matches are sorted.
+    deferred: Deferred | None = None  # With this, `file` has only a name and a size until the shard is needed.
+
+
+class Deferred(NamedTuple):
+    """A shard that is known from a manifest."""
+
+    listing: Listing
+    open: Callable[[Files, CancelToken], Shard]
 
 
 class OpenFile(NamedTuple):
@@ -122,8 +133,10 @@ class _Wanted(NamedTuple):
     rank_by_name: tuple[int, str]
 
 
-def open_shards(files: Files, names: ShardNames, record_format: Format, cancel: CancelToken) -> list[Shard]:
-    """Only the shards of a `RecordFormat` get indexes."""
+def open_shards(
+    files: Files, names: ShardNames, record_format: Format, cancel: CancelToken, *, may_defer: bool = False
+) -> list[Shard]:
+    """Only the shards of a `RecordFormat` get indexes. With `may_defer`, a large set opens no more than it must."""
     finder = IndexFinder(files, record_format) if isinstance(record_format, RecordFormat) else None
     if scheme_of(names.paths[0]):  # That takes no request, so even the first file is opened beside the others.
         files.decide_plan(names.paths[0], cancel)
@@ -131,7 +144,12 @@ def open_shards(files: Files, names: ShardNames, record_format: Format, cancel: 
     wanted = [shard for each in found for shard in each]
     if len(wanted) > MAX_FILES:
         raise ValueError(f"paths must name from 1 to {MAX_FILES:,} files, not {len(wanted):,}")
+    if len(wanted) > _MANY_SHARDS:
+        _list_folders(files, [each.name for each in wanted], cancel)
     listings = listings_of(files, [each.name for each in wanted], cancel)
+    may_defer &= len(wanted) > _MANY_SHARDS and all(each.given_index is True for each in wanted)
+    if may_defer and all(each.name in listings and listings[each.name].shard.plain for each in wanted):
+        return [_deferred(files, each, listings[each.name], record_format) for each in wanted]
     is_alone = [each.name for each in wanted] == names.paths[:1]
 
     def open_one(number: int) -> Shard:
@@ -146,7 +164,65 @@ def open_shards(files: Files, names: ShardNames, record_format: Format, cancel: 
             )
         return shard
 
-    return files.each(open_one, len(wanted), cancel)
+    if not may_defer or listings or finder is None or not isinstance(record_format, RecordFormat):
+        return files.each(open_one, len(wanted), cancel)
+    first = open_one(0)
+
+    def open_other(number: int) -> Shard:
+        return _from_listing(files, wanted[number + 1], first, finder, record_format, cancel) or open_one(number + 1)
+
+    return [first, *files.each(open_other, len(wanted) - 1, cancel)]
+
+
+def _list_folders(files: Files, names: list[str], cancel: CancelToken) -> None:
+    """In a bucket, one request shows for a thousand names which are there."""
+    for folder, count in Counter(map(os.path.dirname, names)).items():
+        if count > _MANY_SHARDS and scheme_of(folder):
+            with contextlib.suppress(PermissionError, FileNotFoundError):
+                files.listing(folder, cancel)
+
+
+def _deferred(files: Files, wanted: _Wanted, listing: Listing, record_format: Format) -> Shard:
+    files.unopened.append(wanted.name)
+    if isinstance(record_format, RecordFormat):
+        files.unopened += record_format.index_names(wanted.name)
+    deferred = Deferred(listing, partial(_open_listed, wanted, listing, record_format))
+    file = FileInfo(wanted.name, listing.shard.content_bytes, ())
+    return Shard(file, b"", digest=listing.shard.digest, rank_by_name=wanted.rank_by_name, deferred=deferred)
+
+
+def _open_listed(wanted: _Wanted, listing: Listing, record_format: Format, files: Files, cancel: CancelToken) -> Shard:
+    finder = IndexFinder(files, record_format) if isinstance(record_format, RecordFormat) else None
+    try:
+        shard = _open(files, wanted, record_format, finder, cancel)
+    except FileNotFoundError:
+        reason = f"this shard is missing, though {listing.manifest} lists it. {HOW_TO_MEND}"
+        raise FormatError(reason, path=wanted.name) from None
+    _require_as_listed(files, shard, listing, cancel)
+    return shard
+
+
+def _from_listing(
+    files: Files, wanted: _Wanted, like: Shard, finder: IndexFinder, record_format: RecordFormat, cancel: CancelToken
+) -> Shard | None:
+    """A shard from its index alone, with no head. None if anything suggests that it is not `like` the first."""
+    if is_copy(like.file) or like.index is None or plain_name(wanted.name) != wanted.name:
+        return None
+    file = files.listed_version(wanted.name, cancel)
+    if file is None or (index_file := finder.find(wanted.name, cancel)) is None:
+        return None
+    try:
+        index = record_format.parse_index(files.chunks(index_file, cancel), file.size)
+    except FormatError:
+        return None
+    files.release(index_file)
+    if not len(index.sizes) or not index.sizes.all():
+        return None
+    return Shard(file, b"", index, index_file.name, like.first_read, like.lists_most_records, "", wanted.rank_by_name)
+
+
+def is_copy(file: FileInfo) -> bool:
+    return isinstance(file, Spilled | SharedCopy)
 
 
 def _resolve(files: Files, given: ShardNames, number: int, record_format: Format, cancel: CancelToken) -> list[_Wanted]:
@@ -173,6 +249,12 @@ def digest_of(files: Files, shard: Shard, cancel: CancelToken) -> str:
     if not shard.digest:
         shard.digest = file_digest(files, shard.file, cancel)
     return shard.digest
+
+
+def digests_of(files: Files, shards: list[Shard], cancel: CancelToken) -> list[str]:
+    unknown = [shard for shard in shards if not shard.digest]
+    files.each(lambda at: digest_of(files, unknown[at], cancel), len(unknown), cancel)
+    return [shard.digest for shard in shards]
 
 
 def file_digest(files: Files, file: FileInfo, cancel: CancelToken) -> str:
@@ -233,7 +315,7 @@ def _inflate(files: Files, file: FileInfo, kind: str, cancel: CancelToken) -> Sh
                 yield chunk
                 bar.update(len(chunk))
 
-    copy = files.spill(file.name, inflated(chunks(), kind))
+    copy = files.shared_copy(file, lambda: inflated(chunks(), kind), cancel)
     files.release(file)
     return Shard(copy, files.read_at(copy, 0, HEAD_BYTES, cancel))
 
@@ -241,7 +323,7 @@ def _inflate(files: Files, file: FileInfo, kind: str, cancel: CancelToken) -> Sh
 def reopen(files: Files, shard: Shard, cancel: CancelToken) -> Shard:
     """A shard that another process has opened, and whose index it has sent."""
     file = files.stat(shard.file.name, cancel)
-    if isinstance(shard.file, Spilled) and (kind := compression_of(files.read_at(file, 0, HEAD_BYTES, cancel))):
+    if is_copy(shard.file) and (kind := compression_of(files.read_at(file, 0, HEAD_BYTES, cancel))):
         file = _inflate(files, file, kind, cancel).file
     return replace(shard, file=file)
 

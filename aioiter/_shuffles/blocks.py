@@ -204,7 +204,8 @@ class _OwnWindows:
     max_bytes: int
 
     def positions(self, draws: Indices) -> Indices:
-        return self.dealt.positions(draws - self.first)
+        # Filler starts the order again, and here that is the order of what was left.
+        return self.dealt.positions((draws - self.first) % max(self.dealt.sequence.count, 1))
 
     def of(self, draws: Indices) -> Indices:
         ranks, windows, _ = self.dealt.locate(draws - self.first)

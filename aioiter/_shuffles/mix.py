@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any
@@ -132,7 +133,8 @@ class _MixedBlocks:
             share, members = Fraction(shares[number]), np.flatnonzero(parts == number)
             is_run = members[-1] - members[0] + 1 == len(members)
             part = Selection(epoch.source, range(members[0], members[-1] + 1) if is_run else members)
-            self._parts.append((number, round(share / left * (1 << _BITS)), part))
+            # Rounding down would cost a part one sample where its share of the epoch is a whole number.
+            self._parts.append((number, math.ceil(share / left * (1 << _BITS)), part))
             left -= share
         self._laps: dict[tuple[int, int], BlockSequence] = {}
 

@@ -17,7 +17,7 @@ from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, MaybeAbsent, Outage, StorageError
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
-from aioiter._core.urls import hide_secrets, scheme_of
+from aioiter._core.urls import hide_secrets, join, scheme_of
 from aioiter._storage.cache_entries import entry_name
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.options import ReadOptions
@@ -25,6 +25,7 @@ from aioiter._storage.ranges import file_and_offset, merge_ranges
 from aioiter._storage.recent import RecentBytes
 from aioiter._storage.retry import require_same_version
 from aioiter._storage.scratch import Scratch
+from aioiter._storage.shared_copies import SharedCopies, SharedCopy
 from aioiter._storage.spill import Spilled, SpillFile
 from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
 from aioiter._storage.stores import open_store
@@ -48,6 +49,9 @@ class Opener:
         self._versions = {file.name: file for file in versions}
         self._expansions: dict[str, list[str]] = {}
         self._links = list(map(hide_secrets, filter(scheme_of, self._versions)))  # They take their secrets along.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_versions": self._versions.copy()}  # A thread may be opening another shard.
 
     def open(self, root: str = "") -> Files:
         """Loose files lie under `root`."""
@@ -97,11 +101,13 @@ class Files:
             else CacheFolder(os.fspath(options.cache_dir), options.cache_bytes, shared=options.cache_shared)
         )
         self._stores = {"": open_store("", folder, options, self._cache, root)}  # By scheme.
-        self._listings: dict[str, Lazy[dict[str, str]]] = {}
+        self._listings: dict[str, Lazy[dict[str, FolderEntry]]] = {}
+        self.unopened: list[str] = []  # The files that are opened only when they are needed.
         self._unlistable: set[str] = set()
         self.manifests: dict[FileInfo, Any] = {}  # Those that have been parsed.
         self.bytes_read, self._counting = 0, process_lock()
         self._spill, self._buffers = SpillFile(), BufferPool()
+        self._copies: Lazy[SharedCopies] = Lazy()
         self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
 
     @property
@@ -111,10 +117,14 @@ class Files:
     @property
     def is_portable(self) -> bool:
         """Whether another process can read as well as this one. Slow storage needs this one's many requests."""
-        return not (self.plan.has_latency or self._spill.is_used or self.options.stores)
+        return not (self.plan.has_latency or self._has_copies or self.options.stores)
+
+    @property
+    def _has_copies(self) -> bool:
+        return self._spill.is_used or self._copies.value is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Files, (self.folder, self.options, self._root), {"versions": self.versions, "plan": self.plan}
+        return Files, (self.folder, self.options, self._root), {"versions": self.versions.copy(), "plan": self.plan}
 
     @property
     def retries(self) -> int:
@@ -129,6 +139,8 @@ class Files:
         return now
 
     def stat_if_there(self, name: str, cancel: CancelToken) -> FileInfo | None:
+        if scheme_of(name) and not self.was_listed(name, default=True):
+            return None
         try:
             return self.stat(name, cancel)
         except MaybeAbsent:
@@ -141,7 +153,7 @@ class Files:
             raise
 
     def paths(self) -> list[str]:
-        return [os.path.join(self.folder, name) for name in self.versions if not scheme_of(name)]
+        return [os.path.join(self.folder, name) for name in [*self.versions, *self.unopened] if not scheme_of(name)]
 
     def opener(self, names: Iterable[str], **options: Any) -> Opener:
         """For opening these of the files again, in the same versions, with some options changed."""
@@ -166,13 +178,26 @@ class Files:
 
     def listing(self, folder: str, cancel: CancelToken) -> dict[str, str]:
         """The kind of each name in a folder, which is listed only once."""
-        listing = self._listings.setdefault(os.path.join(folder, ""), Lazy())
-        return listing.get(lambda: dict(self.list_folder(folder, cancel)))
+        return {name: entry.kind for name, entry in self._entries(folder, cancel).items()}
+
+    def _entries(self, folder: str, cancel: CancelToken) -> dict[str, FolderEntry]:
+        listing = self._listings.setdefault(join(folder, ""), Lazy())
+        return listing.get(lambda: {entry.name: entry for entry in self.list_folder(folder, cancel)})
+
+    def listed_version(self, name: str, cancel: CancelToken) -> FileInfo | None:
+        """As `stat`, without a request, if the folder's listing has told as much."""
+        folder, base = os.path.split(name)
+        entry = self._entries(folder, cancel).get(base) if self.was_listed(name, default=False) else None
+        if entry is None or entry.stamp is None:
+            return None
+        now = FileInfo(name, entry.size, entry.stamp)
+        require_same_version(self.versions.setdefault(name, now), now)
+        return now
 
     def was_listed(self, name: str, *, default: bool) -> bool:
         """Whether the name was in its folder's listing, or `default` if there has been none."""
         folder, base = os.path.split(name)
-        listing = self._listings.get(os.path.join(folder, ""))
+        listing = self._listings.get(join(folder, ""))
         return default if listing is None or listing.value is None else base in listing.value
 
     def read(
@@ -285,9 +310,20 @@ class Files:
         """Keep bytes on the local disk, as a file that can be read like the others."""
         return self._spill.add(name, pieces)
 
+    def shared_copy(self, file: FileInfo, pieces: Callable[[], Iterable[bytes]], cancel: CancelToken) -> FileInfo:
+        """As `spill`, for what a file inflates to. `pieces` is not called if another process has done the work."""
+        folder = self.location(file.name).rpartition("/")[0]
+        try:
+            copies = self._copies.get(lambda: SharedCopies(entry_name("inflated", folder)))
+        except OSError:  # Sharing takes file locks, which not every system has.
+            return self.spill(file.name, pieces())
+        digest = entry_name("head", self.read_at(file, 0, 4096, cancel), file.inode)
+        return copies.obtain(file.name, self._value_name(digest, [file]), pieces, cancel)
+
     def scratch(self, kind: str, files: Sequence[FileInfo]) -> Scratch:
         """For what is worked out from these files. Other users can write to a shared cache, so that is not used."""
-        return Scratch(self._value_name(kind, files), None if self.options.cache_shared else self._cache)
+        advice = "Set TMPDIR or cache_dir to a folder with room, or use shuffle=BlockShuffle()"
+        return Scratch(self._value_name(kind, files), None if self.options.cache_shared else self._cache, advice)
 
     def remember(self, kind: str, files: Sequence[FileInfo], value: Callable[[], bytes]) -> None:
         """Keep something that was worked out from these files in the cache, if there is one."""
@@ -303,6 +339,8 @@ class Files:
     def close(self) -> None:
         self.recent.clear()
         self._spill.close()
+        if self._copies.value is not None:
+            self._copies.value.close()
         for store in list(self._stores.values()):
             store.close()
 
@@ -318,7 +356,7 @@ class Files:
         if folder in self._unlistable:
             return False
         try:
-            return base in self.listing(folder, cancel)
+            return base in self._entries(folder, cancel)
         except PermissionError:
             sibling = next((each for each in list(self.versions) if each.startswith(folder)), None)
             if sibling is not None:
@@ -348,7 +386,7 @@ class Files:
         elif self.recent.chunks:
             self.recent.serve(reads)
             reads = reads.take(~reads.done)
-        if not self._spill.is_used and len(self._stores) == 1 and len(reads.sizes):
+        if not self._has_copies and len(self._stores) == 1 and len(reads.sizes):
             self._stores[""].read(reads, cancel)
             return
         first = 0
@@ -359,5 +397,7 @@ class Files:
         with self._counting():
             self.bytes_read += nbytes
 
-    def _reader_of(self, file: FileInfo) -> Store | SpillFile:
+    def _reader_of(self, file: FileInfo) -> Store | SpillFile | SharedCopies:
+        if isinstance(file, SharedCopy) and self._copies.value is not None:
+            return self._copies.value
         return self._spill if isinstance(file, Spilled) else self._store(file.name)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.urls import scheme_of
+from aioiter._core.urls import join, scheme_of
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_FILES
 
@@ -45,7 +45,7 @@ class Matches(NamedTuple):
 def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
     """For a name that is no file's. A member of a range that is missing fails when it is opened."""
     try:
-        names = [os.path.join(pattern, name) for name in _visible(files, pattern, "file", cancel)]
+        names = [join(pattern, name) for name in _visible(files, pattern, "file", cancel)]
     except PermissionError:  # A range of names needs no right to list.
         if not scheme_of(pattern):
             raise

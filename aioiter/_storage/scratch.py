@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,14 +20,19 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
 from aioiter._storage.cache_folder import CacheFolder, private_folder
 
+if sys.platform != "win32":
+    import fcntl
+
 _LOCK_SECONDS = 0.02
 
 
 class Scratch:
-    """`name` tells this data from any other. Making one does I/O."""
+    """`name` tells this data from any other, and `advice` is for a full disk. Making one does I/O."""
 
-    def __init__(self, name: str, cache: CacheFolder | None) -> None:
-        self._name, self._cache = name, cache
+    def __init__(self, name: str, cache: CacheFolder | None, advice: str) -> None:
+        if sys.platform == "win32":
+            raise StorageError(errno.ENOTSUP, f"local copies cannot be shared on Windows. {advice}", name)
+        self._name, self._cache, self._advice = name, cache, advice
         if cache is not None:
             self.folder = cache.prepare(name)
             return
@@ -43,11 +48,15 @@ class Scratch:
         """How many bytes of this data fit, counting those that are there."""
         with os.scandir(self.folder) as entries:
             own = sum(entry.stat().st_size for entry in entries if entry.name.startswith(self._name))
-        disk = shutil.disk_usage(self.folder)
-        free = max(disk.free - disk.total // 10, disk.free // 2) + own
+        free = self.free_bytes() + own
         return free if self._cache is None or self._cache.limit is None else min(free, self._cache.limit)
 
-    def obtain(self, number: int, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> str:
+    def free_bytes(self) -> int:
+        """Part of the disk is left to others."""
+        disk = shutil.disk_usage(self.folder)
+        return max(disk.free - disk.total // 10, disk.free // 2)
+
+    def obtain(self, number: int | str, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> str:
         """The path of one file. Unless another thread or process has made it, `write` does."""
         path = os.path.join(self.folder, f"{self._name}-{number}.block")
         while not os.path.exists(path):
@@ -72,8 +81,7 @@ class Scratch:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or isinstance(error, StorageError):
                 raise
-            reason = f"{error.strerror}. Set TMPDIR or cache_dir to a folder with room, or use shuffle=BlockShuffle()"
-            raise StorageError(error.errno, reason, self.folder) from error
+            raise StorageError(error.errno, f"{error.strerror}. {self._advice}", self.folder) from error
         os.link(f"{path}.part", path)
 
     def close(self) -> None:

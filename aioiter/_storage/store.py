@@ -29,10 +29,15 @@ class FileInfo(NamedTuple):
 
 
 class FolderEntry(NamedTuple):
-    """Something in a folder. Its `kind` is "file", "folder", "linked folder" or "other"."""
+    """Something in a folder. Its `kind` is "file", "folder", "linked folder" or "other".
+
+    A store whose listing tells all that `stat` would may give a file's `size` and `stamp`, which saves that call.
+    """
 
     name: str
     kind: str
+    size: int = 0
+    stamp: tuple[Any, ...] | None = None
 
 
 @dataclass

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.read_plan import ReadPlan
+from aioiter._core.urls import SERVICES
 from aioiter._storage.cache import CachedStore
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.local.store import LocalStore
 from aioiter._storage.options import ReadOptions, with_overrides
 from aioiter._storage.retry import RetryingStore
 from aioiter._storage.store import Store, StoreWrapper
-
-_BUILT_IN = "http", "https", "s3", "gs", "az", "hf"
 
 
 def open_store(scheme: str, folder: str, options: ReadOptions, cache: CacheFolder | None, root: str) -> Store:
@@ -25,9 +24,9 @@ def _storage(scheme: str, folder: str, options: ReadOptions) -> Store:
         return _Borrowed((options.stores or {})[scheme], options)
     if not scheme:
         return LocalStore(folder, options)
-    if scheme not in _BUILT_IN:
+    if scheme not in SERVICES:
         raise ValueError(
-            f"{scheme}:// is no scheme that aioiter knows. It has {', '.join(_BUILT_IN)}, and "
+            f"{scheme}:// is no scheme that aioiter knows. It has {', '.join(SERVICES)}, and "
             "ReadOptions(stores=...) adds others"
         )
     from aioiter._storage.remote.store import RemoteStore  # It needs an extra.

@@ -58,7 +58,7 @@ class IndexedFile:
             file.finish()
         digest = shard_digest(self.size, self._head, self._tail)
         self._compressor, self._head, self._tail = None, b"", b""
-        return ListedShard(os.path.basename(self._path), self.data.size, self.size, self.count, digest)
+        return ListedShard(os.path.basename(self._path), self.data.size, self.size, self.count, digest, True)
 
     def commit(self) -> None:
         # A reader would pair the new records with an old index beside them, even if the new one goes elsewhere.

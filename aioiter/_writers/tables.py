@@ -18,6 +18,7 @@ from aioiter._formats.parquet import Parquet
 from aioiter._formats.tokens import Tokens
 from aioiter._items.samples import Sample, is_absent
 from aioiter._writers.indexed_file import IndexedFile
+from aioiter._writers.shards import Output
 
 _ROW_GROUP_BYTES = 8 << 20  # A block shuffle mixes whole row groups, so they are kept small.
 

@@ -83,12 +83,6 @@ def test_rolled_over_samples_survive_a_change_of_size_between_epochs(shuffle):
     assert sum(batch.carried for batches in steps for batch in batches) == 15
 
 
-def test_block_shuffle_refuses_another_size_part_way():
-    next(before := make(47, 4, shuffle=BLOCKS))
-    with pytest.raises(ValueError, match=r"between epochs.*batch_size is 4 in the state and 5 here"):
-        make(47, 5, shuffle=BLOCKS).load_state_dict(before.state_dict())
-
-
 def test_moved_files_resume_and_other_data_does_not(tmp_path, rec):
     next(before := Batcher(RecordReader(rec), 10, shuffle=True))
     state = before.state_dict()

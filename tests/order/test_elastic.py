@@ -74,3 +74,10 @@ def test_after_a_change_the_same_ranks_go_on_exactly_and_reads_stay_large(tmp_pa
     rest = indices(after)
     assert rest == indices(again) and len(json.dumps(after.state_dict())) < 1000
     assert len({at // 50 for batch in rest for at in batch}) < 55  # Scattered over the file, they would touch all 80.
+
+
+@given(st.lists(st.integers(1, 90), min_size=2, max_size=4))
+def test_a_mix_by_the_parts_lengths_has_each_sample_once(lengths):
+    both = aioiter.concat([aioiter.ArrayReader(np.arange(length)) for length in lengths])
+    seen = run(both, MixShuffle(lengths, within=BlockShuffle()), [(5, 1, 0)], "keep")[0]
+    assert sorted(seen) == list(range(sum(lengths)))

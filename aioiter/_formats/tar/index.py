@@ -22,6 +22,9 @@ _LAST = {
     b"1": re.compile(rb"(?:.*\s)?\S+\s+(\d{1,15})\s+(\d{1,15})"),
     b"2": re.compile(rb"(?:.*\s)?\S+\s+(\d{1,15})\s+(\d{1,15})\s+(?:.*/)?[^./]+\.[^/]*"),
 }
+# DALI's tool lists a member with no dot, such as LICENSE, as a sample.
+_WITHOUT_FIELD = re.compile(rb"([^./\s]+) \d{1,15} \d{1,15} (?:\S*/)?\1")
+_ESCAPES = {ord(each): f"%{ord(each):02X}" for each in "% \t\v\f"}
 # Names may hold spaces and numbers, but all members of a line have the same key, and a name ends in its field.
 _SAME_KEY = re.compile(
     rb"([^/]{1,255}?) (\d{1,15}) (\d{1,15}) ((?:[^./]*+(?:\.[^/]*+)?/)*?[^./]++)\.\1"
@@ -31,7 +34,7 @@ _SAME_KEY = re.compile(
 
 def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
     """A sample's range reaches back to the one before it, so that reading it shows any that the index left out."""
-    title, ends, keys = None, list[int](), set[bytes]()
+    title, ends, keys, others = None, list[int](), set[bytes](), 0
     for first, text in whole_lines(chunks):
         for number, line in enumerate(text.split(b"\n"), first):
             words = line.split()
@@ -48,6 +51,9 @@ def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
                 offset, size, key = match[6] or match[2], match[7] or match[3], match[4]
             elif match := _LAST[title[1]].fullmatch(line.strip()[-1000:]):
                 offset, size, key = match[1], match[2], b""
+            elif _WITHOUT_FIELD.fullmatch(line.strip()[:1000]):
+                others += 1
+                continue
             else:
                 raise FormatError(
                     f"a line must end in a field, an offset, a size and a name, not {line[-60:]!r}", line=number
@@ -56,7 +62,7 @@ def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
                 raise FormatError(not_adjacent(key.decode(errors="replace")), line=number)
             keys.add(key)
             ends.append(min(int(offset) + int(size), file_bytes))
-    if (stated := int(title[2]) if title else 0) != len(ends):
+    if (stated := int(title[2]) if title else 0) != len(ends) + others:
         raise FormatError(
             f"the index announces {stated:,} samples and has {len(ends):,}; it is cut off or edited", line=1
         )
@@ -80,8 +86,9 @@ def index_title(count: int) -> bytes:
 
 
 def index_line(members: Sequence[Member]) -> bytes:
-    """The members' starts are offsets in the file."""
-    line = " ".join(f"{each.field} {each.start} {each.size} {each.key}.{each.field}" for each in members)
+    """The members' starts are offsets in the file. DALI splits a line at spaces, so those in names are escaped."""
+    words = (word for each in members for word in (each.field, each.start, each.size, f"{each.key}.{each.field}"))
+    line = " ".join(str(word).translate(_ESCAPES) for word in words)
     if "\n" in line or "\r" in line:
         raise FormatError(f"the name {members[0].key!r:.100} has a line break, which an index cannot hold")
     return line.encode(errors="surrogateescape") + b"\n"

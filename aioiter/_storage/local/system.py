@@ -92,5 +92,14 @@ def bypasses_page_cache(descriptor: int) -> bool:
 
 def descriptor_budget() -> int:
     """How many descriptors one reader may hold: a small share of the process's limit."""
+    return min(max(_open_files_limit() // 8, 4), 256)
+
+
+def socket_budget() -> int:
+    """How many connections all readers together may hold."""
+    return max(_open_files_limit() // 4, 4)
+
+
+def _open_files_limit() -> int:
     limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else 512
-    return min(max(limit // 8, 4), 256) if limit > 0 else 256
+    return limit if limit > 0 else 1 << 20

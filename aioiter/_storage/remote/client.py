@@ -29,6 +29,7 @@ class Address(NamedTuple):
     headers: tuple[str, ...] = ()
     proxy: str = ""
     verify: str | bool = True  # A file of certificates, or whether to check against the usual ones.
+    resolves: bool = False  # It is asked without a range, in the hope of a redirect.
 
 
 @dataclass(eq=False)
@@ -44,6 +45,7 @@ class Exchange:
     status: int = 0
     failure: int = 0  # libcurl's code.
     explanation: str = ""
+    refused_wait: float = 0  # The seconds that the server has asked to wait, if that was too long.
 
     def header(self, name: str) -> str:
         prefix = name.encode() + b":"
@@ -51,6 +53,10 @@ class Exchange:
             if line[: len(prefix)].lower() == prefix:
                 return line[len(prefix) :].strip().decode("latin-1")
         return ""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.pieces))
 
     @property
     def body(self) -> bytes:
@@ -69,15 +75,26 @@ class Client:
         # `select` cannot watch descriptors from 1,024 up, and an epoll instance would be shared with forked children.
         self._sockets = getattr(selectors, "PollSelector", selectors.SelectSelector)()
         self._due = [float("inf")]
-        self._multi = multi = pycurl.CurlMulti()
-        multi.setopt(pycurl.M_SOCKETFUNCTION, _watcher(self._sockets))
-        multi.setopt(pycurl.M_TIMERFUNCTION, _timer(self._due))
-        multi.setopt(pycurl.M_MAXCONNECTS, 256)
+        self._multi = self._new_multi()
+        self.connections = 0  # At most so many are open.
         self._bell, self._ringer = pair = socket.socketpair()
         self._ringer.setblocking(False)
         self._sockets.register(self._bell, selectors.EVENT_READ)
         self._closers = [weakref.finalize(self, each.close) for each in pair]
         _clients.add(self)
+
+    def _new_multi(self) -> Any:
+        multi = pycurl.CurlMulti()
+        multi.setopt(pycurl.M_SOCKETFUNCTION, _watcher(self._sockets))
+        multi.setopt(pycurl.M_TIMERFUNCTION, _timer(self._due))
+        return multi
+
+    def keep_at_most(self, connections: int) -> None:
+        """libcurl closes a spare connection only when a request ends, so an idle client gives up all of them."""
+        if not self.running and self.connections > connections:
+            self._multi.close()
+            self._multi, self.connections = self._new_multi(), 0
+        self._multi.setopt(pycurl.M_MAXCONNECTS, max(connections, 1))
 
     def start(self, exchange: Exchange) -> None:
         handle = self._idle.pop() if self._idle else _new_handle()
@@ -90,18 +107,18 @@ class Client:
             if isinstance(address.verify, str):
                 handle.setopt(pycurl.CAPATH if os.path.isdir(address.verify) else pycurl.CAINFO, address.verify)
             handle.address = address
-        if exchange.span is None:
-            handle.unsetopt(pycurl.RANGE)
-            handle.setopt(pycurl.MAXFILESIZE_LARGE, 0)
-        else:
-            offset, size = exchange.span
+        offset, size = exchange.span or (0, 0)
+        handle.setopt(pycurl.MAXFILESIZE_LARGE, size and max(size, _ERROR_BYTES))
+        if size and not address.resolves:
             handle.setopt(pycurl.RANGE, f"{offset}-{offset + size - 1}")
-            handle.setopt(pycurl.MAXFILESIZE_LARGE, max(size, _ERROR_BYTES))
+        else:
+            handle.unsetopt(pycurl.RANGE)
         sink = exchange.sink
         handle.setopt(pycurl.WRITEFUNCTION, (lambda piece: sink(exchange, piece)) if sink else exchange.pieces.append)
         handle.setopt(pycurl.HEADERFUNCTION, exchange.lines.append)
         handle.exchange, self.running[exchange] = exchange, handle
         self._multi.add_handle(handle)
+        self.connections = max(self.connections, len(self.running))
 
     def stop(self, exchange: Exchange) -> None:
         handle = self.running.pop(exchange)
@@ -137,6 +154,7 @@ class Client:
         return finished
 
     def close(self) -> None:
+        self.connections = 0
         self._multi.close()
         for close in self._closers:
             close()

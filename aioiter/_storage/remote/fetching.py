@@ -36,25 +36,47 @@ class Fetcher:
     """Serves the threads of one store in one process."""
 
     def __init__(self, scheme: str, options: Mapping[str, Any], depth: int) -> None:
-        self.addresses, self.pump = Addresses(scheme, options), Pump(depth)
+        self.addresses, self.pump = Addresses(scheme, options), Pump(depth, scheme)
         self._has_worked = False
 
     def fetch(self, wanted: Sequence[Wanted], cancel: CancelToken) -> Iterator[tuple[Wanted, Exchange]]:
         """The successful answers. If a request fails, those that did not come first."""
         while wanted:
-            exchanges = [Exchange(item.address or self._address(item), item.span, item.sink) for item in wanted]
-            found, again, errors = self.pump.exchange(exchanges, cancel), [], []
-            for number, item in enumerate(wanted):
-                if (answer := found.get(number)) is not None and answers.is_success(answer):
+            sent, exchanges, again = self._next_round(wanted)
+            found, errors = self.pump.exchange(exchanges, cancel), []
+            for number, item in enumerate(sent):
+                if (answer := found.get(number)) is None:
+                    again.append(item)
+                elif answers.is_success(answer):
                     self._has_worked = True
-                    yield item, answer
-                elif answer is not None and (error := self._mend(item, answer)) is not None:
+                    if answer.address.resolves:
+                        self.addresses.settle(item.name, answer.address)
+                        item.address = None
+                    if answer.address.resolves and item.span and (item.was_there or answer.failure):
+                        again.append(item)
+                    else:
+                        yield item, answer
+                elif (error := self._mend(item, answer)) is not None:
                     errors.append(error)
                 else:
                     again.append(item)
             if errors:
                 raise errors[0]
             wanted = again
+
+    def _next_round(self, wanted: Sequence[Wanted]) -> tuple[list[Wanted], list[Exchange], list[Wanted]]:
+        """What is sent now, its requests, and what waits for another request to learn where its file is."""
+        sent, exchanges, waiting, resolving = [], [], [], set()
+        for item in wanted:
+            address = item.address or self._address(item)
+            if address.resolves and item.name in resolving:
+                waiting.append(item)
+                continue
+            if address.resolves:
+                resolving.add(item.name)
+            sent.append(item)
+            exchanges.append(Exchange(address, item.span, item.sink))
+        return sent, exchanges, waiting
 
     def _address(self, item: Wanted) -> Address:
         return (
@@ -64,7 +86,7 @@ class Fetcher:
     def _mend(self, item: Wanted, answer: Exchange) -> OSError | None:
         """The error for this answer, or None if the request is worth sending again at once."""
         if 300 <= answer.status < 500:
-            is_plain_refusal = answer.status == 403 and self.addresses.service.may_hide_absence(answer)
+            is_plain_refusal = answer.status in (401, 403) and self.addresses.service.may_hide_absence(answer)
             has_worked = item.was_there or (self._has_worked and not is_plain_refusal)
             mended = self.addresses.mend(item.name, answer, is_listing=item.page is not None, has_worked=has_worked)
             if isinstance(mended, Address):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 from typing import Any
@@ -15,6 +14,7 @@ from aioiter._storage.store import FolderEntry
 
 with needs_extra("cloud", "reading gs://"):
     import google.auth
+    import google.auth.credentials
     import google.auth.exceptions
     import google.auth.transport.requests
 
@@ -29,6 +29,9 @@ class Gcs(Service):
         endpoint = setting(options, "endpoint_url", "STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
         self._endpoint = (endpoint if "://" in endpoint else f"http://{endpoint}").rstrip("/")
         self._credentials = options.get("credentials")
+        if self._credentials is not None:
+            with_scopes: Any = google.auth.credentials.with_scopes_if_required
+            self._credentials = with_scopes(self._credentials, [_SCOPE])
 
     def download(self, name: str) -> Request:
         bucket, key = (quote(part, "") for part in bucket_and_key(name))
@@ -45,7 +48,8 @@ class Gcs(Service):
         return found + [FolderEntry(each, "folder") for each in page.get("prefixes", ())], page.get("nextPageToken", "")
 
     def may_hide_absence(self, answer: Exchange) -> bool:
-        return True
+        is_anonymous = not any(each.lower().startswith("authorization:") for each in answer.address.headers)
+        return answer.status == 403 or is_anonymous
 
     def _headers(self, name: str) -> dict[str, str]:
         headers: dict[str, str] = {}
@@ -59,8 +63,10 @@ class Gcs(Service):
             transport = google.auth.transport.requests.Request()
             with transport.session:
                 self._credentials.before_request(transport, "GET", self._endpoint, headers)
-        except google.auth.exceptions.TransportError:
-            raise OSError(errno.ECONNREFUSED, "credentials could not be fetched", name) from None
         except google.auth.exceptions.GoogleAuthError as error:
-            raise no_credentials(name, error) from None
+            # On Compute Engine, a failure of the network is wrapped in another error.
+            is_network = any(
+                isinstance(each, google.auth.exceptions.TransportError) for each in (error, error.__cause__)
+            )
+            raise no_credentials(name, error, may_pass=is_network or error.retryable) from None
         return headers

@@ -16,12 +16,15 @@ with needs_extra("cloud", "reading hf://"):
     import huggingface_hub
 
 _NAME = re.compile(
-    r"..://(?:(datasets|spaces)/)?([^/@]+/[^/@]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?/?(.*)", re.DOTALL
+    r"..://(?:(datasets|spaces|models)/)?([^/@]+/[^/@]+)(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?/?(.*)", re.DOTALL
 )
 
 
 class Hub(Service):
     """The options are `token` and `revision`."""
+
+    request_seconds = float("inf")  # Requests for links are rationed, so a link is used until it is refused.
+    resolves = True
 
     def download(self, name: str) -> Request:
         kind, repository, revision, path = self._parts(name)
@@ -49,5 +52,7 @@ class Hub(Service):
 
     def _request(self, path: str) -> Request:
         endpoint = setting(self.options, "endpoint_url", "HF_ENDPOINT") or huggingface_hub.constants.ENDPOINT
-        token = None if self.options.get("anonymous") else self.options.get("token") or huggingface_hub.get_token()
+        token = False if self.options.get("anonymous") else self.options.get("token")
+        if token is None or token is True:
+            token = huggingface_hub.get_token()
         return Request(endpoint.rstrip("/") + path, {"Authorization": f"Bearer {token}"} if token else {})

@@ -16,7 +16,10 @@ class Pacing:
         self._copies = _SPARE_COPIES
 
     def has_room(self, in_flight: int, now: float) -> bool:
-        return in_flight < int(self.depth) and now >= self._paused_until
+        return in_flight < int(self.depth) and not self.is_paused(now)
+
+    def is_paused(self, now: float) -> bool:
+        return now < self._paused_until
 
     def succeeded(self, nbytes: int, seconds: float) -> None:
         usual = self._usual_seconds.get(size := _rough_size(nbytes), seconds)

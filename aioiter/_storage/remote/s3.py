@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import errno
+import os
+from collections.abc import Mapping
 from typing import Any, NoReturn
 from urllib.parse import unquote_plus
 from xml.etree import ElementTree
 
 from aioiter._core.extras import needs_extra
-from aioiter._storage.remote.answers import error_code
+from aioiter._storage.remote.answers import error_code, may_pass
 from aioiter._storage.remote.client import Exchange
-from aioiter._storage.remote.services import Request, Service, bucket_and_key, no_credentials, setting
+from aioiter._storage.remote.services import Request, Service, bucket_and_key, listed_file, no_credentials, setting
 from aioiter._storage.store import FolderEntry
 
 with needs_extra("cloud", "reading s3://"):
     import botocore.config
     import botocore.exceptions
     import botocore.session
+
+_ELSEWHERE = "IllegalLocationConstraintException", "PermanentRedirect"
 
 
 class _Prepared(BaseException):
@@ -31,11 +34,18 @@ def _intercept(request: Any, **_: object) -> NoReturn:
 class S3(Service):
     """Range is not among the headers that must be signed, so one signature serves for every read of an object."""
 
+    request_seconds = 30  # botocore renews the session of a directory bucket only 45 seconds before its end.
+
     def __init__(self, options: dict[str, Any]) -> None:
         super().__init__(options)
         self._session = botocore.session.Session(profile=options.get("profile"))
         self._clients: dict[str | None, Any] = {}
         self._regions: dict[str, str] = {}
+        self._has_signed = False
+
+    @property
+    def proxies(self) -> Mapping[str, str] | None:
+        return getattr(self.options.get("config"), "proxies", None)
 
     @property
     def certificates(self) -> str | None:
@@ -53,12 +63,16 @@ class S3(Service):
     def entries(self, answer: Exchange) -> tuple[list[FolderEntry], str]:
         page = ElementTree.fromstring(answer.body)
         decode = unquote_plus if page.findtext("{*}EncodingType") == "url" else str
-        places = {"file": "{*}Contents/{*}Key", "folder": "{*}CommonPrefixes/{*}Prefix"}
-        found = [FolderEntry(decode(key.text or ""), kind) for kind in places for key in page.findall(places[kind])]
+        found = [FolderEntry(decode(key.text or ""), "folder") for key in page.findall("{*}CommonPrefixes/{*}Prefix")]
+        for item in page.findall("{*}Contents"):
+            key, size, etag = (item.findtext("{*}" + part) or "" for part in ("Key", "Size", "ETag"))
+            found.append(listed_file(decode(key), size, etag))
         return found, page.findtext("{*}NextContinuationToken") or ""
 
     def corrects(self, name: str, answer: Exchange) -> bool:
         bucket, region = bucket_and_key(name)[0], answer.header("x-amz-bucket-region") or error_code(answer, "Region")
+        if not region and error_code(answer) in _ELSEWHERE:
+            region = self._ask_for_region(bucket)
         is_elsewhere = answer.status in (301, 307, 400) and bool(region)
         if is_elsewhere:
             self._regions[bucket] = region
@@ -66,6 +80,22 @@ class S3(Service):
 
     def may_hide_absence(self, answer: Exchange) -> bool:
         return error_code(answer) == "AccessDenied"
+
+    def _ask_for_region(self, bucket: str) -> str:
+        try:
+            answer = self._client(self._regions.get(bucket)).head_bucket(Bucket=bucket)
+        except botocore.exceptions.ClientError as error:  # A refusal names the region too.
+            answer = error.response
+        except botocore.exceptions.BotoCoreError:
+            return ""
+        return str(answer["ResponseMetadata"].get("HTTPHeaders", {}).get("x-amz-bucket-region", ""))
+
+    def _add_headers(self, request: Any, **_: object) -> None:
+        """S3 refuses headers of its own that are not signed."""
+        for name, value in self.headers.items():
+            if name.lower().startswith("x-amz-"):
+                del request.headers[name]
+                request.headers[name] = value
 
     def _prepare(self, name: str, operation: str, **arguments: str) -> Request:
         try:
@@ -75,11 +105,13 @@ class S3(Service):
         except botocore.exceptions.ParamValidationError:
             raise ValueError(f"{name} does not start with the name of a bucket") from None
         except (botocore.exceptions.ConnectionError, botocore.exceptions.HTTPClientError) as error:
-            raise OSError(
-                errno.ECONNREFUSED, f"credentials could not be fetched ({type(error).__name__})", name
-            ) from None
-        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
-            raise no_credentials(name, error) from None
+            raise no_credentials(name, error, may_pass=True) from None
+        except botocore.exceptions.ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            raise no_credentials(name, error, may_pass=may_pass(status, error.response["Error"].get("Code"))) from None
+        except botocore.exceptions.BotoCoreError as error:
+            raise no_credentials(name, error, may_pass=self._has_signed) from None
+        self._has_signed = True
         return request
 
     def _client(self, region: str | None) -> Any:
@@ -93,7 +125,10 @@ class S3(Service):
             )
             rest["config"] = config.merge(rest["config"]) if "config" in rest else config
             rest["region_name"] = region or rest.get("region_name") or setting(self.options, "region", "AWS_REGION")
-            client = self._session.create_client("s3", **rest)
-            client.meta.events.register("before-send.s3", _intercept)
+            verify = os.fspath(self.verify) if isinstance(self.verify, os.PathLike) else self.verify
+            client = self._session.create_client("s3", verify=verify, **rest)
+            for operation in "GetObject", "ListObjectsV2":  # While it signs, botocore may send requests of its own.
+                client.meta.events.register(f"before-sign.s3.{operation}", self._add_headers)
+                client.meta.events.register(f"before-send.s3.{operation}", _intercept)
             self._clients[region] = client
         return self._clients[region]

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import errno
 import tempfile
-import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
-from typing import IO, NamedTuple
+from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from aioiter._core import progress
@@ -17,25 +16,26 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
 from aioiter._core.read_plan import ReadPlan
 from aioiter._core.urls import reveal, scheme_of
-from aioiter._storage.local import system
 from aioiter._storage.options import ReadOptions, with_overrides
-from aioiter._storage.remote.answers import version_of
+from aioiter._storage.remote.answers import stated_size, version_of
 from aioiter._storage.remote.client import Exchange
 from aioiter._storage.remote.fetching import Fetcher, Wanted
 from aioiter._storage.remote.services import bucket_and_key
 from aioiter._storage.retry import changed, require_same_version
-from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store
+from aioiter._storage.spill import SpillFile
+from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
 from aioiter._threads.forks import Lazy, ProcessLocal
 
 _PLAN = ReadPlan("requests", concurrency=128, jobs=10, job_bytes=3 << 20, request_bytes=1 << 20, gap_bytes=128 << 10)
 _HEAD_BYTES, _KEPT_HEADS = 32 << 10, 256
+_REFUSES_RANGE = "the server refuses a range that lies within the file"
 
 
 class _Download(NamedTuple):
     """The local copy of a file whose server ignores ranges."""
 
     file: FileInfo
-    copy: IO[bytes]
+    copy: FileInfo
 
 
 class RemoteStore(Store):
@@ -46,7 +46,7 @@ class RemoteStore(Store):
         self._fetcher = ProcessLocal(partial(Fetcher, scheme, options.storage_options or {}, self._plan.concurrency))
         self._heads: OrderedDict[FileInfo, bytes] = OrderedDict()  # A file's start is wanted right after its size.
         self._downloads: dict[str, Lazy[_Download]] = {}
-        self._is_closed = False
+        self._copies, self._is_closed = SpillFile(), False
         headers = (options.storage_options or {}).get("headers") or {}
         self._headers = sorted(f"{name}: {value}" for name, value in headers.items())
 
@@ -60,13 +60,28 @@ class RemoteStore(Store):
             raise IsADirectoryError(errno.EISDIR, "this is a folder, and not a file", name)
         if name not in self._downloads:
             answer = self._fetch_one(Wanted(name, (0, _HEAD_BYTES)), cancel)
+            if answer.status == 416:  # The file may be empty, but only a successful answer can show that.
+                size = min(stated_size(answer), _HEAD_BYTES)
+                answer = self._fetch_one(Wanted(name, (0, size) if size else None), cancel)
+            if answer.status == 416:
+                raise StorageError(errno.EPROTO, _REFUSES_RANGE, name)
             if not answer.failure:
                 file = version_of(answer, name, self._headers)
+                if not file.size and self._is_folder(name, answer, cancel):
+                    raise IsADirectoryError(errno.EISDIR, "this is a folder, and not a file", name)
                 self._heads[file] = answer.body if file.size else b""
                 if len(self._heads) > _KEPT_HEADS:
                     self._heads.popitem(last=False)
                 return file
         return self._download(name, cancel).file
+
+    def _is_folder(self, name: str, answer: Exchange, cancel: CancelToken) -> bool:
+        """Azure's hierarchical namespace, and some tools elsewhere, keep an empty object for each folder."""
+        if answer.header("x-ms-meta-hdi_isfolder").lower() == "true":
+            return True
+        with contextlib.suppress(PermissionError, FileNotFoundError):
+            return self._scheme != "hf" and bool(self.list(name, cancel))
+        return False
 
     def list(self, folder: str, cancel: CancelToken) -> Sequence[FolderEntry]:
         folder, page, found = folder.removesuffix("/") + "/", "", []
@@ -80,7 +95,7 @@ class RemoteStore(Store):
                 ) from None
             # A key that ends in a slash is the mark that some tools leave for the folder itself.
             entries = [entry for entry in entries if entry.kind == "folder" or not entry.name.endswith("/")]
-            found += [FolderEntry(key.removesuffix("/").rpartition("/")[2], kind) for key, kind in entries]
+            found += [each._replace(name=each.name.removesuffix("/").rpartition("/")[2]) for each in entries]
             if following in ("", page):
                 return [entry for entry in found if entry.name]
             page = following
@@ -100,21 +115,30 @@ class RemoteStore(Store):
                 buffer[starts[row] : starts[row] + size] = head[offset : offset + size]
             elif file.name in self._downloads:
                 require_same_version(file, (download := self._download(file.name, cancel)).file)
-                system.read_into(download.copy.fileno(), buffer[starts[row] : starts[row] + size], offset)
+                into = reads.buffer[starts[row] : starts[row] + size]
+                self._copies.read(single_read(download.copy, offset, size, into), cancel)
             else:
                 wanted.append(Wanted(file.name, (offset, size), row, was_there=True))
                 continue
             reads.done[row] = True
         try:
-            for item, answer in self._fetcher().fetch(wanted, cancel):
-                if answer.status == 200:
-                    self._downloads.setdefault(item.name, Lazy())
-                    break
-                require_same_version(files[item.number], version_of(answer, item.name))
-                at = starts[item.number]
-                for piece in answer.pieces:
-                    buffer[at : (at := at + len(piece))] = piece
-                reads.done[item.number] = True
+            while wanted:
+                asked, wanted = wanted, []
+                for item, answer in self._fetcher().fetch(asked, cancel):
+                    if answer.status == 200:
+                        self._downloads.setdefault(item.name, Lazy())
+                        break
+                    require_same_version(files[item.number], version_of(answer, item.name))
+                    if answer.status == 416:
+                        raise StorageError(errno.EPROTO, _REFUSES_RANGE, item.name)
+                    row, end = item.number, int(reads.offsets[item.number] + reads.sizes[item.number])
+                    for piece in answer.pieces:
+                        buffer[starts[row] : starts[row] + len(piece)] = piece
+                        starts[row] += len(piece)
+                    if left := int(reads.starts[row] + reads.sizes[row]) - starts[row]:
+                        wanted.append(Wanted(item.name, (end - left, left), row, was_there=True))
+                    else:
+                        reads.done[row] = True
         except FileNotFoundError as error:
             raise changed(error.filename, "it was deleted") from None
         if not reads.done.all():  # The server has turned out to ignore ranges.
@@ -138,10 +162,8 @@ class RemoteStore(Store):
         self._is_closed = True
         self._fetcher().pump.close()
         self._heads.clear()
-        downloads, self._downloads = self._downloads, {}
-        for download in downloads.values():
-            if download.value is not None:
-                download.value.copy.close()
+        self._downloads = {}
+        self._copies.close()
 
     def _check(self, name: str) -> str:
         if self._is_closed:
@@ -159,7 +181,6 @@ class RemoteStore(Store):
 
     def _download_now(self, name: str, cancel: CancelToken) -> _Download:
         copy = tempfile.TemporaryFile(prefix="aioiter-")  # noqa: SIM115
-        closing = weakref.finalize(self, copy.close)
         bars: dict[Exchange, progress.Progress | None] = {}
         failures = []
 
@@ -181,17 +202,17 @@ class RemoteStore(Store):
             return None
 
         try:
-            return _Download(
-                version_of(self._fetch_one(Wanted(name, sink=write), cancel), name, self._headers, copy.tell()), copy
-            )
+            file = version_of(self._fetch_one(Wanted(name, sink=write), cancel), name, self._headers, copy.tell())
+            copy.seek(0)  # Downloads run side by side, and are then joined so that they take one descriptor.
+            return _Download(file, self._copies.add(name, iter(partial(copy.read, 1 << 20), b"")))
         except BaseException:
-            with contextlib.suppress(OSError):
-                closing()
             for error in failures:
                 reason = f"{error.strerror}, while downloading {name} here; set TMPDIR to a folder with room"
                 raise StorageError(error.errno, reason, tempfile.gettempdir()) from error
             raise
         finally:
+            with contextlib.suppress(OSError):
+                copy.close()
             for bar in bars.values():
                 if bar is not None:
                     bar.close()
