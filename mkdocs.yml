@@ -28,6 +28,7 @@ nav:
       - basics.md
       - splitting.md
       - training.md
+      - text.md
       - faces.md
       - service.md
       - remote.md

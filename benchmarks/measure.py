@@ -1,15 +1,16 @@
 """The figures that have no peer. Run `setup` first, and this with a Python that has aioiter[test].
 
-measure.py [service] [memory] [commands] [ranks] [pages] [crowd] [orders] [views] [workers]
+measure.py [NAME ...], where a name is that of one of the MEASURES
 """
 
 import asyncio
 import contextlib
-import http.client
 import itertools
+import json
+import multiprocessing
 import os
-import socket
 import statistics
+import struct
 import subprocess
 import sys
 import tempfile
@@ -21,54 +22,160 @@ from pathlib import Path
 
 import numpy as np
 from loaders.harness import in_python
-from race import BUCKET, DATA, FILER, HERE, SlowMount
+from race import BUCKET, DATA, FILER, HERE, SlowMount, SlowStore
 
 import aioiter
 from aioiter.image import DecodeImage
+from tests.support.servers import free_port, is_listening
 
 
 def service():
-    """The health route's latency while eight clients stream, over 5 s."""
-    for place, link in ("local", None), ("filer", FILER):
-        for app in "service:app", "blocking_service:app":
-            with contextlib.nullcontext() if link is None else SlowMount(DATA, **link) as mount:
-                waits, moved = _health_waits(app, (mount.path if mount else DATA) / "faces.rec")
-            median, p99 = 1000 * np.percentile(waits, [50, 99])
-            print(f"{place} {app}: median {median:,.1f} ms, p99 {p99:,.1f} ms, {moved / 5e6:,.0f} MB/s")
+    """The example beside two other services, in turns: a lone request, and then 64 clients for 3 s."""
+    apps = "service:app", "other_services:handwritten", "other_services:unbatched"
+    figures = np.median([[_serve(app) for app in apps] for _ in range(3)], axis=0)
+    for app, (rate, lone, health) in zip(apps, figures, strict=True):
+        print(f"{app}: {rate:,.0f} requests/s, a lone one {1000 * lone:.1f} ms, health {1000 * health:.1f} ms")
 
 
-def _health_waits(app, records):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    environment = os.environ | {"RECORDS": str(records), "PYTHONPATH": f"{HERE}:{HERE.parent / 'examples'}"}
-    command = [sys.executable, "-m", "uvicorn", f"--port={port}", "--log-level=error", "--lifespan=off", app]
-    # The clients are processes, so that they do not hold up the probe by taking its GIL.
-    with ProcessPoolExecutor(8) as pool, subprocess.Popen(command, env=environment) as server:
+def _serve(app):
+    port, image = free_port(), aioiter.RecordReader(DATA / "faces.rec")[0].data
+    environment = os.environ | {"DATA": str(DATA / "faces.rec"), "PYTHONPATH": f"{HERE}:{HERE.parent / 'examples'}"}
+    command = [sys.executable, "-m", "uvicorn", f"--port={port}", "--log-level=error", app]
+    with subprocess.Popen(command, env=environment) as server:
         try:
-            time.sleep(2)
-            end, waits = time.monotonic() + 5, []
-            clients = [pool.submit(_stream, port, end) for _ in range(8)]
-            health = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-            while (started := time.monotonic()) < end:
-                health.request("GET", "/health")
-                health.getresponse().read()
-                waits.append(time.monotonic() - started)
-                time.sleep(0.005)
+            while not is_listening(port):
+                time.sleep(0.1)
+            return asyncio.run(_load(port, image))
         finally:
             server.kill()
-    return waits, sum(client.result() for client in clients)
 
 
-def _stream(port, end):
-    received = 0
-    with contextlib.suppress(OSError, http.client.HTTPException):
-        while time.monotonic() < end:
-            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-            connection.request("GET", "/batches")
-            response = connection.getresponse()
-            while time.monotonic() < end and (chunk := response.read(1 << 18)):
-                received += len(chunk)
-    return received
+async def _load(port, image):
+    async def client(route, body, seconds, pause=0):
+        """How long each request took. This speaks HTTP itself, so that the server has most of the cores."""
+        reading, writing = await asyncio.open_connection("127.0.0.1", port)
+        end, waits = time.perf_counter() + seconds, []
+        while (started := time.perf_counter()) < end:
+            writing.write(f"{route} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+            if not (answer := await reading.readuntil(b"}")).startswith(b"HTTP/1.1 200"):
+                raise RuntimeError(answer)
+            waits.append(time.perf_counter() - started)
+            await asyncio.sleep(pause)
+        writing.close()
+        return waits
+
+    lone = await client("POST /classify", image, 1, pause=0.01)
+    busy = [client("POST /classify", image, 3) for _ in range(64)]
+    started = time.perf_counter()
+    health, *answered = await asyncio.gather(client("GET /health", b"", 3, pause=0.02), *busy)
+    return sum(map(len, answered)) / (time.perf_counter() - started), np.median(lone), np.median(health)
+
+
+def _peak_bytes():
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def _first_batch(make_reader, **options):
+    """The seconds, and the growth of the peak in bytes. It is measured in a new process."""
+
+    def measure():
+        Path("/proc/self/clear_refs").write_text("5")
+        before, started = _peak_bytes(), time.perf_counter()
+        next(aioiter.Batcher(make_reader(), 32, **options))
+        ours.send((time.perf_counter() - started, _peak_bytes() - before))
+
+    theirs, ours = multiprocessing.Pipe()
+    (child := multiprocessing.get_context("fork").Process(target=measure)).start()
+    child.join()
+    if child.exitcode:
+        raise RuntimeError("the measurement failed")
+    return theirs.recv()
+
+
+def packing():
+    """The first shuffled batch of packed rows, from 100 million documents in Megatron's files."""
+    count = 100_000_000
+    with tempfile.TemporaryDirectory() as folder:
+        lengths = np.random.default_rng(0).integers(1, 1000, count, np.int32)
+        with open(f"{folder}/a.idx", "wb") as index:
+            index.write(b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, count, count + 1))
+            lengths.tofile(index)
+            (2 * (lengths.cumsum(dtype=np.int64) - lengths)).tofile(index)
+            np.arange(count + 1).tofile(index)
+        with open(f"{folder}/a.bin", "wb") as tokens:
+            tokens.truncate(2 * int(lengths.sum(dtype=np.int64)))
+        del lengths
+        seconds, peak = _first_batch(lambda: aioiter.TokenReader(f"{folder}/a.bin").pack(2048), shuffle=True)
+    print(f"{seconds:.1f} s, {peak / count:.1f} bytes a document")
+
+
+def rows():
+    """Opening a billion rows, in 1,000 Parquet files."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with tempfile.TemporaryDirectory() as folder:
+        pq.write_table(pa.table({"id": np.arange(1_000_000)}), f"{folder}/one", row_group_size=100_000)
+        for number in range(1000):
+            os.link(f"{folder}/one", f"{folder}/{number:04}.parquet")
+        before, started = _peak_bytes(), time.perf_counter()
+        count = len(aioiter.ParquetReader(f"{folder}/*.parquet"))
+    print(f"{count:,} rows open in {time.perf_counter() - started:.1f} s and {(_peak_bytes() - before) / 1e6:.0f} MB")
+
+
+def lookups():
+    """`await reader.get(key)` among 10 million keys that are in no order."""
+    keys = 3 * np.random.default_rng(0).permutation(10_000_000)
+
+    async def main(reader):
+        waits = []
+        for key in keys[:1000].tolist():
+            started = time.perf_counter()
+            await reader.get(key)
+            waits.append(time.perf_counter() - started)
+        print(f"the first takes {waits[0]:.1f} s with the opening, and the median {1000 * np.median(waits):.2f} ms")
+
+    with tempfile.TemporaryDirectory() as folder:
+        with aioiter.RecordWriter(f"{folder}/one.rec") as writer:
+            writer.write(b"data")
+        record = Path(f"{folder}/one.rec").read_bytes()
+        Path(f"{folder}/a.rec").write_bytes(record * len(keys))
+        with open(f"{folder}/a.idx", "w") as index:
+            index.writelines(f"{key}\t{at * len(record)}\n" for at, key in enumerate(keys.tolist()))
+        asyncio.run(main(aioiter.RecordReader(f"{folder}/a.rec")))
+
+
+def shards():
+    """Large sets: the requests to open one in a bucket, its first batch, and the memory for each record."""
+    with tempfile.TemporaryDirectory() as folder, SlowStore(folder) as store:
+        os.environ |= store.environment
+        for name, count in ("listed", 1100), ("bare", 1100), ("many", 10_000):
+            _repeat_shard(Path(folder, name), count, records=50, size=7000, manifest=name != "bare")
+        for name in "listed", "bare":
+            reader = aioiter.TarReader(f"s3://data/{name}")
+            reader[len(reader) // 2]
+            print(f"1,100 shards, {name}: {reader.statistics().requests:,} requests")
+        for shuffle in False, aioiter.BlockShuffle():
+            seconds, _ = _first_batch(lambda: aioiter.TarReader("s3://data/many/{00000..09999}.tar"), shuffle=shuffle)
+            print(f"10,000 shards, shuffle={shuffle}: the first batch in {seconds:.1f} s")
+        _repeat_shard(Path(folder, "long"), 1000, records=100_000, size=0, manifest=True, suffix=".rec")
+        for shuffle in False, True:
+            seconds, peak = _first_batch(lambda: aioiter.RecordReader(f"{folder}/long"), shuffle=shuffle)
+            print(f"100 million records, shuffle={shuffle}: {seconds:.1f} s, {peak / 1e8:.1f} bytes a record")
+
+
+def _repeat_shard(folder, count, records, size, manifest, suffix=".tar"):
+    """A set whose shards are all links to one."""
+    aioiter.write([(os.urandom(size), at) for at in range(records)], folder / f"%05d{suffix}")
+    path = folder / f"manifest.N{suffix}.json"
+    stored = json.loads(path.read_text())
+    for first in list(folder.glob("00000.*")):
+        for number in range(1, count):
+            os.link(first, folder / first.name.replace("00000", f"{number:05}"))
+    stored["shards"] = [stored["shards"][0] | {"name": f"{number:05}{suffix}"} for number in range(count)]
+    path.write_text(json.dumps(stored))
+    if not manifest:
+        path.unlink()
 
 
 def memory():
@@ -78,7 +185,7 @@ def memory():
     for _ in range(10):
         for _ in batcher:
             pass
-        peaks.append(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024)
+        peaks.append(_peak_bytes() >> 20)
     print("peak MB after each epoch:", *peaks)
 
 
@@ -243,17 +350,10 @@ def workers():
         print(title, *(f"{count}: {each:,.0f}" for count, each in zip(counts, rates, strict=True)), sep=", ")
 
 
+MEASURES = service, packing, rows, lookups, shards, memory, commands, ranks, pages, crowd, orders, views, workers
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or [
-        "service",
-        "memory",
-        "commands",
-        "ranks",
-        "pages",
-        "crowd",
-        "orders",
-        "views",
-        "workers",
-    ]:
-        with ProcessPoolExecutor(1) as process:  # so that one's peak memory is not the next one's
-            process.submit(globals()[name]).result()
+    by_name = {each.__name__: each for each in MEASURES}
+    for name in sys.argv[1:] or by_name:
+        with ProcessPoolExecutor(1) as process:  # One's peak memory must not be the next one's.
+            process.submit(by_name[name]).result()

@@ -33,6 +33,7 @@ OURS = ("aioiter", "bare", "hints")
 LOCAL = ["mxnet", "dali", "torch", "grain", "spdl", "aioiter"]
 FILER, BUCKET = {}, {"latency_ms": 30, "queue": 16}
 ENVIRONMENTS = {"mxnet": "mxnet", "dali": "dali", "tf": "shards", "obstore": "shards"}  # The others are in "peers".
+ENVIRONMENTS |= {"datasets": "text", "litdata": "text"}
 ON_MOUNTS = ["plain", "aioiter:plain", "aioiter:block", "aioiter:large", "aioiter:cold:cache={}"]
 IN_ORDER = ["plain", *(f"aioiter:{way}" for way in ("samples", "scan", "stream", "mx", "mx-keys", "one-by-one"))]
 
@@ -71,6 +72,11 @@ RACES = {
     **{f"{daemon}-in-order": Race("records", 4, IN_ORDER, daemon, 95_000) for daemon in ("rclone", "s3fs", "sshfs")},
     "python": Race("python", 5, ["torch", "aioiter:threads", "aioiter"]),
     "tfrecord": Race("tfrecord", 3, ["tf", "dali", "aioiter"]),
+    "dataset": Race("dataset", 5, ["torch", "aioiter"]),
+    "parquet": Race("parquet", 5, ["datasets", "litdata", "aioiter:block", "aioiter"]),
+    "jsonl": Race("jsonl", 5, ["datasets", "torch:0", "torch", "aioiter"]),
+    "tokens": Race("tokens", 3, ["torch", "aioiter"]),
+    "store-parquet": Race("store-parquet", 10, ["datasets", "aioiter"], "store", 95_000),
     "tar": Race("tar", 3, ["webdataset", "dali", "aioiter"]),
     # DALI reads s3:// one request at a time, and needs over a minute for its first batch.
     "store": Race("store", 10, ["webdataset", "obstore", "aioiter", "aioiter:tar", "aioiter:tfrecord"], "store"),
@@ -100,7 +106,7 @@ def run_once(race: Race, loader: str, python: str | None, scratch: str) -> dict[
         environment |= KEEP_MEMORY
     if name not in OURS:
         python = str(HOME / ENVIRONMENTS.get(name, "peers") / "bin/python")
-    with storage(race.mount) as link:
+    with storage(race.mount) as link, tempfile.TemporaryDirectory() as environment["TMPDIR"]:
         folder = link.url if race.mount == "store" else link.path if link else DATA
         environment |= link.environment if race.mount == "store" else {}
         command = [

@@ -86,6 +86,8 @@ def test_each_code_block_runs(code, tmp_path):
         need(name, EXTRAS[name])
     if "Image" in code:
         need("cv2", "image")
+    if "Parquet" in code:
+        need("pyarrow", "parquet")
     write_manual_files(tmp_path)
     if frameworks in ([], ["torch"]):
         assert python("-W", "error", "-c", code, cwd=tmp_path).stderr == ""
@@ -97,8 +99,15 @@ def test_each_code_block_runs(code, tmp_path):
 
 
 def test_the_readmes_sample_can_be_pasted_into_python_in_an_empty_folder(tmp_path):
+    need("cv2", "image")
     done = python("-qi", input=code_blocks(ROOT / "README.md")[0], cwd=tmp_path)
-    assert done.stdout.count("(200, 28, 28) float32") == 4 and "Error" not in done.stderr
+    assert done.stdout.count("(16, 3, 32, 32) float32") == 5 and "Error" not in done.stderr
+
+
+def test_the_basics_reach_the_right_accuracy(tmp_path):
+    need("cv2", "image")
+    write_manual_files(tmp_path)
+    assert python("-c", code_blocks(ROOT / "docs/basics.md")[0], cwd=tmp_path).stdout == "accuracy: 100%\n"
 
 
 def test_links_lead_somewhere():

@@ -6,12 +6,19 @@ import os
 import zlib
 
 from aioiter import ImageListReader, ReadOptions, RecordReader
-from tests.golden import released
+from tests.golden import released, released_0_2
 from tests.support.files import GOLDEN, content
+from tests.support.running import need
 
 
 def test_orders_states_and_written_files(tmp_path):
     assert released.results(tmp_path) == json.loads((GOLDEN / "released.json").read_text())
+
+
+def test_the_orders_splits_states_and_shards_of_the_second_release():
+    need("google_crc32c", "tfrecord")
+    results, states = (json.loads((released_0_2.FOLDER / f"{name}.json").read_text()) for name in ("results", "states"))
+    assert released_0_2.results(states)[0] == results
 
 
 def entry_name(path, *traits):

@@ -52,9 +52,11 @@ class WindowCache:
         # A window is read in parts, so that the link stays busy while some are decoded.
         length = min(max(self._source.plan.job_bytes // self._source.sample_bytes, 1), _PART_SAMPLES)
         members = self._planner.submit(_members, self._source, self._windows, window)
+        count = -(-self._windows.length(window) // length)
+        cuts = self._planner.submit(_cuts, self._source, members, length, count, after=[members])
         parts = [
-            self._readers.submit(_read_part, self._source, members, slice(at, at + length), after=[members])
-            for at in range(0, self._windows.length(window), length)
+            self._readers.submit(_read_part, self._source, members, cuts, number, after=[cuts])
+            for number in range(count)
         ]
         return self._planner.submit(_join, members, parts, after=parts)
 
@@ -69,8 +71,20 @@ def _members(source: Source, windows: Windows, window: int, cancel: CancelToken)
     return members[np.sort(by_size[sizes[by_size].cumsum() <= windows.max_bytes])]
 
 
-def _read_part(source: Source, members: Future[Indices], part: slice, cancel: CancelToken) -> tuple[Columns, float]:
-    started = perf_counter()
+def _cuts(source: Source, members: Future[Indices], length: int, count: int, cancel: CancelToken) -> list[int]:
+    """Where each part starts. That is at a block's start if one is near, or two jobs would wait for one decoder."""
+    cuts = length * np.arange(count)
+    if (edges := source.block_edges()) is not None:
+        starts = np.append(0, np.flatnonzero(np.diff(edges.searchsorted(members.result(), "right"))) + 1)
+        earlier = starts[starts.searchsorted(cuts, "right") - 1]
+        cuts = np.where(cuts - earlier <= 8 * length, earlier, cuts)
+    return [*cuts.tolist(), length * count]
+
+
+def _read_part(
+    source: Source, members: Future[Indices], cuts: Future[list[int]], number: int, cancel: CancelToken
+) -> tuple[Columns, float]:
+    started, part = perf_counter(), slice(*cuts.result()[number : number + 2])
     return source.read(members.result()[part], cancel), perf_counter() - started
 
 

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 
 _PACKAGES = {
-    "cloud": "azure-identity azure-storage-blob botocore google-auth[requests] huggingface-hub pycurl",
+    "cloud": "azure-identity azure-storage-blob botocore certifi google-auth[requests] huggingface-hub pycurl",
     "image": "opencv-python-headless simplejpeg",
     "json": "msgspec",
     "parquet": "pyarrow",

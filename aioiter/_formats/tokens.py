@@ -119,7 +119,9 @@ class Tokens(Format):
 
     def decode(self, chosen: Chosen) -> Columns:
         stored, native = chosen.about, chosen.about.newbyteorder("=")
-        return self.inputs.pick({FIELD: [np.frombuffer(each, stored).astype(native) for each in chosen]}, chosen.keys)
+        # NumPy would drop the GIL for each copy, and winning it back takes longer than the copy.
+        documents = [np.frombuffer(bytearray(each), stored).astype(native, copy=False) for each in chosen]
+        return self.inputs.pick({FIELD: documents}, chosen.keys)
 
 
 def _megatron_documents(index: File, file_bytes: int) -> tuple[np.dtype[Any], Indices, Array]:

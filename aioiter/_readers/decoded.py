@@ -8,14 +8,13 @@ import os
 import pickle
 import struct
 import threading
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aioiter._core.arrays import Indices
+from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Roles
 from aioiter._core.errors import FormatError, StorageError
@@ -29,6 +28,7 @@ from aioiter._threads.forks import process_lock
 
 RECENT_BYTES = 64 << 20
 _OPEN_BLOCKS = 16
+_SOUND = np.uint64(0x9E3779B97F4A7C15)  # What a stored row adds up to. It is not 0, so zeros are damage.
 _TRAILER = struct.Struct("<QQ")  # Where a file's table of offsets starts, and where its header does.
 
 # It gives a block's rows in pieces, of which damage ends with a piece that is just the error.
@@ -140,7 +140,10 @@ class StoredRows:
         info = self._files.stat(path, cancel)
         with self._checked(info):
             table_at, header_at = _TRAILER.unpack(self._files.read_at(info, info.size - _TRAILER.size, 16, cancel))
-            (header,) = _loaded([self._files.read_at(info, header_at, info.size - _TRAILER.size - header_at, cancel)])
+            stored = self._files.read_at(info, header_at, info.size - _TRAILER.size - header_at, cancel)
+            if not stored:
+                raise struct.error
+            (header,) = _loaded(np.frombuffer(stored, np.uint8), np.zeros(1, np.int64), np.array([len(stored)]))
         with self._lock():
             self._headers += [] if header in self._headers else [header]
             self._infos.append(info)
@@ -156,13 +159,7 @@ class StoredRows:
             if not ((offsets >= 0) & (offsets < ends) & (ends <= tables)).all():
                 raise struct.error
             buffer, starts = self._files.read(self._infos, files + offsets, ends - offsets, cancel)
-            view = buffer.data
-            values = _loaded(
-                [
-                    view[start:end]
-                    for start, end in zip(starts.tolist(), (starts + ends - offsets).tolist(), strict=True)
-                ]
-            )
+            values = _loaded(buffer, starts, ends - offsets)
         groups = [np.flatnonzero(headers == each) for each in np.unique(headers)]
         parts = [
             _columns(self._headers[headers[group[0]]], [values[row] for row in group.tolist()]) for group in groups
@@ -185,18 +182,31 @@ class StoredRows:
         self.scratch.close()
 
 
-def _dumped(value: Any) -> bytes:
-    content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    return content + zlib.crc32(content).to_bytes(4, "little")
+def _dumped(values: list[Any]) -> tuple[Array, Indices]:
+    """The pickles end to end, and their sizes. Each is padded to whole words, and ends in one that checks their sum."""
+    parts = []
+    for value in values:
+        content = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        parts += [content, bytes(8 + -len(content) % 8)]
+    sizes = np.fromiter(map(len, parts), np.int64).reshape(-1, 2).sum(axis=1)
+    words, ends = np.frombuffer(bytearray().join(parts), np.uint64), sizes.cumsum() // 8
+    if values:
+        words[ends - 1] = _SOUND - np.add.reduceat(words, ends - sizes // 8)
+    return words, sizes
 
 
-_SOUND = zlib.crc32(bytes(4))  # This is the checksum of any bytes that end in their own.
-
-
-def _loaded(stored: list[Any]) -> list[Any]:
-    if set(map(zlib.crc32, stored)) != {_SOUND}:
+def _loaded(buffer: Array, starts: Indices, sizes: Indices) -> list[Any]:
+    """Summing is many times quicker than a CRC for each row, which would cost as much as unpickling it."""
+    if ((starts | sizes) % 8).any():
         raise struct.error
-    return list(map(pickle.loads, stored))
+    words, ends = buffer[: len(buffer) // 8 * 8].view(np.uint64), starts + sizes
+    firsts, rows = np.unique(starts // 8, return_index=True)
+    lasts = ends[rows] // 8 - 1
+    sums = np.add.reduceat(words, np.column_stack([firsts, lasts]).ravel())[::2] + words[lasts]
+    if (sums != _SOUND).any():
+        raise struct.error
+    view = buffer.data
+    return [pickle.loads(view[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
 def _write(pieces: Iterator[Columns | FormatError], count: int, cancel: CancelToken, file: IO[bytes]) -> None:
@@ -214,13 +224,13 @@ def _write(pieces: Iterator[Columns | FormatError], count: int, cancel: CancelTo
             rows = list(zip(*columns, strict=True)) or [()] * len(piece)
             for row, error in piece.errors.items():
                 rows[row] = error.reason
-        stored = list(map(_dumped, rows))
-        sizes += map(len, stored)
-        file.write(b"".join(stored))
+        words, row_sizes = _dumped(rows)
+        sizes += row_sizes.tolist()
+        file.write(words.data)
     table_at = file.tell()
     file.write(np.cumsum([0, *sizes], dtype="<i8").tobytes())
     header_at = file.tell()
-    file.write(_dumped(header or _Header((), (), Roles())) + _TRAILER.pack(table_at, header_at))
+    file.write(_dumped([header or _Header((), (), Roles())])[0].tobytes() + _TRAILER.pack(table_at, header_at))
 
 
 def _header_of(piece: Columns) -> _Header:

@@ -66,7 +66,7 @@ class Packed(View):
             self._layout = WholeDocuments(self._fitting_lengths(), packing.length, cancel.raise_if_cancelled)
         else:
             self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap)
-        self._ramp = np.arange(packing.length)
+        self._ramp = np.arange(packing.length, dtype=np.min_scalar_type(packing.length))
         self._digest: Lazy[str] = Lazy()
 
     def _lengths(self, documents: Indices) -> Indices:
@@ -202,15 +202,24 @@ class Packed(View):
             parts.append(stretch[skipped:] if skipped else stretch)
             if has_eos:
                 before = stretch[-1] if len(stretch) else int(name == "attention_mask")
-                parts.append([eos if is_main or (name == "labels" and before != _IGNORED) else before])
+                is_token = is_main or (name == "labels" and before != _IGNORED)
+                parts.append(_repeated(int(eos if is_token and eos is not None else before), 1, stretch.dtype))
             if spare:
-                parts.append(np.full(spare, filler))
+                parts.append(_repeated(filler, spare, stretch.dtype))
         return parts
 
     def _joined(self, parts: list[Any], rows: int) -> Array:
         joined = self._buffers.empty((rows, self._packing.length), np.int64)
+        if all(part.dtype == parts[0].dtype and part.flags.c_contiguous for part in parts):
+            # NumPy would drop the GIL for each part, and winning it back takes longer than the copy.
+            parts = [np.frombuffer(b"".join(parts), parts[0].dtype)]
         np.concatenate(parts, out=joined.reshape(-1), casting="unsafe")
         return joined
+
+
+def _repeated(value: int, count: int, dtype: np.dtype[Any]) -> Array:
+    """In this type if the value fits it, since parts of one type are joined sooner."""
+    return np.full(count, value, dtype if np.can_cast(np.min_scalar_type(value), dtype) else np.int64)
 
 
 def _checked_lengths(lengths: Any, count: int) -> Array:

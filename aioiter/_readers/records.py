@@ -114,11 +114,13 @@ class RecordsOpening:
             spans = shard_spans(packed)
             if layouts := find_layouts(packed, {number: spans[number] for number in indexed}, cancel):
                 packed.count(cancel, allow_damage=True)
-                if len(layouts) > 1:
-                    warn(
-                        f"{' and '.join(shards[at].file.name for at in list(layouts)[:2])} are both face sets, "
-                        "so one label "
-                        "may stand for different people. aioiter.concat([...], offset_labels=True) keeps them apart"
+                if len(layouts) > 1 and not self.faces:
+                    first, second = (shards[at].file.name for at in list(layouts)[:2])
+                    raise FormatError(
+                        f"this and {first} are both face sets, so one label may stand for different people. "
+                        "aioiter.concat([...], offset_labels=True) keeps them apart. If they number people alike, "
+                        "pass faces=True",
+                        path=second,
                     )
                 every = [layouts.get(at, FaceLayout(span, span[:0])) for at, span in enumerate(shard_spans(packed))]
                 return FaceSet(self._labelled(packed, Identities()), packed, every)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,10 +26,9 @@ class Output:
         if not std.all():
             raise ValueError("std must not be 0")
         if scale is None and 0 < mean.max() < 1 and std.max() <= 1:
-            warnings.warn(
+            raise ValueError(
                 "mean and std look as if they were for pixels from 0 to 1, but pixels run to 255. Pass scale=1 / 255, "
-                "or scale=1 if this is meant",
-                stacklevel=3,
+                "or scale=1 if this is meant"
             )
         self._scales, self._shifts = ((1 if scale is None else scale) / std).tolist(), (-mean / std).tolist()
 

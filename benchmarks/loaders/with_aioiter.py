@@ -8,12 +8,18 @@ worker processes, and "ticker" measures the event loop's lag. The keys of `IN_OR
 import asyncio
 import itertools
 import queue
+import sys
 import time
 
 import numpy as np
 from harness import EXTRA_FIGURES, MEAN, STD, in_python, main
 
 import aioiter
+
+if sys.argv[1:2] == ["dataset"]:  # As for DataLoader, importing PyTorch is not timed.
+    from handmade import Records
+
+    from aioiter.torch import Loader
 
 
 async def tick(lags, due):
@@ -34,7 +40,7 @@ def epochs(batcher, options):
 
     async def pull(count):  # several batches a call, so entering the loop is not what is timed
         async for batch in batcher:
-            labels.put(batch.label[0])
+            labels.put(batch.label[0] if batch.label else batch.index)
             if labels.qsize() == count:
                 return
 
@@ -127,7 +133,27 @@ def images(data, options, name, **geometry):
     return epochs(aioiter.Batcher(reader, 64, shuffle=True, transform=decode), options)
 
 
+def text(kind, paths, *options):
+    shuffle = aioiter.BlockShuffle() if "block" in options else True
+    return epochs(aioiter.Batcher(kind(paths, data="text", label="source"), 256, shuffle=shuffle), options)
+
+
+def tokens(data):
+    rows = aioiter.TokenReader(f"{data}/tokens.bin", dtype="uint16").pack(2048)
+    return epochs(aioiter.Batcher(rows, 32, shuffle=True), ())
+
+
+def dataset(data):
+    loader = Loader(Records(data, "faces", 112), 64, shuffle=True, num_workers=2)
+    return (labels for _ in itertools.count() for _, labels in loader)
+
+
 JOBS = {
+    "parquet": lambda data, *options: text(aioiter.ParquetReader, f"{data}/text-*.parquet", *options),
+    "jsonl": lambda data: text(aioiter.JsonlReader, f"{data}/text-*.jsonl"),
+    "store-parquet": lambda data: text(aioiter.ParquetReader, "s3://data/text-*.parquet", "block"),
+    "tokens": tokens,
+    "dataset": dataset,
     "idx": idx,
     "records": records,
     "huge": lambda data, *options: records(data, *options, name="huge"),
@@ -140,5 +166,5 @@ JOBS = {
     "store-small": lambda data: shards("s3://data", "faces", "rec", 256, aioiter.BlockShuffle()),
 }
 
-if __name__ == "__main__":  # Worker processes import this file.
+if __name__ == "__main__":
     main(JOBS)

@@ -356,7 +356,7 @@ def test_strict_finds_damage_whatever_the_crop(kind, options):
 
 def test_a_mean_for_pixels_up_to_one():
     constants = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "layout": "NHWC"}
-    with pytest.warns(UserWarning, match="scale=1 / 255"):
+    with pytest.raises(ValueError, match="scale=1 / 255"):
         DecodeImage(**constants)
     expected = (PICTURE / 255 - constants["mean"]) / constants["std"]
     np.testing.assert_allclose(DecodeImage(scale=1 / 255, **constants)(KINDS["BMP"]), expected, atol=1e-5)

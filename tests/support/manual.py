@@ -21,5 +21,10 @@ def write_manual_files(folder):
     for source, name in ("images", "train"), ("boxes", "boxes"):
         for suffix in ".rec", ".idx":
             shutil.copy(GOLDEN / f"{source}{suffix}", folder / f"{name}{suffix}")
+    for name, colour in ("blue", (0, 0, 200)), ("red", (200, 0, 0)):
+        (folder / "photos" / name).mkdir(parents=True, exist_ok=True)
+        for number in range(20):
+            pixels = bytes(value + number for value in colour) * 64
+            (folder / "photos" / name / f"{number}.ppm").write_bytes(b"P6 8 8 255\n" + pixels)
     faces = face_records([4, 5, 6, 4])
     write_keyed(folder / "faces.rec", [(key, label, data and jpeg(12, 12)) for key, label, data in faces])
