@@ -118,6 +118,7 @@ def rows():
         pq.write_table(pa.table({"id": np.arange(1_000_000)}), f"{folder}/one", row_group_size=100_000)
         for number in range(1000):
             os.link(f"{folder}/one", f"{folder}/{number:04}.parquet")
+        Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
         before, started = _peak_bytes(), time.perf_counter()
         count = len(aioiter.ParquetReader(f"{folder}/*.parquet"))
     print(f"{count:,} rows open in {time.perf_counter() - started:.1f} s and {(_peak_bytes() - before) / 1e6:.0f} MB")

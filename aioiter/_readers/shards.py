@@ -144,12 +144,11 @@ def open_shards(
     wanted = [shard for each in found for shard in each]
     if len(wanted) > MAX_FILES:
         raise ValueError(f"paths must name from 1 to {MAX_FILES:,} files, not {len(wanted):,}")
-    if len(wanted) > _MANY_SHARDS:
-        _list_folders(files, [each.name for each in wanted], cancel)
     listings = listings_of(files, [each.name for each in wanted], cancel)
     may_defer &= len(wanted) > _MANY_SHARDS and all(each.given_index is True for each in wanted)
     if may_defer and all(each.name in listings and listings[each.name].shard.plain for each in wanted):
         return [_deferred(files, each, listings[each.name], record_format) for each in wanted]
+    _list_folders(files, [each.name for each in wanted], cancel)
     is_alone = [each.name for each in wanted] == names.paths[:1]
 
     def open_one(number: int) -> Shard:

@@ -51,7 +51,8 @@ class Epochs:
         if announced is not None and not (self._has_loaded and announced + self._offset == self._current):
             epoch = announced + self._offset
             # Lightning stops at the length of the first epoch, and under "roll_over" later ones may be longer.
-            if self._rolls_over and self._current == epoch - 1:
+            is_unloaded = self._current is None and not (self._has_loaded or was_announced_first)
+            if self._rolls_over and (self._current == epoch - 1 or (is_unloaded and _caught_up(batcher, epoch))):
                 runs_on = bool(batcher.step)
             else:
                 self._go_to(batcher, epoch)
@@ -83,3 +84,16 @@ class Epochs:
                 "the last loop over this Loader stopped part-way, and the ranks might now disagree on the epoch. Call "
                 "loader.set_epoch(epoch) on all of them before the next loop"
             )
+
+
+def _caught_up(batcher: Batcher, epochs: int) -> bool:
+    """Pass over the steps of so many of Lightning's epochs, as it loads no state from the end of one."""
+    try:
+        left = 0 if batcher.epoch or batcher.step else epochs * len(batcher)
+    except TypeError:  # A one-pass source has no length.
+        return False
+    has_moved = left > 0
+    while left:
+        batcher.skip(steps := min(left, len(batcher)))
+        left -= steps
+    return has_moved

@@ -299,6 +299,9 @@ def test_split_keeps_every_record_whole(run, tmp_path):
 def test_face_sets_stay_face_sets_when_merged_and_split(run, tmp_path):
     for name, counts in ("a", [2, 1]), ("b", [1, 3]):
         write_keyed(tmp_path / f"{name}.rec", face_records(counts))
+    run("merge", "a.rec", "b.rec", "same.rec", status=2)
+    run("merge", "a.rec", "b.rec", "same.rec", "--shared-labels")
+    assert sorted(labels_in("same.rec")) == [0, 0, 0, 1, 1, 1, 1]
     run("merge", "a.rec", "b.rec", "c.rec", "--offset-labels")
     assert (labels_in("c.rec"), RecordReader("c.rec").identities.tolist()) == (
         [0, 0, 1, 2, 3, 3, 3],

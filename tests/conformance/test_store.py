@@ -97,7 +97,10 @@ def test_any_ranges_read_right(opened, ranges, fresh):
 def test_stat_list_and_whole_files(opened):
     store, root = opened
     assert [store.stat(f"{root}/{name}", GO).size for name in ("a", "empty")] == [2_500_000, 0]
-    assert sorted(store.list(root, GO)) == [("a", "file"), ("b", "file"), ("empty", "file"), ("inner", "folder")]
+    listed = sorted(store.list(root, GO))
+    for name, _, size, stamp in listed:
+        assert stamp is None or store.stat(f"{root}/{name}", GO)[1:3] == (size, stamp)
+    assert [entry[:2] for entry in listed] == [("a", "file"), ("b", "file"), ("empty", "file"), ("inner", "folder")]
     for _ in range(2):
         assert store.read_whole([f"{root}/{name}" for name in ("inner/c d", "empty", "b")], GO) == [
             b"small",

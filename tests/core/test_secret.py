@@ -3,7 +3,6 @@
 import copy
 import gc
 import multiprocessing
-import os
 import pickle
 import stat
 import weakref
@@ -105,9 +104,11 @@ def test_the_cache_is_private_unless_it_is_shared(rec, tmp_path, shared, modes):
 
 
 @linux_only
-def test_closing_frees_an_inflated_copy_though_a_view_lives(tmp_path):
-    def nameless_files():
-        return sum("(deleted)" in os.path.realpath(each) for each in Path("/proc/self/fd").iterdir())
+def test_closing_frees_an_inflated_copy_though_a_view_lives(tmp_path, monkeypatch):
+    def copies():
+        return list(tmp_path.glob("aioiter-scratch*/*/*"))
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     with aioiter.RecordWriter(tmp_path / "a.rec.gz") as writer:
         writer.write(b"x")
@@ -115,5 +116,5 @@ def test_closing_frees_an_inflated_copy_though_a_view_lives(tmp_path):
     with RecordReader(tmp_path / "a.rec.gz") as reader:
         view = reader.select([0])
         assert view[0].data == b"x"
-        before = nameless_files()
-    eventually(lambda: nameless_files() < before)
+        assert copies()
+    eventually(lambda: not copies())

@@ -80,7 +80,7 @@ def test_an_epoch_that_is_cut_short_is_not_continued(tmp_path):
 
 
 def trained(folder, make, checkpoint=None):
-    """The positions in each step of three epochs, with a checkpoint after every step."""
+    """The positions in each step of three epochs, with a checkpoint after every step and every epoch."""
     import lightning
 
     class Model(lightning.LightningModule):
@@ -96,8 +96,9 @@ def trained(folder, make, checkpoint=None):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     saving = lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=1)
+    at_the_end = lightning.pytorch.callbacks.ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    seen, trainer = [], lightning.Trainer(accelerator="cpu", max_epochs=3, callbacks=[saving], **quiet)
+    seen, trainer = [], lightning.Trainer(accelerator="cpu", max_epochs=3, callbacks=[saving, at_the_end], **quiet)
     trainer.fit(Model(), make(), ckpt_path=checkpoint)
     return seen
 
@@ -120,6 +121,9 @@ def test_a_resume_from_every_checkpoint(tmp_path, kind):
     whole = trained(tmp_path, LOADERS[kind])
     for step in range(1, len(whole)):
         assert trained(tmp_path / "again", LOADERS[kind], tmp_path / f"step={step}.ckpt") == whole[step:], step
+    for epoch in range(2):
+        rest = trained(tmp_path / "again", LOADERS[kind], tmp_path / f"epoch={epoch}.ckpt")
+        assert rest == whole[(epoch + 1) * len(whole) // 3 :], epoch
     if kind == "roll_over":  # Lightning keeps to the first epoch's length, which only delays the rest.
         plain = LOADERS[kind]()
         assert whole == [[batch.index.tolist()] for _ in range(3) for batch in plain][: len(whole)]

@@ -239,7 +239,7 @@ def test_a_face_set_gives_images_and_identities(tmp_path, header_at):
     *records, header = face_records([3, 1, 2])
     records.insert(header_at, header)
     path = write_keyed(tmp_path / "faces.rec", records)
-    reader = RecordReader([path, path])
+    reader = RecordReader([path, path], faces=True)
     assert list(reader) == [(content(key), who, key) for key, who in enumerate([0, 0, 0, 1, 2, 2], 1)] * 2
     assert reader.identities.tolist() == [[0, 3], [3, 4], [4, 6], [6, 9], [9, 10], [10, 12]]
     assert (len(RecordReader(path, faces=False)), RecordReader(path, faces=False).identities) == (10, None)

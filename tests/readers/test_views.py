@@ -4,6 +4,7 @@ import anyio
 import numpy as np
 import pytest
 
+import aioiter
 from aioiter import (
     ArrayReader,
     Batcher,
@@ -75,10 +76,11 @@ def test_formats_mix_in_a_concat(tmp_path):
         assert [int(data) // 4 for data in batch.data[0]] == batch.label[0].tolist()
 
 
-def test_two_face_sets_in_one_reader_warn(tmp_path, caplog):
+def test_two_face_sets_in_one_reader_must_be_said_to_number_people_alike(tmp_path):
     path = write_keyed(tmp_path / "a.rec", face_records([2, 1]))
-    assert RecordReader([path, path]).labels.tolist() == [0, 0, 1] * 2
-    assert ["offset_labels=True" in message for message in caplog.messages] == [True]
+    assert RecordReader([path, path], faces=True).labels.tolist() == [0, 0, 1] * 2
+    with pytest.raises(aioiter.FormatError, match="offset_labels=True"):
+        len(RecordReader([path, path]))
 
 
 def test_a_face_sets_labels_come_from_its_table_only_if_that_is_sound(mount, remote):

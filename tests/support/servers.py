@@ -121,6 +121,8 @@ def file_answer(request, path):
     if not path.is_file():
         return 404, {}, b""
     content = path.read_bytes()
+    if "Range" not in request.headers:
+        return 200, {"ETag": '"1"'}, content
     first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
     piece = content[first : last + 1]
     return 206, {"Content-Range": f"bytes {first}-{first + len(piece) - 1}/{len(content)}", "ETag": '"1"'}, piece

@@ -36,10 +36,7 @@ def stored(tmp_path):
     numbered(tmp_path / "a.rec", 200, 3000)
 
     def answer(request):
-        path = tmp_path / re.split("/|%2F", urlsplit(request.path).path)[-1]
-        if "Range" not in request.headers and path.is_file():
-            return 200, {"ETag": '"1"'}, path.read_bytes()
-        return servers.file_answer(request, path)
+        return servers.file_answer(request, tmp_path / re.split("/|%2F", urlsplit(request.path).path)[-1])
 
     return answer
 
