@@ -123,6 +123,8 @@ def _parse_again(line: bytes) -> Any:
         reason = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
     if re.search(rb"\}\r\{", line):
         reason = "the file's lines end in a carriage return alone; save it with line feeds"
+    elif line.lstrip().startswith((b"#", b"//", b"```")):
+        reason = "it is a comment or a Markdown fence, which JSON Lines cannot have; remove it"
     elif re.search(rb"[\[:,]\s*-?(NaN|Infinity)\s*[\],}]", line):
         reason = "NaN and Infinity are not JSON; write null"
     return FormatError(f"the line is not valid JSON: {reason}")
