@@ -23,7 +23,7 @@ from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
 
 _FIRST_BLOCK_SAMPLES, _LOCAL_BLOCK_SAMPLES, _REMOTE_BLOCK_SAMPLES = 16, 1024, 16384
-_CALLS_IN_ORDER = 4
+_CALLS_IN_ORDER, _BLOCKS_BEFORE_OVERLAP = 4, 5
 
 
 class _Block(NamedTuple):
@@ -46,13 +46,13 @@ class _Blocks:
         self._queue = handle.queue(jobs, event_loop)
         self._prefetcher: Prefetcher[_Block] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
         self._sizes: list[int] = []
-        # A walk that begins part way may soon jump again, so it earns its depth.
+        # A walk that begins part way may soon jump, as a DataLoader's worker does, so it reads further only slowly.
         self._is_tentative, self._most_jobs = start > 0, jobs + 1
         self.close = weakref.finalize(self, self._queue.close)
 
     def get(self, number: int) -> Future[_Block]:
         if self._is_tentative:
-            self._prefetcher.max_jobs = min(number + 1, self._most_jobs)
+            self._prefetcher.max_jobs = min(max(number - _BLOCKS_BEFORE_OVERLAP, 1), self._most_jobs)
         future = self._prefetcher.get(number, self._size, self._start)
         assert future is not None
         return future
@@ -60,7 +60,8 @@ class _Blocks:
     def _size(self, number: int) -> int:
         while len(self._sizes) <= number:
             start, source = self._edges[-1], self._source
-            length = min(_FIRST_BLOCK_SAMPLES << min(2 * len(self._sizes), 20), self._most)
+            doublings = len(self._sizes) * (1 if self._is_tentative else 2)
+            length = min(_FIRST_BLOCK_SAMPLES << min(doublings, 20), self._most)
             sizes = np.full(length, source.sample_bytes)
             if start < (source.known_count or 0):
                 sizes = source.sizes(np.arange(start, min(start + length, source.known_count or 0)))
@@ -201,7 +202,8 @@ class Followed:
         try:
             self._run = self._run + 1 if position == self._next >= 0 else 0
             self._next = position + 1
-            if self._run < _CALLS_IN_ORDER:
+            # A source without files is the user's own, which must be asked for nothing more than they ask.
+            if self._run < _CALLS_IN_ORDER or not (samples or source.storages()):
                 return None
             samples = samples or SampleIterator(self._handle, position)
             with contextlib.suppress(StopIteration, FormatError):
