@@ -31,10 +31,11 @@ _ADVICE = "JSON Lines has one whole object on each line, as `jq -c` writes them"
 
 
 @functools.cache
-def _parser() -> Callable[[Any], Any]:
+def _parser() -> tuple[Callable[[Any], Any], tuple[type[Exception], ...]]:
+    """A function that keeps integers of any size and refuses NaN, and what it raises for a bad line."""
     with needs_extra("json", "JSON Lines"):
         import msgspec
-    return msgspec.json.Decoder().decode  # It keeps integers of any size, and refuses NaN.
+    return msgspec.json.Decoder().decode, (msgspec.DecodeError, ValueError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -87,13 +88,13 @@ class Jsonl(RecordFormat):
         return replace(self, inputs=self.inputs.only(fields))
 
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
-        parse, view, inputs = _parser(), buffer.data, self.inputs
+        (parse, not_json), view, inputs = _parser(), buffer.data, self.inputs
         objects: list[Any] = []
         errors, incomplete = {}, dict.fromkeys(np.flatnonzero(sizes == 0).tolist(), 1)
         for start, end in zip(starts.tolist(), (starts + sizes).tolist(), strict=True):
             try:
                 objects.append(parse(view[start:end]))
-            except (ValueError, RecursionError):
+            except not_json:
                 objects.append(_parse_again(bytes(view[start:end])))
         names = {name for _, name in inputs.named}
         for row, found in enumerate(objects):
@@ -117,9 +118,10 @@ class Jsonl(RecordFormat):
 
 def _parse_again(line: bytes) -> Any:
     """The value of a line that starts with a byte-order mark, or else why it has none."""
+    parse, not_json = _parser()
     try:
-        return _parser()(line.removeprefix(codecs.BOM_UTF8))
-    except (ValueError, RecursionError) as error:
+        return parse(line.removeprefix(codecs.BOM_UTF8))
+    except not_json as error:
         reason = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
     if re.search(rb"\}\r\{", line):
         reason = "the file's lines end in a carriage return alone; save it with line feeds"
