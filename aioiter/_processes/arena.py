@@ -7,9 +7,11 @@ ends. Only the pages in use take memory. Where the system has no such memory, or
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import itertools
 import mmap
 import os
+import sys
 import weakref
 from collections import defaultdict, deque
 
@@ -19,17 +21,16 @@ from aioiter._core.arrays import Array
 from aioiter._core.buffers import SMALLEST_BYTES, BufferPool
 
 ARENA_BYTES = 16 << 30
+_CLOSE_ON_EXEC = 1
+# conda's Python is built against a C library that is too old for `os.memfd_create`.
+_memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
 
 Loan = tuple[int, int, int]  # Its number, its offset and its size.
 
 
 def nameless_file(size: int) -> int | None:
     """The descriptor of new, shared memory."""
-    if not hasattr(os, "memfd_create"):
-        return None
-    try:
-        descriptor = os.memfd_create("aioiter")
-    except OSError:
+    if _memfd_create is None or (descriptor := int(_memfd_create(b"aioiter", _CLOSE_ON_EXEC))) < 0:
         return None
     try:
         os.ftruncate(descriptor, size)

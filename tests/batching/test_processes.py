@@ -148,7 +148,7 @@ def test_workers_call_a_data_set_unless_it_cannot_be_sent():
 @pytest.mark.parametrize("arena_bytes", [arena.ARENA_BYTES, 2 << 20, None])
 def test_a_batch_owns_its_arrays_however_little_memory_is_shared(monkeypatch, arena_bytes):
     if arena_bytes is None:
-        monkeypatch.delattr(os, "memfd_create")
+        monkeypatch.setattr(arena, "_memfd_create", None)
     else:
         monkeypatch.setattr(arena, "ARENA_BYTES", arena_bytes)
     descriptors, kept = len(os.listdir("/proc/self/fd")), []
