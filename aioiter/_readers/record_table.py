@@ -166,9 +166,9 @@ def _extended(progress: _Progress, more: Entries) -> _Progress:
     count, spare = len(progress.entries.sizes), progress.spare
     total = count + len(more.sizes)
     if total > len(spare.sizes):
-        old, room = progress.entries.take(slice(None)), max(total, 2 * count)
+        room = max(total, 2 * count)
         spare = Entries(np.empty(room, np.int64), np.empty(room, np.uint32), np.empty(room, np.int64))
-        _write(old, spare, slice(count))
+        _write(progress.entries, spare, slice(count))
     if total > count:
         _write(more, spare, slice(count, total))
     first_damaged = _first_zero(more.sizes, count) if progress.first_damaged is None else progress.first_damaged
