@@ -143,10 +143,12 @@ def _open_epoch(
     handle: SourceHandle, settings: Settings, cursor: Cursor, cancel: CancelToken
 ) -> tuple[EpochPlan, list[PlannedGroup]]:
     plan = EpochPlan(handle.open(cancel), settings, cursor, cancel)
-    is_scattered = plan.order is not None and not (settings.order.sequential or plan.order.windows)
-    if is_scattered:
+    is_shuffled = plan.order is not None and not settings.order.sequential
+    has_windows = plan.order is not None and plan.order.windows is not None
+    has_blocks = is_shuffled and plan.source.block_edges() is not None
+    if is_shuffled and not (has_windows and has_blocks):
         plan.source.expect_scattered_reads(cancel)
-    if is_scattered and plan.source.plan.slow_seeks and plan.source.block_edges() is None:
+    if is_shuffled and plan.source.plan.slow_seeks and not (has_windows or has_blocks):
         handle.warn_once(
             f"{handle.name}: this mount opens a new stream at every seek, so this shuffle will be hundreds of times "
             "slower than reading in order. Pass options=ReadOptions(cache_dir=...) to the reader, or use "

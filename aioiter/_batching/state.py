@@ -85,15 +85,14 @@ def load(
         raise ValueError(f"the state has version {state['version']}, but this release reads up to version {VERSION}")
     order = settings.order.order if isinstance(settings.order, FormerOrder) else settings.order
     is_old, state = "contents" not in state, {"contents": None, **state}
-    fingerprint = source.fingerprint()
+    fingerprint = source.former_fingerprint(cancel) if is_old else source.fingerprint()
     if state["contents"] and contents is None:
         contents = _digest(" ".join(source.contents(cancel)))
-    if (is_old or "sorted_by_name_until" in state) and (former := source.sorted_by_name(cancel)):
+    if (is_old or "sorted_by_name_until" in state) and (positions := source.sorted_by_name(cancel)) is not None:
         last_epoch = state.get("sorted_by_name_until", state.get("epoch"))
         if type(last_epoch) is not int:
             raise ValueError("the state is damaged: its epoch is no integer")
-        order = FormerOrder(order, former[0], last_epoch)
-        fingerprint = former[1] if is_old else fingerprint
+        order = FormerOrder(order, positions, last_epoch)
     settings = replace(settings, order=order)
     own = save(Cursor(), settings, fingerprint, "", contents)
     own.pop("sorted_by_name_until", None)

@@ -17,7 +17,7 @@ from aioiter._core.arrays import Array, is_ascending
 from aioiter._formats.recordio.frames import unpack
 from aioiter._readers.faces import FaceSet
 from aioiter._readers.reader import handle_of
-from aioiter._readers.shards import plain_name
+from aioiter._readers.recognising import plain_name
 from aioiter._writers.write import RecordLabel, write_as
 
 

@@ -22,8 +22,8 @@ from aioiter._formats.tfrecord.example import stored_features, value_of
 from aioiter._items.samples import SampleOrError, samples_or_errors
 from aioiter._readers.file_readers import FormatReader, built_in_formats
 from aioiter._readers.iteration import pieces_of
+from aioiter._readers.opening import ShardNames
 from aioiter._readers.reader import handle_of
-from aioiter._readers.shards import ShardNames
 
 TFRECORD, TAR = "TFRecord", "tar"
 FORMATS = {each.name: each for each in built_in_formats(Inputs()) if hasattr(each, "inputs")}

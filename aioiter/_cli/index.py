@@ -28,10 +28,11 @@ from aioiter._formats.tar import index as tar_index
 from aioiter._formats.tar.format import sample_members
 from aioiter._formats.tfrecord.format import index_line as tfrecord_index_line
 from aioiter._formats.tokens import Tokens
-from aioiter._readers.blocks import BlockSource
+from aioiter._readers.block_table import BlockTable
 from aioiter._readers.faces import find_layouts
+from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.sharded_records import ShardedRecords
-from aioiter._readers.shards import ShardNames, digest_of, open_shards
+from aioiter._readers.shards import Shards, file_digest
 from aioiter._readers.source import read_sound
 from aioiter._storage.files import Files
 from aioiter._writers.atomic import replacing
@@ -120,20 +121,15 @@ def _is_blank(path: str, files: Files, cancel: CancelToken) -> bool:
 def _describe(path: str, stored: Format, files: Files, cancel: CancelToken) -> ListedShard:
     """This reads the first and the last record through the index, so one of another file is an error."""
     (shard,) = shards = open_shards(files, ShardNames.of(path, True), stored, cancel)
-    stored = replace(stored, header=False) if isinstance(stored, RecordIO) else stored
-    records = (
-        ShardedRecords(files, shards, stored, cancel)
-        if isinstance(stored, RecordFormat)
-        else BlockSource(files, shards, stored, cancel)
-    )
+    file = files.stat(path, cancel)
+    listed = ListedShard(os.path.basename(path), file.size, shard.file.size, 0, file_digest(files, file, cancel), True)
+    if not isinstance(stored, RecordFormat):
+        return BlockTable(Shards(files, shards), stored, cancel).described(listed, 0)
+    records = ShardedRecords(files, shards, RecordIO(header=False) if isinstance(stored, RecordIO) else stored, cancel)
     count = records.count(cancel)
-    if isinstance(stored, RecordFormat):
-        read_sound(records, np.array([0, count - 1] if count else [], np.int64), cancel)
-    size, digest = files.stat(path, cancel).size, digest_of(files, shard, cancel)
-    is_plain = records.storage_order() is None
-    if isinstance(stored, RecordIO) and isinstance(records, ShardedRecords):
-        is_plain &= not find_layouts(records.decoded_as(replace(stored, header=True)), {0: range(count)}, cancel)
-    return ListedShard(os.path.basename(path), size, shard.file.size, count, digest, is_plain)
+    read_sound(records, np.array([0, count - 1] if count else [], np.int64), cancel)
+    is_faces = isinstance(stored, RecordIO) and find_layouts(records.decoded_as(stored), {0: range(count)}, cancel)
+    return listed._replace(records=count, plain=records.storage_order() is None and not is_faces)
 
 
 def _index_file(args: argparse.Namespace, kind: str) -> None:

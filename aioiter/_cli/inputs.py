@@ -32,9 +32,10 @@ from aioiter._readers.faces import FaceSet
 from aioiter._readers.file_readers import built_in_formats
 from aioiter._readers.image_list import read_image_list
 from aioiter._readers.indexes import IndexFinder
+from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import handle_of
+from aioiter._readers.recognising import plain_name, recognise_format
 from aioiter._readers.shard_sets import candidates, find_shards
-from aioiter._readers.shards import ShardNames, open_shards, plain_name, recognise_format
 from aioiter._storage.compression import compression_of
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.patterns import expand

@@ -13,7 +13,7 @@ from aioiter._cli.common import progress_bar
 from aioiter._cli.inputs import with_files
 from aioiter._core.cancel import CancelToken
 from aioiter._formats.recordio.format import RecordIO
-from aioiter._readers.shards import ShardNames, open_shards
+from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.survey import Survey, survey
 from aioiter._storage.files import Files
 

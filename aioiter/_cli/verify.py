@@ -21,10 +21,11 @@ from aioiter._formats.labels import are_pixels, parse_objects
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.index import distances_to_next, parse_index
 from aioiter._formats.records import RecordIndex
+from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import handle_of
 from aioiter._readers.records import every_label
 from aioiter._readers.sharded_records import ShardedRecords
-from aioiter._readers.shards import Shard, ShardNames, open_shards
+from aioiter._readers.shards import Shard
 from aioiter._readers.survey import Survey
 from aioiter._storage.files import Files
 

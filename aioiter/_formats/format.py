@@ -80,7 +80,7 @@ class Chosen(Protocol):
 
     @property
     def about(self) -> Any:
-        """What `index` said of the first block's file, or of the first file if there is no block."""
+        """What `index` said of the first block's file, or of any file if there is no block."""
 
     def __iter__(self) -> Iterator[memoryview]: ...
 
@@ -125,3 +125,7 @@ class Format(ABC):
     def only(self, fields: Fields) -> Format:
         """A format that decodes at least these fields, and as little else as it can."""
         return self
+
+
+def is_built_in(stored: Format) -> bool:
+    return type(stored).__module__.startswith("aioiter.")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from aioiter._core.errors import FormatError
@@ -14,14 +15,16 @@ from aioiter._formats.diagnose import describe
 VERSION = 1
 MAX_BYTES = 64 << 20
 DIGEST_END_BYTES = 4096
+_TOO_MANY, _MOST_EMPTY_ENTRIES = 1 << 44, 1 << 24
 _NAME = re.compile(r"manifest\..+\.json")
 _NUMBER = re.compile(r"[0-9]+")
 
 
 class ListedShard(NamedTuple):
-    """One shard. `content_bytes` and `digest` are of what it inflates to, if it is compressed.
+    """One shard. `content_bytes` is the size that it inflates to, if it is compressed.
 
-    It is `plain` if all that it lists are samples, in the order of their storage. A reader can then plan without it.
+    It is `plain` if all that it lists are samples, in the order of their storage. A reader can then plan without it,
+    given its `blocks` if those have many rows, or its number of `tokens` if it is a file of those.
     """
 
     name: str
@@ -30,6 +33,13 @@ class ListedShard(NamedTuple):
     records: int = 0
     digest: str = ""
     plain: bool = False
+    blocks: list[list[int]] | None = None  # Pairs: the rows of a block, and how many such blocks follow one another.
+    tokens: int | None = None
+
+
+def in_runs(block_rows: Iterable[int]) -> list[list[int]]:
+    """The rows of each block, as a manifest lists them."""
+    return [[int(rows), len(list(run))] for rows, run in itertools.groupby(block_rows)]
 
 
 class Manifest(NamedTuple):
@@ -40,12 +50,16 @@ class Manifest(NamedTuple):
 
     def encode(self) -> bytes:
         status = "finished" if self.finished else "unfinished"
-        shards = ",\n".join(json.dumps(shard._asdict()) for shard in self.shards)
-        return f'{{"aioiter_manifest": {VERSION}, "status": "{status}", "shards": [\n{shards}\n]}}\n'.encode()
+        entries = ({name: each for name, each in shard._asdict().items() if each is not None} for shard in self.shards)
+        shards = ",\n".join(map(json.dumps, entries))
+        content = f'{{"aioiter_manifest": {VERSION}, "status": "{status}", "shards": [\n{shards}\n]}}\n'.encode()
+        if len(content) > MAX_BYTES and any(shard.blocks for shard in self.shards):  # Readers can do without those.
+            return self._replace(shards=[shard._replace(blocks=None) for shard in self.shards]).encode()
+        return content
 
 
 def shard_digest(size: int, head: bytes, tail: bytes) -> str:
-    """Of a shard's size, and its first and last `DIGEST_END_BYTES`."""
+    """Of a shard as it is stored: its size, and its first and last `DIGEST_END_BYTES`."""
     return hashlib.blake2b(size.to_bytes(8) + head + tail, digest_size=8).hexdigest()
 
 
@@ -81,12 +95,29 @@ def parse_manifest(content: bytes) -> Manifest:
 
 def _listed_shard(stored: Any) -> ListedShard:
     shard = ListedShard._make(map(stored.get, ListedShard._fields)) if isinstance(stored, dict) else None
-    if shard is None or list(map(type, shard)) != [str, int, int, int, str, bool] or min(shard[1:4]) < 0:
+    if shard is None or not _is_well_formed(shard):
         raise _damaged(f"this is no shard's entry: {stored!r:.100}")
     # A writer deletes the shards that an old manifest lists, so a name must never lead elsewhere.
     if re.search(r"[/\\\0]", shard.name) or not manifest_names(shard.name):
         raise _damaged(f"{shard.name!r:.100} is not the name of a numbered file in its folder")
     return shard
+
+
+def _is_well_formed(shard: ListedShard) -> bool:
+    runs = [] if shard.blocks is None else shard.blocks
+    if type(runs) is not list or not all(type(run) is list and len(run) == 2 for run in runs):
+        return False
+    tokens = 0 if shard.tokens is None else shard.tokens
+    numbers = [shard.bytes, shard.content_bytes, shard.records, tokens, *itertools.chain.from_iterable(runs)]
+    if not all(type(number) is int and 0 <= number < _TOO_MANY for number in numbers):
+        return False
+    # A reader sets memory aside for each entry of a shard's index, so their number must suit the shard's size.
+    entries = shard.records if shard.blocks is None else sum(count for _, count in runs)
+    return (
+        (type(shard.name), type(shard.digest), type(shard.plain)) == (str, str, bool)
+        and (shard.blocks is None or sum(rows * count for rows, count in runs) == shard.records)
+        and entries <= shard.content_bytes + _MOST_EMPTY_ENTRIES
+    )
 
 
 def _damaged(cause: str) -> FormatError:

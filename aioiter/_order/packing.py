@@ -28,15 +28,28 @@ class Pieces(NamedTuple):
 
 
 class EndToEnd:
-    """Rows that are cut from all documents laid end to end."""
+    """Rows that are cut from all documents laid end to end.
 
-    def __init__(self, lengths: Lengths, documents: int, length: int, overlap: int) -> None:
-        self._lengths, self._documents, self._length, self._step = lengths, documents, length, length - overlap
-        sums = [np.zeros(1, np.int64)]
-        for at in range(0, documents, _AT_ONCE):
-            part = lengths(np.arange(at, min(at + _AT_ONCE, documents)))
-            sums.append(np.add.reduceat(part, np.arange(0, len(part), _STRIDE)))
-        self._marks = np.concatenate(sums).cumsum()
+    `totals` has the edges of some parts of the documents, and the tokens in each. A part's `lengths` are then asked for
+    only once a row lies in it.
+    """
+
+    def __init__(
+        self, lengths: Lengths, documents: int, length: int, overlap: int, totals: tuple[Indices, Indices] | None = None
+    ) -> None:
+        self._lengths, self._length, self._step = lengths, length, length - overlap
+        self._width = min(_STRIDE, documents)
+        self._edges = np.append(np.arange(0, documents, _AT_ONCE), documents) if totals is None else totals[0]
+        strides = [np.arange(first, end, _STRIDE) for first, end in itertools.pairwise(self._edges.tolist())]
+        self._firsts = np.concatenate([*strides, [documents]])  # The first document of each stride.
+        self._first_strides = self._firsts.searchsorted(self._edges)
+        self._is_marked = np.full(len(strides), totals is None)
+        # A mark is the number of tokens before a stride. Until a part is marked, all of its marks equal its first.
+        if totals is None:
+            self._marks = np.concatenate([[0], *map(self._stride_totals, range(len(strides)))]).cumsum()
+        else:
+            self._marks = np.append(0, totals[1].cumsum()).repeat(np.append(np.diff(self._first_strides), 1))
+        self._part_starts = self._marks[self._first_strides]
         self.count = max((int(self._marks[-1]) - length) // self._step + 1, 0)
 
     def pieces(self, rows: Indices) -> Pieces:
@@ -54,26 +67,40 @@ class EndToEnd:
 
     def first_rows(self, documents: Indices) -> Indices:
         """About the row in which each of these documents starts."""
-        strides, within = np.divmod(documents, _STRIDE)
+        self._mark(self._edges.searchsorted(documents, "right") - 1)
+        strides = self._firsts.searchsorted(documents, "right") - 1
+        within = documents - self._firsts[strides]
         starts = self._marks[strides] + (self._nearby(strides) * (np.arange(self._width) < within[:, None])).sum(axis=1)
         rows: Indices = np.minimum(starts // self._step, self.count)
         return rows
 
-    @property
-    def _width(self) -> int:
-        return min(_STRIDE, self._documents)
+    def _stride_totals(self, part: int) -> Indices:
+        lengths = self._lengths(np.arange(*self._edges[part : part + 2]))
+        return np.add.reduceat(lengths, np.arange(0, len(lengths), _STRIDE))
+
+    def _mark(self, parts: Indices) -> None:
+        """Threads may race here. They write the same values, and one part's never mislead a search in another."""
+        if len(parts := np.unique(parts[~self._is_marked[parts]])):
+            self._lengths(self._edges[parts])  # In one call, a source opens them side by side.
+        for part in parts.tolist():
+            first, end = self._first_strides[part : part + 2]
+            self._marks[first + 1 : end] = self._part_starts[part] + self._stride_totals(part)[:-1].cumsum()
+            self._is_marked[part] = True
 
     def _nearby(self, strides: Indices) -> Indices:
-        documents = strides[:, None] * _STRIDE + np.arange(self._width)
-        lengths = self._lengths(np.minimum(documents, self._documents - 1).ravel()).reshape(documents.shape)
-        return np.where(documents < self._documents, lengths, 0)
+        """The lengths of each stride's documents, filled up with zeros."""
+        documents, ends = self._firsts[strides, None] + np.arange(self._width), self._firsts[strides + 1, None]
+        lengths = self._lengths(np.minimum(documents, ends - 1).ravel()).reshape(documents.shape)
+        return np.where(documents < ends, lengths, 0)
 
     def _find(self, tokens: Indices) -> tuple[Indices, Indices]:
         """The document that holds each token, and the token's place in it."""
+        if not self._is_marked.all():
+            self._mark(self._part_starts.searchsorted(tokens, "right") - 1)
         strides = self._marks.searchsorted(tokens, "right") - 1
         lengths, left = self._nearby(strides), tokens - self._marks[strides]
         are_before = lengths.cumsum(axis=1) <= left[:, None]
-        return strides * _STRIDE + are_before.sum(axis=1), left - (lengths * are_before).sum(axis=1)
+        return self._firsts[strides] + are_before.sum(axis=1), left - (lengths * are_before).sum(axis=1)
 
 
 class WholeDocuments:

@@ -16,15 +16,17 @@ import numpy as np
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices, equal_runs
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields
-from aioiter._core.errors import FormatError, StorageError, errors_in
+from aioiter._core.errors import FormatError, StorageError
 from aioiter._core.read_plan import ReadPlan
-from aioiter._formats.format import Block, Blocks, Format
+from aioiter._formats.format import Block, Format, is_built_in
 from aioiter._items.samples import snapshot
+from aioiter._readers.block_table import BlockTable
 from aioiter._readers.decoded import RECENT_BYTES, RecentRows, StoredRows
-from aioiter._readers.shards import OpenFile, Shard, digests_of, require_within
+from aioiter._readers.open_file import OpenFile
+from aioiter._readers.shards import Shard, Shards
 from aioiter._readers.source import Fingerprint, Source
 from aioiter._storage.files import Files
-from aioiter._storage.ranges import MAX_FILES, address, file_and_offset
+from aioiter._storage.ranges import MAX_FILES, file_and_offset
 from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import Lazy, ProcessLocal
 
@@ -33,76 +35,13 @@ _DECODERS = 8
 _ROWS_VERSION, _STORED_ROW_BYTES = 1, 40  # The second is what a row takes on the disk beyond its values.
 
 
-class BlockTable:
-    """The blocks of all files, end to end. It takes over the indexes, so that no block is ever held twice."""
-
-    def __init__(self, shards: list[Shard], indexes: list[Blocks]) -> None:
-        _require_one_schema(shards, indexes)
-        self.shards, self.abouts, self.token_bytes = shards, [index.about for index in indexes], indexes[0].token_bytes
-        self.firsts = np.cumsum([0, *(len(index.offsets) for index in indexes)])  # The first block of each file.
-        self.edges: Indices | None = None  # The first position of each block, and the count, unless all have one row.
-        if any(index.rows is not None for index in indexes):
-            rows = [np.ones(len(each.offsets)) if each.rows is None else each.rows for each in indexes]
-            self.edges = np.append(0, np.concatenate(rows).astype(np.int64).cumsum())
-        stated = (
-            np.repeat([index.row_bytes or 0 for index in indexes], np.diff(self.firsts))
-            if self.edges is not None
-            else 0
-        )
-        self.addresses, self.sizes = _joined(shards, indexes)
-        self.count, self.row_bytes = len(self.sizes), self.sizes
-        self.total_bytes = int(self.sizes.sum(dtype=np.int64))
-        if self.edges is not None:
-            self.row_bytes = np.where(stated, stated, self.sizes // np.maximum(np.diff(self.edges), 1) + 1)
-            self.count, self.total_bytes = int(self.edges[-1]), int((self.row_bytes * np.diff(self.edges)).sum())
-
-    def blocks_of(self, positions: Indices) -> Indices:
-        return positions if self.edges is None else self.edges.searchsorted(positions, "right") - 1
-
-    def positions_in(self, blocks: Indices) -> Indices:
-        if self.edges is None or not len(blocks):
-            return blocks
-        return np.concatenate([np.arange(*self.edges[block : block + 2]) for block in blocks.tolist()])
-
-
-def _require_one_schema(shards: list[Shard], indexes: list[Blocks]) -> None:
-    seen: dict[str, tuple[str, str]] = {}
-    for shard, index in zip(shards, indexes, strict=True):
-        for name, kind in index.schema.items():
-            first_kind, first_name = seen.setdefault(name, (kind, shard.file.name))
-            if kind != first_kind:
-                reason = f"the shards differ in {name}: {kind} here, and {first_kind} in {first_name}"
-                raise FormatError(f"{reason}. Name the fields that they share with data=", path=shard.file.name)
-
-
-def _joined(shards: list[Shard], indexes: list[Blocks]) -> tuple[Indices, Array]:
-    parts = []
-    for number, shard in enumerate(shards):
-        offsets, sizes = np.asarray(indexes[number].offsets, np.int64), np.asarray(indexes[number].sizes)
-        indexes[number] = Blocks((), ())
-        for at in range(0, len(sizes), 1 << 20):
-            require_within(offsets[at : at + (1 << 20)], sizes[at : at + (1 << 20)].astype(np.int64), shard.file)
-        parts.append((offsets, sizes.astype(np.uint32 if sizes.max(initial=0) < 2**32 else np.int64, copy=False)))
-    if len(parts) == 1:
-        return parts[0]
-    ends = np.cumsum([len(offsets) for offsets, _ in parts]).tolist()
-    addresses, all_sizes = (
-        np.empty(ends[-1], np.int64),
-        np.empty(ends[-1], np.result_type(*{each.dtype for _, each in parts})),
-    )
-    while parts:
-        (offsets, sizes), end = parts.pop(), ends.pop()
-        np.add(offsets, address(len(parts)), out=addresses[end - len(sizes) : end])
-        all_sizes[end - len(sizes) : end] = sizes
-    return addresses, all_sizes
-
-
 class ChosenBlocks:
     """Some blocks of a table, as a format is given them."""
 
     def __init__(self, files: Files, table: BlockTable, numbers: Indices, cancel: CancelToken) -> None:
         self._files, self._table, self._numbers, self._cancel = files, table, numbers, cancel
-        self.addresses, self.sizes = table.addresses[numbers], table.sizes[numbers].astype(np.int64)
+        self.addresses, sizes, _ = table.take(numbers, cancel)
+        self.sizes = sizes.astype(np.int64)
         self._fetched: tuple[Array, Indices, Indices] | None = None
 
     @property
@@ -112,21 +51,21 @@ class ChosenBlocks:
     @property
     def blocks(self) -> Sequence[Block]:
         table, blocks = self._table, []
-        for number in self._numbers.tolist():
-            shard, offset = file_and_offset(int(table.addresses[number]))
-            file = OpenFile(self._files, table.shards[shard].file, self._cancel)
+        for number, at, size in zip(self._numbers.tolist(), self.addresses.tolist(), self.sizes.tolist(), strict=True):
+            shard, offset = file_and_offset(at)
+            file = OpenFile(self._files, table.shards.infos[shard], self._cancel)
             rows = 1 if table.edges is None else int(table.edges[number + 1] - table.edges[number])
             own_number = number - int(table.firsts[shard])
-            blocks.append(Block(file, own_number, offset, int(table.sizes[number]), rows, table.abouts[shard]))
+            blocks.append(Block(file, own_number, offset, size, rows, table.facts(shard).about))
         return blocks
 
     @property
     def about(self) -> Any:
-        return self._table.abouts[file_and_offset(int(self.addresses[0]))[0] if len(self.addresses) else 0]
+        return self._table.facts(file_and_offset(int(self.addresses[0]))[0] if len(self.addresses) else None).about
 
     def fetch(self) -> tuple[Array, Indices, Indices]:
         if self._fetched is None:
-            infos = [shard.file for shard in self._table.shards]
+            infos = self._table.shards.infos
             self._fetched = *self._files.read(infos, self.addresses, self.sizes, self._cancel), self.sizes
         return self._fetched
 
@@ -139,12 +78,8 @@ class BlockSource(Source):
     """Blocks of one row are decoded many at a time. Larger ones are decoded alone, once, and their rows are kept."""
 
     def __init__(self, files: Files, shards: list[Shard], stored: Format, cancel: CancelToken) -> None:
-        def index(number: int) -> Blocks:
-            with errors_in(shards[number].file.name):
-                return stored.index(OpenFile(files, shards[number].file, cancel))
-
         self.files, self.format = files, stored
-        self.table = BlockTable(shards, files.each(index, len(shards), cancel))
+        self.table = BlockTable(Shards(files, shards), stored, cancel)
         self.stores_keys = self.table.edges is None and self.table.token_bytes is None
         self._closing = CancelToken()
         self._forget_rows()
@@ -171,7 +106,7 @@ class BlockSource(Source):
         return max(self.table.total_bytes // max(self.table.count, 1), 1)
 
     def sizes(self, positions: Indices) -> Array:
-        return self.table.row_bytes[self.table.blocks_of(positions)]
+        return self.table.row_bytes(positions)
 
     @property
     def plan(self) -> ReadPlan:
@@ -182,17 +117,18 @@ class BlockSource(Source):
         return self.files.is_portable and self.table.edges is None
 
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.table.count, [shard.file.size for shard in self.table.shards])
+        return Fingerprint(self.table.count, self.table.shards.stored_sizes)
 
     def contents(self, cancel: CancelToken) -> list[str]:
-        return digests_of(self.files, self.table.shards, cancel)
+        return self.table.shards.digests(cancel)
 
     def storages(self) -> list[Files]:
         return [self.files]
 
     def locate(self, position: int) -> dict[str, Any]:
-        shard, offset = file_and_offset(int(self.table.addresses[self.table.blocks_of(np.array(position))]))
-        return {"path": self.table.shards[shard].file.name, "offset": offset}
+        entry = self.table.take(self.table.blocks_of(np.array([position])), self._closing)
+        shard, offset = file_and_offset(int(entry.addresses[0]))
+        return {"path": self.table.shards.infos[shard].name, "offset": offset}
 
     def close(self) -> None:
         self._closing.cancelled = True
@@ -206,7 +142,13 @@ class BlockSource(Source):
 
     def lengths(self, positions: Indices) -> Indices | None:
         token_bytes = self.table.token_bytes
-        return None if token_bytes is None else self.table.sizes[positions].astype(np.int64) // token_bytes
+        if token_bytes is None:
+            return None
+        return self.table.take(positions, self._closing).sizes.astype(np.int64) // token_bytes
+
+    def length_totals(self) -> tuple[Indices, Indices] | None:
+        totals = [listing.shard.tokens for listing in self.table.shards.listings]
+        return None if not totals or None in totals else (self.table.firsts, np.array(totals, np.int64))
 
     def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:
         if self.table.token_bytes is None:
@@ -217,14 +159,18 @@ class BlockSource(Source):
         return self.format.decode(chosen)
 
     def expect_scattered_reads(self, cancel: CancelToken) -> None:
-        if self.table.edges is not None and self.table.total_bytes > RECENT_BYTES // 2:
+        if self.table.edges is None:
+            self.table.shards.require_room_to_inflate()
+        elif self.table.total_bytes > RECENT_BYTES // 2:
             self._stored.get(self._open_store)
 
     def _open_store(self) -> StoredRows:
-        scratch = self.files.scratch(
-            f"rows {_ROWS_VERSION} {np.__version__} {_described(self.format)}",
-            [each.file for each in self.table.shards],
-        )
+        shards = self.table.shards
+        # A manifest's version stands for those of its shards, each of which is compared with it before it is read.
+        manifests = [self.files.versions[listing.manifest] for listing in shards.listings]
+        numbers = [listing.number for listing in shards.listings]
+        kind = f"rows {_ROWS_VERSION} {np.__version__} {_described(self.format)} {numbers}"
+        scratch = self.files.scratch(kind, manifests or shards.infos)
         needed, room = self.table.total_bytes + _STORED_ROW_BYTES * self.table.count, scratch.room()
         if needed > room or len(self._row_counts) > MAX_FILES:
             scratch.close()
@@ -243,6 +189,7 @@ class BlockSource(Source):
             raise ValueError("the reader is closed")
         blocks = self.table.blocks_of(positions)
         rows = positions - self.table.edges[blocks]
+        self.table.open(self.table.shards_of(blocks), cancel)
         is_scattered = np.count_nonzero(np.diff(blocks) < 0) > 4 and len(np.unique(blocks)) > 4
         if is_scattered or self._misses > _MISSES_BEFORE_STORING:
             with contextlib.suppress(StorageError):  # Without room, such reads are only slow.
@@ -309,5 +256,4 @@ def _holds_containers(column: Column) -> bool:
 
 def _described(stored: Format) -> str:
     """Rows that one format has decoded must not be taken for another's. The user's own may change from run to run."""
-    is_built_in = type(stored).__module__.startswith("aioiter.")
-    return repr(stored) if is_built_in else f"{type(stored).__qualname__} {secrets.token_hex(8)}"
+    return repr(stored) if is_built_in(stored) else f"{type(stored).__qualname__} {secrets.token_hex(8)}"

@@ -156,16 +156,20 @@ class _Concatenation(Source):
     def contents(self, cancel: CancelToken) -> list[str]:
         return [digest for part in self._parts for digest in part.contents(cancel)]
 
-    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
-        formers = [part.sorted_by_name(cancel) for part in self._parts]
-        if not any(formers):
+    def former_fingerprint(self, cancel: CancelToken) -> Fingerprint:
+        return self._joined([part.former_fingerprint(cancel) for part in self._parts])
+
+    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
+        return self._end_to_end([part.sorted_by_name(cancel) for part in self._parts])
+
+    def _end_to_end(self, orders: list[Indices | None]) -> Indices | None:
+        """One order of all positions from one for each part, where None stands for the part's own."""
+        if all(order is None for order in orders):
             return None
-        positions, fingerprints = np.arange(self.known_count), [part.fingerprint() for part in self._parts]
-        for number, former in enumerate(formers):
-            if former is not None:
-                start, end = self._edges[number : number + 2]
-                positions[start:end], fingerprints[number] = start + former[0], former[1]
-        return positions, self._joined(fingerprints)
+        spans = zip(orders, self._edges, self._edges[1:], strict=False)
+        return np.concatenate(
+            [np.arange(start, end) if order is None else order + start for order, start, end in spans]
+        )
 
     def _joined(self, parts: list[Fingerprint]) -> Fingerprint:
         described = f" concat {self._edges.tolist()} {self._offsets} {[part.digest for part in parts]}"
@@ -189,13 +193,7 @@ class _Concatenation(Source):
         return with_local_jobs_of(plan, _LOCAL_JOB_BYTES)
 
     def storage_order(self) -> Indices | None:
-        orders = [part.storage_order() for part in self._parts]
-        if all(order is None for order in orders):
-            return None
-        spans = zip(orders, self._edges, self._edges[1:], strict=False)
-        return np.concatenate(
-            [np.arange(start, end) if order is None else order + start for order, start, end in spans]
-        )
+        return self._end_to_end([part.storage_order() for part in self._parts])
 
     def block_edges(self) -> Indices | None:
         found = [part.block_edges() for part in self._parts]

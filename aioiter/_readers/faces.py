@@ -97,11 +97,10 @@ class FaceSet(Selection):
 
     @property
     def sample_bytes(self) -> int:
-        return max(sum(self.fingerprint().sizes) // max(self.known_count, 1), 1)
+        return max(sum(file.size for file in self._records.shards.infos) // max(self.known_count, 1), 1)
 
-    def fingerprint(self) -> Fingerprint:
-        whole = self._records.fingerprint()
-        return Fingerprint(None if whole.samples is None else self.known_count, whole.sizes)
+    def marked(self, parent: Fingerprint) -> Fingerprint:
+        return Fingerprint(None if parent.samples is None else self.known_count, parent.sizes)
 
     def close(self) -> None:
         self._records.close()

@@ -14,7 +14,7 @@ from aioiter._core.errors import FormatError, MaybeAbsent
 from aioiter._formats.arrow import Arrow
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs, names_of
-from aioiter._formats.format import Format
+from aioiter._formats.format import Format, is_built_in
 from aioiter._formats.idx_items import Idx
 from aioiter._formats.jsonl import Jsonl
 from aioiter._formats.label_options import LabelOptions
@@ -25,11 +25,13 @@ from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._formats.tokens import Tokens
 from aioiter._readers.blocks import BlockSource
+from aioiter._readers.open_file import OpenFile
+from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import Reader
+from aioiter._readers.recognising import is_of_format, recognise_format
 from aioiter._readers.records import RecordsOpening
 from aioiter._readers.shard_sets import find_shards
 from aioiter._readers.sharded_records import ShardedRecords
-from aioiter._readers.shards import OpenFile, ShardNames, is_of_format, open_shards, recognise_format
 from aioiter._readers.source import Source
 from aioiter._readers.views import Picked
 from aioiter._storage.files import Files, Opener
@@ -58,7 +60,7 @@ class FormatReader(Reader):
 def open_format(names: ShardNames, stored: Format, files: Files, cancel: CancelToken) -> Source:
     if isinstance(stored, RecordIO):  # Its labels take their shape from its records.
         return RecordsOpening(names, stored, LabelOptions(None, None, None, False, None), None).run(files, cancel)
-    shards = open_shards(files, names, stored, cancel, may_defer=isinstance(stored, RecordFormat))
+    shards = open_shards(files, names, stored, cancel, may_defer=is_built_in(stored))
     if not isinstance(stored, RecordFormat):
         return BlockSource(files, shards, stored, cancel)
     records = ShardedRecords(files, shards, stored, cancel)

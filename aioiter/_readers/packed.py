@@ -65,7 +65,7 @@ class Packed(View):
         if packing.whole:
             self._layout = WholeDocuments(self._fitting_lengths(), packing.length, cancel.raise_if_cancelled)
         else:
-            self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap)
+            self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap, self._span_totals())
         self._ramp = np.arange(packing.length, dtype=np.min_scalar_type(packing.length))
         self._digest: Lazy[str] = Lazy()
 
@@ -74,6 +74,12 @@ class Packed(View):
 
     def _spans(self, documents: Indices) -> Indices:
         return self._lengths(documents) + (self._packing.eos is not None)
+
+    def _span_totals(self) -> tuple[Indices, Indices] | None:
+        if self._told is not None or (found := self.parent.length_totals()) is None:
+            return None
+        edges, totals = found
+        return edges, totals + np.diff(edges) * (self._packing.eos is not None)
 
     def _fitting_lengths(self) -> Indices:
         spans = self._spans(np.arange(self._documents))

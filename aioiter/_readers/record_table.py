@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,30 +11,16 @@ import numpy as np
 from aioiter._core import progress as long_work
 from aioiter._core.arrays import Array, Indices, is_ascending
 from aioiter._core.cancel import CancelToken
+from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.records import RecordFormat, RecordIndex
+from aioiter._readers.entries import Entries
 from aioiter._readers.scanning import ShardScan
-from aioiter._readers.shards import Shard
+from aioiter._readers.shards import Shard, Shards
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import address
-from aioiter._threads.forks import process_lock
+from aioiter._threads.forks import Lazy, process_lock
 
 _SCANS_AT_ONCE = 8
-
-
-class Entries(NamedTuple):
-    """Records by position. A size is an upper bound, and is 0 where no sound record can be."""
-
-    addresses: Indices
-    sizes: Array
-    keys: Indices | None  # None where they are the positions, which saves a third of the memory.
-
-    def take(self, rows: Indices | slice) -> Entries:
-        return Entries(self.addresses[rows], self.sizes[rows], self.keys_at(rows))
-
-    def keys_at(self, rows: Indices | slice = slice(None)) -> Indices:
-        if self.keys is not None:
-            return self.keys[rows]
-        return np.arange(*rows.indices(len(self.sizes))) if isinstance(rows, slice) else rows.copy()
 
 
 class _Progress(NamedTuple):
@@ -48,17 +35,13 @@ class _Progress(NamedTuple):
 class RecordTable:
     """The entries of all shards, end to end."""
 
-    def __init__(self, files: Files, shards: list[Shard], record_format: RecordFormat) -> None:
-        self._files, self._shards = files, shards
-        self._scans = {
-            number: ShardScan(files, shard.file, record_format)
-            for number, shard in enumerate(shards)
-            if shard.index is None
-        }
+    def __init__(self, shards: Shards, record_format: RecordFormat) -> None:
+        self._files, self._shards, self._format = shards.files, shards, record_format
+        self._scans = {number: Lazy[ShardScan | None]() for number, shard in enumerate(shards) if shard.index is None}
         self.is_indexed = not self._scans
         self._lock = process_lock()
         leading = min(self._scans, default=len(shards))
-        entries = _joined(shards[:leading])
+        entries = Entries.joined([_taken_index(shards[number]) for number in range(leading)])
         self._progress = _Progress(entries, entries, leading, _first_zero(entries.sizes, 0))
 
     @property
@@ -91,7 +74,21 @@ class RecordTable:
 
     def damage_at(self, shard: int, offset: int) -> str | None:
         """What a scan found wrong there."""
-        return self._scans[shard].damage.get(offset) if shard in self._scans else None
+        scan = self._scans[shard].value if shard in self._scans else None
+        return None if scan is None else scan.damage.get(offset)
+
+    def open(self, numbers: Indices, cancel: CancelToken) -> None:
+        self._files.each(lambda at: self._scan_of(int(numbers[at]), cancel), len(numbers), cancel)
+
+    def _scan_of(self, number: int, cancel: CancelToken) -> ShardScan | None:
+        """None if the shard has an index. For one that is deferred, only opening it tells."""
+
+        def begin() -> ShardScan | None:
+            shard = self._shards.open(number, cancel)
+            mark_cut_records(self._files, [shard], self._format, cancel)
+            return ShardScan(self._files, shard.file, self._format) if shard.index is None else None
+
+        return self._scans[number].get(begin) if number in self._scans else None
 
     def extend(self, limit: int | None, cancel: CancelToken, *, allow_damage: bool) -> None:
         """Scan until `limit` records or all are known or, unless it is allowed, until damage is met."""
@@ -100,81 +97,83 @@ class RecordTable:
         while not self._suffices(limit, allow_damage):
             with self._lock():
                 if not self._suffices(limit, allow_damage):
+                    number = self._progress.shard
                     self._progress = self._advance(self._progress, cancel)
+                    self._shards[number].index = None  # It is not held twice.
 
     def _suffices(self, limit: int | None, allow_damage: bool) -> bool:
         has_enough = limit is not None and self.count >= limit
         return self.is_complete or has_enough or (self.first_damaged is not None and not allow_damage)
 
     def _scan_side_by_side(self, cancel: CancelToken, allow_damage: bool) -> None:
-        scans = [scan for scan in self._scans.values() if not scan.is_finished]
-        threads = min(len(scans), _SCANS_AT_ONCE, max(self._files.plan.jobs, 2))
+        numbers = [number for number in self._scans if number >= self._progress.shard]
+        threads = min(len(numbers), _SCANS_AT_ONCE, max(self._files.plan.jobs, 2))
+        stored_sizes = self._shards.stored_sizes
 
-        def finish(number: int) -> None:
-            while not scans[number].is_finished and (allow_damage or not scans[number].damage):
-                before = scans[number].bytes_left
-                scans[number].advance(cancel, jobs=max(self._files.plan.jobs // threads, 1))
-                bar.update(before - scans[number].bytes_left)
+        def finish(at: int) -> None:
+            scan, shown = self._scan_of(numbers[at], cancel), 0
+            while scan and not scan.is_finished and (allow_damage or not scan.damage):
+                scan.advance(cancel, jobs=max(self._files.plan.jobs // threads, 1))
+                reached = round(scan.share_done * stored_sizes[numbers[at]])
+                bar.update(reached - shown)
+                shown = reached
+            bar.update(stored_sizes[numbers[at]] - shown)
 
-        what = "scanning files that have no index; `aioiter index` or cache_dir saves doing that again"
-        with contextlib.closing(long_work.begin(what, sum(scan.bytes_left for scan in scans))) as bar:
-            self._files.each(finish, len(scans), cancel, threads=threads)
+        what = "scanning files that have no index or manifest; `aioiter index` saves doing that again"
+        with contextlib.closing(long_work.begin(what, sum(stored_sizes[number] for number in numbers))) as bar:
+            self._files.each(finish, len(numbers), cancel, threads=threads)
 
     def _advance(self, progress: _Progress, cancel: CancelToken) -> _Progress:
-        number, count = progress.shard, len(progress.entries.sizes)
-        if (scan := self._scans.get(number)) is None:
-            return _extended(progress, self._take_index(number, count))._replace(shard=number + 1)
+        number = progress.shard
+        if (scan := self._scan_of(number, cancel)) is None:
+            index = self._shards[number].index
+            assert index is not None
+            return _extended(progress, index)._replace(shard=number + 1)
         if not scan.found and not scan.is_finished:
             scan.advance(cancel, keep_bytes=True)
         is_finished, found = scan.take_found()
-        if found is not None:
-            keys = np.arange(count, count + len(found.offsets))
-            progress = _extended(progress, Entries(found.offsets + address(number), found.sizes, keys))
-        return progress._replace(shard=number + is_finished)
-
-    def _take_index(self, number: int, count: int) -> Entries:
-        index = self._shards[number].index
-        assert isinstance(index, RecordIndex)
-        keys = np.arange(count, count + len(index.offsets)) if index.keys is None else index.keys
-        return Entries(index.offsets + address(number) if number else index.offsets, index.sizes, keys)
+        return (progress if found is None else _extended(progress, found))._replace(shard=number + is_finished)
 
 
-def _joined(shards: list[Shard]) -> Entries:
-    """This takes over the shards' indexes one by one, so that little is ever held twice."""
-    indexes = [shard.index for shard in shards if shard.index is not None]
-    for shard in shards:
-        shard.index = None
-    if len(indexes) == 1:
-        return Entries(*indexes[0][:3])
-    end = sum(len(index.sizes) for index in indexes)
-    addresses, sizes = np.empty(end, np.int64), np.empty(end, np.uint32)
-    keys = np.empty(end, np.int64) if any(index.keys is not None for index in indexes) else None
-    while indexes:
-        index = indexes.pop()
-        rows = slice(end - len(index.sizes), end)
-        addresses[rows], sizes[rows], end = index.offsets + address(len(indexes)), index.sizes, rows.start
-        if keys is not None:
-            keys[rows] = np.arange(rows.start, rows.stop) if index.keys is None else index.keys
-    return Entries(addresses, sizes, keys)
+def _taken_index(shard: Shard) -> RecordIndex:
+    """The shard gives it up, so that it is not held twice."""
+    index, shard.index = shard.index, None
+    assert index is not None
+    return index
 
 
 def _first_zero(sizes: Array, before: int) -> int | None:
     return None if sizes.all() else before + int(sizes.argmin())
 
 
-def _extended(progress: _Progress, more: Entries) -> _Progress:
+def _extended(progress: _Progress, more: RecordIndex) -> _Progress:
+    """With more records of the shard that is under way."""
     count, spare = len(progress.entries.sizes), progress.spare
     total = count + len(more.sizes)
+    if total == count:
+        return progress
     if total > len(spare.sizes):
-        room = max(total, 2 * count)
-        spare = Entries(np.empty(room, np.int64), np.empty(room, np.uint32), np.empty(room, np.int64))
-        _write(progress.entries, spare, slice(count))
-    if total > count:
-        _write(more, spare, slice(count, total))
+        spare = Entries.empty(max(total, 2 * count))
+        spare.put(0, 0, RecordIndex(*progress.entries))
+    spare.put(count, progress.shard, more)
     first_damaged = _first_zero(more.sizes, count) if progress.first_damaged is None else progress.first_damaged
     return _Progress(spare.take(slice(total)), spare, progress.shard, first_damaged)
 
 
-def _write(entries: Entries, into: Entries, rows: slice) -> None:
-    assert into.keys is not None
-    into.addresses[rows], into.sizes[rows], into.keys[rows] = entries.addresses, entries.sizes, entries.keys_at()
+def mark_cut_records(files: Files, shards: Sequence[Shard], record_format: RecordFormat, cancel: CancelToken) -> None:
+    """Give size 0 to the last listed record of each file, if the file ends inside it."""
+    lasts = []
+    for number, shard in enumerate(shards):
+        if shard.head and shard.index is not None and len(inside := shard.index.offsets):
+            if inside.max() >= shard.file.size:
+                inside = np.where(inside < shard.file.size, inside, -1)
+            if inside[row := int(inside.argmax())] >= 0:
+                lasts.append((shard.index, row, address(number, int(inside[row])), shard.file.size - inside[row]))
+    sizes = np.array([min(left, HEAD_BYTES) for *_, left in lasts], np.int64)
+    addresses, is_remote = np.array([each[2] for each in lasts], np.int64), files.plan.method == "requests"
+    infos = [shard.file for shard in shards]
+    buffer, starts = files.read(infos, addresses, sizes, cancel, fresh=is_remote, sparse=True)
+    for (index, row, _, left), start, size in zip(lasts, starts.tolist(), sizes.tolist(), strict=True):
+        needed = record_format.record_bytes(buffer[start : start + size].tobytes()) or 0
+        if left < max(needed, record_format.least_record_bytes):
+            index.sizes[row] = 0

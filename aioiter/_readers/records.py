@@ -21,9 +21,10 @@ from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.index import distances_to_next
 from aioiter._formats.records import RecordIndex
 from aioiter._readers.faces import FaceLayout, FaceSet, find_layouts, shard_spans
+from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import Reader
 from aioiter._readers.sharded_records import ShardedRecords
-from aioiter._readers.shards import Shard, ShardNames, open_shards
+from aioiter._readers.shards import Shard
 from aioiter._readers.source import Source
 from aioiter._readers.survey import survey
 from aioiter._storage.files import Files, Opener
@@ -102,8 +103,13 @@ class RecordsOpening:
 
     def run(self, files: Files, cancel: CancelToken) -> Source:
         shards = open_shards(files, self.names, self.stored, cancel, may_defer=not self.faces)
-        if self.faces is not False and not shards[0].deferred:  # A manifest would have told of a face set.
-            files.each(lambda number: self._index_if_faces(files, shards[number], cancel), len(shards), cancel)
+
+        def look_into(number: int) -> None:
+            shards[number] = shards[number].opened(cancel)
+            self._index_if_faces(files, shards[number], cancel)
+
+        if self.faces is not False and not shards[0].listing:  # A manifest would have told of a face set.
+            files.each(look_into, len(shards), cancel)
         indexed = [number for number, shard in enumerate(shards) if shard.index is not None]
         packed = ShardedRecords(files, shards, self.stored, cancel)
         if not self.stored.header:

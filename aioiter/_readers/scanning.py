@@ -53,8 +53,8 @@ class ShardScan:
         self._count, self._skips = 0, False  # Where records are large, only their headers are read.
 
     @property
-    def bytes_left(self) -> int:
-        return 0 if self.is_finished else self._file.size - self._scanner.fed
+    def share_done(self) -> float:
+        return self._scanner.fed / max(self._file.size, 1)
 
     def advance(self, cancel: CancelToken, *, jobs: int | None = None, keep_bytes: bool = False) -> None:
         """Scan one more chunk. `keep_bytes` says that its records are about to be read."""

@@ -55,9 +55,11 @@ class View(Source):
     def contents(self, cancel: CancelToken) -> list[str]:
         return self.parent.contents(cancel)
 
-    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
-        former = self.parent.sorted_by_name(cancel)
-        return former and (former[0], self.marked(former[1]))
+    def former_fingerprint(self, cancel: CancelToken) -> Fingerprint:
+        return self.marked(self.parent.former_fingerprint(cancel))
+
+    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
+        return self.parent.sorted_by_name(cancel)
 
     @property
     def sample_bytes(self) -> int:
@@ -128,7 +130,7 @@ class Selection(View):
         own = self._digest.get(lambda: digest(self.all_in_parent()))
         return Fingerprint(self.known_count, parent.sizes, f"{parent.digest} select {own}")
 
-    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
+    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
         if self.parent.sorted_by_name(cancel) is None:
             return None
         raise ValueError(

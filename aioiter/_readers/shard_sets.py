@@ -34,6 +34,17 @@ class Listing(NamedTuple):
     shard: ListedShard
     number: int
 
+    @property
+    def path(self) -> str:
+        return join(os.path.dirname(self.manifest), self.shard.name)
+
+    def misfit(self, cause: str) -> FormatError:
+        reason = f"the shard is damaged or was replaced, as it does not fit {self.manifest}: {cause}"
+        return FormatError(f"{reason}. {HOW_TO_MEND}", path=self.path)
+
+    def absence(self) -> FormatError:
+        return FormatError(f"this shard is missing, though {self.manifest} lists it. {HOW_TO_MEND}", path=self.path)
+
 
 def find_shards(files: Files, pattern: str, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
     """The shards that a folder or a pattern stands for. `is_shard` tells a folder's shards from its other files."""
@@ -139,11 +150,11 @@ def _by_manifests(files: Files, names: list[str], matches: Matches, cancel: Canc
     """Check that no shard is missing, and put the shards of each set in its order."""
     listings, present = listings_of(files, names, cancel), set(names)
     for path in {listing.manifest for listing in listings.values()}:
-        for shard in read_manifest(files, files.versions[path], cancel).shards:
-            name = join(os.path.dirname(path), shard.name)
+        for number, shard in enumerate(read_manifest(files, files.versions[path], cancel).shards):
+            name = (listing := Listing(path, shard, number)).path
             is_wanted = matches.is_folder or any(fnmatch.fnmatchcase(name, glob) for glob in matches.globs)
             if is_wanted and name not in present:
-                raise FormatError(f"this shard is missing, though {path} lists it. {HOW_TO_MEND}", path=name)
+                raise listing.absence()
     members = defaultdict(list)
     for name in sorted(listings, key=lambda name: listings[name].number, reverse=True):
         members[listings[name].manifest].append(name)
@@ -158,11 +169,7 @@ def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict
     # Where the folder has not been listed, asking for a manifest pays only if several shards could be in it.
     votes = Counter(path for paths in possible.values() for path in paths)
     wanted = [path for path, count in votes.items() if files.was_listed(path, default=count > 1)]
-
-    def find(at: int) -> FileInfo | None:
-        return files.listed_version(wanted[at], cancel) or files.stat_if_there(wanted[at], cancel)
-
-    found = files.each(find, len(wanted), cancel)
+    found = files.each(lambda at: files.stat_if_there(wanted[at], cancel), len(wanted), cancel)
     sets: dict[str, dict[str, Listing]] = {}
     for file in filter(None, found):
         stored = read_manifest(files, file, cancel)

@@ -20,10 +20,11 @@ from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
 from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
 from aioiter._formats.scanning import MAX_RECORD_BYTES, records_in_stretch
+from aioiter._readers.entries import Entries
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.listed_table import ListedTable
-from aioiter._readers.record_table import Entries, RecordTable
-from aioiter._readers.shards import Shard, digests_of, reopen
+from aioiter._readers.record_table import RecordTable, mark_cut_records
+from aioiter._readers.shards import Shard, Shards, reopen
 from aioiter._readers.source import Fingerprint, Source, as_array
 from aioiter._storage.files import CHUNK_BYTES, Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, address, file_and_offset
@@ -39,20 +40,20 @@ class ShardedRecords(Source):
     """Turns positions into byte ranges, and what the store gives for those into columns."""
 
     def __init__(self, files: Files, shards: list[Shard], record_format: RecordFormat, cancel: CancelToken) -> None:
-        self.files, self.shards, self.format = files, shards, record_format
-        self._infos = [shard.file for shard in shards]
+        self.files, self.shards, self.format = files, Shards(files, shards), record_format
+        self._infos = self.shards.infos
         self._reads_heads, self.stores_keys = False, record_format.keys_are_stored
         self._warnings = Warnings()
         self.table: RecordTable | ListedTable
-        if shards[0].deferred:
-            self.table = ListedTable(files, shards, self._infos, record_format)
+        if self.shards.listings:
+            self.table = ListedTable(self.shards, record_format)
             self.table.open(np.zeros(1, np.int64), cancel)
-            shards = shards[:1]  # The first stands for the others.
         else:
-            self._mark_cut_records(cancel)
-            self.table = RecordTable(files, shards, record_format)
-        self._first_read = max(shard.first_read for shard in shards)
-        self._lists_most_records = all(shard.lists_most_records for shard in shards)
+            mark_cut_records(files, shards, record_format, cancel)
+            self.table = RecordTable(self.shards, record_format)
+        opened = [self.shards[0], *(shard for shard in shards if not shard.deferred)]  # These stand for the others.
+        self._first_read = max(shard.first_read for shard in opened)
+        self._lists_most_records = all(shard.lists_most_records for shard in opened)
         self._storage_order: Lazy[Indices | None] = Lazy()
 
     def decoded_as(self, record_format: RecordFormat, head_bytes: int | None = None) -> ShardedRecords:
@@ -77,9 +78,8 @@ class ShardedRecords(Source):
         return count
 
     def count_without_index(self, cancel: CancelToken) -> int:
-        if isinstance(self.table, ListedTable):
-            self.table.open(np.arange(len(self.shards)), cancel)
-        table = RecordTable(self.files, [Shard(shard.file, shard.head) for shard in self.shards], self.format)
+        self.table.open(np.arange(len(self.shards)), cancel)
+        table = RecordTable(Shards(self.files, list(map(Shard, self._infos))), self.format)
         table.extend(None, cancel, allow_damage=True)
         return table.count
 
@@ -102,19 +102,29 @@ class ShardedRecords(Source):
         return self.files.is_portable and self.table.is_complete
 
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.known_count if self.table.is_indexed else None, [file.size for file in self._infos])
+        return Fingerprint(self.known_count if self.table.is_indexed else None, self.shards.stored_sizes)
 
     def contents(self, cancel: CancelToken) -> list[str]:
-        return digests_of(self.files, self.shards, cancel)
+        return self.shards.digests(cancel)
 
-    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
-        numbers = sorted(range(len(self.shards)), key=lambda number: self.shards[number].rank_by_name)
+    def former_fingerprint(self, cancel: CancelToken) -> Fingerprint:
+        if not self.shards.listings:
+            self.table.open(np.arange(len(self.shards)), cancel)
+        return self.fingerprint()._replace(sizes=[self._infos[number].size for number in self._numbers_by_name()])
+
+    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
+        numbers = self._numbers_by_name()
         if numbers == sorted(numbers):
             return None
         self.count(cancel, allow_damage=True)
-        ranks = np.argsort(numbers)[self.table.entries.addresses >> OFFSET_BITS]
-        sizes = [self._infos[number].size for number in numbers]
-        return ranks.argsort(kind="stable"), self.fingerprint()._replace(sizes=sizes)
+        ranks: Indices = np.argsort(numbers)[self.table.entries.addresses >> OFFSET_BITS]
+        return ranks.argsort(kind="stable")
+
+    def _numbers_by_name(self) -> list[int]:
+        return sorted(range(len(self.shards)), key=lambda number: self.shards[number].rank_by_name)
+
+    def expect_scattered_reads(self, cancel: CancelToken) -> None:
+        self.shards.require_room_to_inflate()
 
     def only(self, fields: Fields) -> ShardedRecords:
         decoder = self.format.only(fields)
@@ -130,7 +140,10 @@ class ShardedRecords(Source):
         numbers, offsets = addresses >> OFFSET_BITS, addresses & MAX_OFFSET
         shards = [
             replace(
-                self.shards[numbers[run.start]], index=RecordIndex(offsets[run], sizes[run], keys[run]), deferred=None
+                self.shards[numbers[run.start]],
+                index=RecordIndex(offsets[run], sizes[run], keys[run]),
+                deferred=None,
+                listing=None,
             )
             for run in equal_runs(numbers)
         ]
@@ -178,10 +191,12 @@ class ShardedRecords(Source):
 
     def first_file(self, cancel: CancelToken) -> FileInfo:
         """The first that is not empty, if there is one."""
-        number = next((number for number, file in enumerate(self._infos) if file.size), 0)
-        if isinstance(self.table, ListedTable):
-            self.table.open(np.array([number]), cancel)
-        return self._infos[number]
+        for number in range(len(self.shards)):
+            if self._infos[number].size:
+                self.table.open(np.array([number]), cancel)
+            if self._infos[number].size:  # A compressed file may have turned out to be empty.
+                return self._infos[number]
+        return self._infos[0]
 
     def head_of(self, position: int, cancel: CancelToken) -> bytes:
         shard, offset = file_and_offset(self._address_of(position, cancel))
@@ -292,25 +307,6 @@ class ShardedRecords(Source):
         nearby = entries.sizes[max(position - 256, 0) : position + 256]
         usual = float(nearby.sum()) / max(int(np.count_nonzero(nearby)), 1)
         return costing(error, records_in_stretch(error.reason, end - at, usual))
-
-    def _mark_cut_records(self, cancel: CancelToken) -> None:
-        """Give size 0 to the last listed record of each file, if the file ends inside it."""
-        lasts = []
-        for number, shard in enumerate(self.shards):
-            if shard.head and shard.index is not None and len(inside := shard.index.offsets):
-                if inside.max() >= shard.file.size:
-                    inside = np.where(inside < shard.file.size, inside, -1)
-                if inside[row := int(inside.argmax())] >= 0:
-                    lasts.append((shard.index, row, address(number, int(inside[row])), shard.file.size - inside[row]))
-        sizes = np.array([min(left, HEAD_BYTES) for *_, left in lasts], np.int64)
-        addresses, is_remote = np.array([each[2] for each in lasts], np.int64), self.plan.method == "requests"
-        buffer, starts = self.files.read(self._infos, addresses, sizes, cancel, fresh=is_remote, sparse=True)
-        for (index, row, _, left), start, size in zip(lasts, starts.tolist(), sizes.tolist(), strict=True):
-            if (
-                left < self.format.least_record_bytes
-                or (self.format.record_bytes(buffer[start : start + size].tobytes()) or 0) > left
-            ):
-                index.sizes[row] = 0
 
 
 def _reopen(shards: list[Shard], record_format: RecordFormat, files: Files, cancel: CancelToken) -> Source:

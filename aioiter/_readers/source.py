@@ -112,8 +112,12 @@ class Source(ABC):
         """A digest of each of its files, in their order. They tell apart data whose sizes agree."""
         return []
 
-    def sorted_by_name(self, cancel: CancelToken) -> tuple[Indices, Fingerprint] | None:
-        """Its positions and its fingerprint as they were up to 0.2.0, which sorted a range's names, if they differ."""
+    def former_fingerprint(self, cancel: CancelToken) -> Fingerprint:
+        """As the states of 0.2.0 and earlier hold it: with the sizes that files inflate to, in the order of then."""
+        return self.fingerprint()
+
+    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
+        """Its positions in the order of 0.2.0 and earlier, which sorted a range's names, if that differs."""
         return None
 
     @property
@@ -139,11 +143,15 @@ class Source(ABC):
         return None
 
     def expect_scattered_reads(self, cancel: CancelToken) -> None:
-        """An epoch is about to read all over the data. Raise if that cannot work."""
+        """An epoch is about to read all over the data, with no regard to `block_edges`. Raise if that cannot work."""
         return None
 
     def lengths(self, positions: Indices) -> Indices | None:
-        """If each sample is a sequence whose length is known without I/O, those lengths."""
+        """If each sample is a sequence whose length an index gives, those lengths. This may block."""
+        return None
+
+    def length_totals(self) -> tuple[Indices, Indices] | None:
+        """To spare calls of `lengths`: the edges of some stretches that cover the samples, and the sum for each."""
         return None
 
     def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:

@@ -8,16 +8,19 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from aioiter._core import progress
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, MaybeAbsent, Outage, StorageError
+from aioiter._core.errors import FormatError, MaybeAbsent, Outage, StorageError, errors_in
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 from aioiter._core.urls import hide_secrets, join, scheme_of
+from aioiter._storage import compression
 from aioiter._storage.cache_entries import entry_name
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.options import ReadOptions
@@ -184,15 +187,21 @@ class Files:
         listing = self._listings.setdefault(join(folder, ""), Lazy())
         return listing.get(lambda: {entry.name: entry for entry in self.list_folder(folder, cancel)})
 
-    def listed_version(self, name: str, cancel: CancelToken) -> FileInfo | None:
-        """As `stat`, without a request, if the folder's listing has told as much."""
-        folder, base = os.path.split(name)
-        entry = self._entries(folder, cancel).get(base) if self.was_listed(name, default=False) else None
-        if entry is None or entry.stamp is None:
+    def listed_version(self, name: str, like: FileInfo, cancel: CancelToken) -> FileInfo | None:
+        """As `stat`, without a request, if the folder's listing has told as much.
+
+        A service's listings need not spell versions as its downloads do, so `like`, which is from `stat`, must agree.
+        """
+        now = self._as_listed(name, cancel)
+        if now is None or self._as_listed(like.name, cancel) != like:
             return None
-        now = FileInfo(name, entry.size, entry.stamp)
         require_same_version(self.versions.setdefault(name, now), now)
         return now
+
+    def _as_listed(self, name: str, cancel: CancelToken) -> FileInfo | None:
+        folder, base = os.path.split(name)
+        entry = self._entries(folder, cancel).get(base) if self.was_listed(name, default=False) else None
+        return None if entry is None or entry.stamp is None else FileInfo(name, entry.size, entry.stamp)
 
     def was_listed(self, name: str, *, default: bool) -> bool:
         """Whether the name was in its folder's listing, or `default` if there has been none."""
@@ -310,20 +319,52 @@ class Files:
         """Keep bytes on the local disk, as a file that can be read like the others."""
         return self._spill.add(name, pieces)
 
-    def shared_copy(self, file: FileInfo, pieces: Callable[[], Iterable[bytes]], cancel: CancelToken) -> FileInfo:
-        """As `spill`, for what a file inflates to. `pieces` is not called if another process has done the work."""
-        folder = self.location(file.name).rpartition("/")[0]
-        try:
-            copies = self._copies.get(lambda: SharedCopies(entry_name("inflated", folder)))
-        except OSError:  # Sharing takes file locks, which not every system has.
+    def inflated(self, file: FileInfo, kind: str, cancel: CancelToken) -> FileInfo:
+        """What a compressed file inflates to, as a file that can be read like the others."""
+        pieces = partial(self._inflated_pieces, file, kind, cancel)
+        if (copies := self._shared_copies(file.name)) is None:
             return self.spill(file.name, pieces())
-        digest = entry_name("head", self.read_at(file, 0, 4096, cancel), file.inode)
-        return copies.obtain(file.name, self._value_name(digest, [file]), pieces, cancel)
+        # Times on object stores have whole seconds, so the first bytes help to tell versions apart.
+        version = self._value_name(entry_name("head", self.read_at(file, 0, 4096, cancel), file.inode), [file])
+        with copies.opened(file, version, pieces, cancel) as descriptor:
+            return SharedCopy(file.name, os.fstat(descriptor).st_size, (version, kind))
+
+    def require_room_to_inflate(self, name: str, nbytes: int) -> None:
+        """Raise unless the inflated copies of a data set, which has a file of this name, can all be kept at once."""
+        if copies := self._shared_copies(name):
+            copies.require_room(nbytes)
+
+    def _shared_copies(self, name: str) -> SharedCopies | None:
+        folder = self.location(name).rpartition("/")[0]
+        with contextlib.suppress(OSError):  # Sharing takes file locks, which not every system has.
+            return self._copies.get(lambda: SharedCopies(entry_name("inflated", folder), self.options.scratch_bytes))
+        return None
+
+    def _inflated_pieces(self, file: FileInfo, kind: str, cancel: CancelToken) -> Iterator[bytes]:
+        def chunks() -> Iterator[bytes]:
+            for chunk in self.chunks(file, cancel):
+                yield chunk
+                bar.update(len(chunk))
+
+        what = f"inflating {file.name} to the local disk"
+        with errors_in(file.name), contextlib.closing(progress.begin(what, file.size)) as bar:
+            yield from compression.inflated(chunks(), kind)
+        self.release(file)
+
+    def _read_copies(self, reads: Reads, cancel: CancelToken) -> None:
+        copies = self._copies.value
+        assert copies is not None
+        for part in reads.by_file():
+            original, (version, kind) = self.versions[part.first_file.name], part.first_file.stamp
+            pieces = partial(self._inflated_pieces, original, kind, cancel)
+            with copies.opened(original, version, pieces, cancel) as descriptor:
+                copies.read(descriptor, part)
 
     def scratch(self, kind: str, files: Sequence[FileInfo]) -> Scratch:
         """For what is worked out from these files. Other users can write to a shared cache, so that is not used."""
         advice = "Set TMPDIR or cache_dir to a folder with room, or use shuffle=BlockShuffle()"
-        return Scratch(self._value_name(kind, files), None if self.options.cache_shared else self._cache, advice)
+        cache = None if self.options.cache_shared else self._cache
+        return Scratch(self._value_name(kind, files), cache, self.options.scratch_bytes, advice)
 
     def remember(self, kind: str, files: Sequence[FileInfo], value: Callable[[], bytes]) -> None:
         """Keep something that was worked out from these files in the cache, if there is one."""
@@ -390,14 +431,14 @@ class Files:
             self._stores[""].read(reads, cancel)
             return
         first = 0
-        for reader, group in itertools.groupby(reads.by_file(), lambda part: self._reader_of(part.first_file)):
-            reader.read(reads.take(slice(first, first := first + sum(len(part.sizes) for part in group))), cancel)
+        for read, group in itertools.groupby(reads.by_file(), lambda part: self._reader_of(part.first_file)):
+            read(reads.take(slice(first, first := first + sum(len(part.sizes) for part in group))), cancel)
 
     def _count(self, nbytes: int) -> None:
         with self._counting():
             self.bytes_read += nbytes
 
-    def _reader_of(self, file: FileInfo) -> Store | SpillFile | SharedCopies:
-        if isinstance(file, SharedCopy) and self._copies.value is not None:
-            return self._copies.value
-        return self._spill if isinstance(file, Spilled) else self._store(file.name)
+    def _reader_of(self, file: FileInfo) -> Callable[[Reads, CancelToken], None]:
+        if isinstance(file, SharedCopy):
+            return self._read_copies
+        return self._spill.read if isinstance(file, Spilled) else self._store(file.name).read

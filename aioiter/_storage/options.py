@@ -57,6 +57,8 @@ class ReadOptions:
         cache_shared: Whether every user who can enter `cache_dir` may read and change the cache. By default it is
             private.
         stores: Your own `aioiter.abc.Store` for each scheme, such as `{"mem": MyStore()}` for `mem://a.rec`.
+        scratch_bytes: The most that a data set's inflated shards, or its decoded row groups, take in `TMPDIR`. By
+            default they may grow while a tenth of its disk stays free.
     """
 
     retry_seconds: float = 30
@@ -70,6 +72,7 @@ class ReadOptions:
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False, hash=False)
     cache_shared: bool = False
     stores: Mapping[str, Store] | None = field(default=None, repr=False, hash=False)
+    scratch_bytes: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.storage_options, Mapping | None):
@@ -82,7 +85,7 @@ class ReadOptions:
         number("retry_seconds", self.retry_seconds)
         integer("memory_bytes", self.memory_bytes)
         choice("method", self.method, (None, "local", "hints", "threads", "streams"))
-        for name, minimum in ("concurrency", 1), ("request_bytes", 1), ("gap_bytes", 0):
+        for name, minimum in ("concurrency", 1), ("request_bytes", 1), ("gap_bytes", 0), ("scratch_bytes", 0):
             if getattr(self, name) is not None:
                 integer(name, getattr(self, name), minimum)
         if self.cache_dir is not None:

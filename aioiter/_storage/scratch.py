@@ -14,7 +14,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
@@ -26,13 +26,20 @@ if sys.platform != "win32":
 _LOCK_SECONDS = 0.02
 
 
+class _Entry(NamedTuple):
+    used_at: int
+    size: int
+    path: str
+
+
 class Scratch:
     """`name` tells this data from any other, and `advice` is for a full disk. Making one does I/O."""
 
-    def __init__(self, name: str, cache: CacheFolder | None, advice: str) -> None:
+    def __init__(self, name: str, cache: CacheFolder | None, limit: int | None, advice: str) -> None:
         if sys.platform == "win32":
             raise StorageError(errno.ENOTSUP, f"local copies cannot be shared on Windows. {advice}", name)
         self._name, self._cache, self._advice = name, cache, advice
+        self._limit = limit if cache is None else cache.limit
         if cache is not None:
             self.folder = cache.prepare(name)
             return
@@ -46,15 +53,38 @@ class Scratch:
 
     def room(self) -> int:
         """How many bytes of this data fit, counting those that are there."""
-        with os.scandir(self.folder) as entries:
-            own = sum(entry.stat().st_size for entry in entries if entry.name.startswith(self._name))
-        free = self.free_bytes() + own
-        return free if self._cache is None or self._cache.limit is None else min(free, self._cache.limit)
+        return self._room_with(sum(entry.size for entry in self._entries()))
 
-    def free_bytes(self) -> int:
-        """Part of the disk is left to others."""
+    def make_room(self, nbytes: int, written: int) -> int:
+        """For more of a file that has `written` bytes. The oldest files go, and this returns what is spare."""
+        entries = self._entries()
+        used = sum(entry.size for entry in entries)
+        room = self._room_with(used)
+        if written + nbytes > room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        finished = [entry for entry in entries if entry.path.endswith(".block")]
+        for entry in sorted(finished) if used + nbytes > room else ():
+            if used + nbytes <= room - room // 8:  # Freeing more than is needed saves doing it again at once.
+                break
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(entry.path)
+            used -= entry.size
+        return room - used - nbytes
+
+    def _room_with(self, used: int) -> int:
+        """A tenth of the disk is left to others, or half of what is free if that is less."""
         disk = shutil.disk_usage(self.folder)
-        return max(disk.free - disk.total // 10, disk.free // 2)
+        room = max(disk.free + used - disk.total // 10, (disk.free + used) // 2)
+        return room if self._limit is None else min(room, self._limit)
+
+    def _entries(self) -> list[_Entry]:
+        entries = []
+        for name in os.listdir(self.folder):
+            if name.startswith(self._name):
+                with contextlib.suppress(FileNotFoundError):  # Another process has just removed it.
+                    status = os.stat(path := os.path.join(self.folder, name))
+                    entries.append(_Entry(status.st_mtime_ns, status.st_size, path))
+        return entries
 
     def obtain(self, number: int | str, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> str:
         """The path of one file. Unless another thread or process has made it, `write` does."""

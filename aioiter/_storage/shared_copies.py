@@ -1,47 +1,106 @@
-"""Inflated copies of compressed shards, made once for all the processes of a machine."""
+"""Inflated copies of compressed shards, which all the processes of a machine share.
+
+Where room runs out, the copies that were read longest ago are removed, and are made again if they are needed.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import IO
 
+import numpy as np
+
 from aioiter._core.cancel import CancelToken
-from aioiter._storage.local.store import LocalStore
-from aioiter._storage.options import ReadOptions
+from aioiter._core.errors import StorageError
+from aioiter._storage.local import system
+from aioiter._storage.local.page_cache import BulkReader
 from aioiter._storage.scratch import Scratch
 from aioiter._storage.store import FileInfo, Reads
+from aioiter._threads.cores import usable_cores
+from aioiter._threads.forks import ProcessLocal
+
+_ADVICE = "Set TMPDIR to a folder with room, or raise scratch_bytes if that is set"
+_SMALL_BYTES = 1 << 20
+_MOST_UNCHECKED_BYTES = 256 << 20
+_CANCEL_SECONDS = 0.05
 
 
 class SharedCopy(FileInfo):
-    """It has the original's name, and its stamp holds the local file."""
+    """It has the original's name. Its stamp holds a name for the original's version, and its kind of compression."""
 
 
 class SharedCopies:
-    """The copies of one data set, which `name` tells from others. They last as long as any process uses one."""
+    """The copies of one data set, which `name` tells from others. The last process to use them removes them."""
 
-    def __init__(self, name: str) -> None:
-        self._scratch = Scratch(name, None, "Shards are inflated here; set TMPDIR to a folder with room")
-        self._store = LocalStore("", ReadOptions(method="local"))
+    def __init__(self, name: str, limit: int | None) -> None:
+        self._scratch = Scratch(name, None, limit, f"Shards are inflated here. {_ADVICE}")
+        self._turns = ProcessLocal(lambda: threading.Semaphore(max(usable_cores(), 2)))
+        self._reader = BulkReader(waits=True)
+        self._allowance = 0  # So much may be written before the folder is looked at again.
+        self._is_closed = False
 
-    def obtain(self, name: str, version: str, pieces: Callable[[], Iterable[bytes]], cancel: CancelToken) -> FileInfo:
-        def write(file: IO[bytes]) -> None:
-            room = self._scratch.free_bytes()
-            for piece in pieces():
-                if file.tell() + len(piece) > room:
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                file.write(piece)
+    def require_room(self, nbytes: int) -> None:
+        """For reads that jump between the copies, and would otherwise inflate a whole shard for every few records."""
+        if nbytes > (room := self._scratch.room()):
+            reason = (
+                f"shuffling compressed shards needs all of them inflated, which takes {nbytes / 1e6:,.0f} MB, but "
+                f"there is room for {room / 1e6:,.0f}. {_ADVICE}. Or use shuffle=BufferShuffle(size), which reads "
+                "them in turn"
+            )
+            raise StorageError(errno.ENOSPC, reason, self._scratch.folder)
 
-        local = self._store.stat(self._scratch.obtain(version, write, cancel), cancel)
-        return SharedCopy(name, local.size, (local,))
+    @contextlib.contextmanager
+    def opened(
+        self, original: FileInfo, version: str, pieces: Callable[[], Iterable[bytes]], cancel: CancelToken
+    ) -> Iterator[int]:
+        """A descriptor of the copy. It is not kept, as it would hold on to the room of a copy that was removed."""
+        descriptor = None
+        while descriptor is None:
+            if self._is_closed:
+                raise ValueError("the reader is closed")
+            path = self._scratch.obtain(version, partial(self._write, original, pieces, cancel), cancel)
+            with contextlib.suppress(FileNotFoundError):  # Another writer has needed its room already.
+                descriptor = system.open_for_reading(path)
+        try:
+            os.utime(descriptor)
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
-    def read(self, reads: Reads, cancel: CancelToken) -> None:
-        for part in reads.by_file():
-            numbers = part.file_numbers - part.file_numbers[0]
-            self._store.read(replace(part, files=part.first_file.stamp, file_numbers=numbers), cancel)
+    def read(self, descriptor: int, reads: Reads) -> None:
+        missing = self._reader.read(np.full(len(reads.sizes), descriptor), reads)
+        for file, offset, into in reads.take(missing):
+            if system.read_into(descriptor, into, offset) < len(into):
+                raise StorageError(errno.EIO, f"the inflated copy of {file.name} was cut off", self._scratch.folder)
 
     def close(self) -> None:
-        self._store.close()
+        self._is_closed = True
         self._scratch.close()
+
+    def _write(
+        self, original: FileInfo, pieces: Callable[[], Iterable[bytes]], cancel: CancelToken, file: IO[bytes]
+    ) -> None:
+        with self._turn(cancel) if original.size > _SMALL_BYTES else contextlib.nullcontext():
+            for piece in pieces():
+                self._allowance -= len(piece)
+                if self._allowance < 0:
+                    # Other processes write here too, so each takes only a small share of what is spare.
+                    spare = self._scratch.make_room(len(piece), file.tell())
+                    self._allowance = min(spare // 16, _MOST_UNCHECKED_BYTES)
+                file.write(piece)
+
+    @contextlib.contextmanager
+    def _turn(self, cancel: CancelToken) -> Iterator[None]:
+        """A copy that is still growing cannot be removed, so only a few large ones grow at once."""
+        turns = self._turns()
+        while not turns.acquire(timeout=_CANCEL_SECONDS):
+            cancel.raise_if_cancelled()
+        try:
+            yield
+        finally:
+            turns.release()

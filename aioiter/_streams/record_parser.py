@@ -12,7 +12,7 @@ from aioiter._core.errors import FormatError, Warnings, costing, errors_in, with
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
 from aioiter._formats.records import Decoded, RecordFormat, ScannedRecords
 from aioiter._formats.scanning import records_in_stretch
-from aioiter._readers.shards import compression_around
+from aioiter._readers.recognising import compression_around
 from aioiter._storage.compression import Inflater
 from aioiter._streams.stream import NO_ROWS, Parser, pieces
 

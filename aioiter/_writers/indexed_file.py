@@ -11,7 +11,7 @@ from collections.abc import Callable
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.errors import FormatError
 from aioiter._formats.format import Format
-from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, shard_digest
+from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, in_runs, shard_digest
 from aioiter._formats.records import RecordFormat
 from aioiter._readers.indexes import IndexFinder
 from aioiter._storage.compression import compressor_for
@@ -36,6 +36,8 @@ class IndexedFile:
         self._compressor = compressor_for(path)
         self.size = self.count = 0  # The size is that before compression, which is what the index counts in.
         self._head = self._tail = b""
+        self.block_rows: list[int] | None = None  # These two are for the manifest, in the formats that have them.
+        self.tokens: int | None = None
         self.data = AtomicFile(path, claim)
         try:
             self.index = AtomicFile(index_path, claim) if index_path else None
@@ -46,19 +48,23 @@ class IndexedFile:
 
     def write(self, content: bytes) -> None:
         self.size += len(content)
-        self._head += content[: DIGEST_END_BYTES - len(self._head)]
-        self._tail = (self._tail + content[-DIGEST_END_BYTES:])[-DIGEST_END_BYTES:]
-        self.data.write(content if self._compressor is None else self._compressor.compress(content))
+        self._store(content if self._compressor is None else self._compressor.compress(content))
+
+    def _store(self, stored: bytes) -> None:
+        self._head += stored[: DIGEST_END_BYTES - len(self._head)]
+        self._tail = (self._tail + stored[-DIGEST_END_BYTES:])[-DIGEST_END_BYTES:]
+        self.data.write(stored)
 
     def finish(self) -> ListedShard:
         """Complete the files under their temporary names."""
         if self._compressor is not None:
-            self.data.write(self._compressor.flush())
+            self._store(self._compressor.flush())
         for file in self.files:
             file.finish()
-        digest = shard_digest(self.size, self._head, self._tail)
+        digest = shard_digest(self.data.size, self._head, self._tail)
         self._compressor, self._head, self._tail = None, b"", b""
-        return ListedShard(os.path.basename(self._path), self.data.size, self.size, self.count, digest, True)
+        name, blocks = os.path.basename(self._path), None if self.block_rows is None else in_runs(self.block_rows)
+        return ListedShard(name, self.data.size, self.size, self.count, digest, True, blocks, self.tokens)
 
     def commit(self) -> None:
         # A reader would pair the new records with an old index beside them, even if the new one goes elsewhere.

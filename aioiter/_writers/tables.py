@@ -100,6 +100,7 @@ class TokenOutput(Output):
         assert file.index is not None
         dtype = self._dtype = self._dtype or np.dtype("<i4")
         lengths, self._lengths = np.array(self._lengths, "<i4"), array.array("i")
+        file.tokens = file.size // dtype.itemsize
         code = next(code for code, kind in tokens.TYPE_CODES.items() if kind == dtype)
         file.index.write(tokens.INDEX_HEADER.pack(tokens.INDEX_MAGIC, 1, code, len(lengths), len(lengths) + 1))
         pointers = (lengths.cumsum(dtype="<i8") - lengths) * dtype.itemsize
@@ -209,7 +210,7 @@ class ParquetOutput(Output):
         import pyarrow.parquet
 
         if self._writer is None:
-            self._sink = _Sink(file)
+            self._sink, file.block_rows = _Sink(file), []
             schema = self._schema or pyarrow.schema([])
             self._writer = pyarrow.parquet.ParquetWriter(
                 self._sink, schema, compression="zstd", write_page_checksum=True
@@ -217,7 +218,9 @@ class ParquetOutput(Output):
         return self._writer
 
     def _put(self, file: IndexedFile, record: Encoded) -> None:
-        self._open(file).write_table(record.content.table)
+        self._open(file).write_table(record.content.table, row_group_size=record.rows)
+        assert file.block_rows is not None
+        file.block_rows.append(record.rows)
 
     def _end(self, file: IndexedFile) -> None:
         self._open(file).close()

@@ -20,8 +20,8 @@ from aioiter._core.errors import FormatError
 from aioiter._items.samples import Sample, is_absent, kept
 from aioiter._readers.passes import Workers, each_piece
 from aioiter._readers.reader import Reader, handle_of
+from aioiter._readers.recognising import plain_name
 from aioiter._readers.sequence import SequenceReader, is_sequence
-from aioiter._readers.shards import plain_name
 from aioiter._readers.source import Source, keys_of
 from aioiter._threads.bridge import LoopCalls
 from aioiter._threads.executor import JobQueue, executor

@@ -1,5 +1,6 @@
 """The orders, splits, states and files that 0.2.0 added. Run this under that version to write the data beside it."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -26,12 +27,14 @@ def write_files():
         for at in range(COUNT):
             tar.write({"txt": b"%d" % at, "cls": at % 4}, f"a b/{at}")
             tfrecord.write({"text": b"%d" % at, "class": at % 4})
+    (FOLDER / "packed.tar.gz").write_bytes(gzip.compress((FOLDER / "a.tar").read_bytes(), mtime=0))
 
 
 def readers():
     return {
         "tar": aioiter.TarReader(FOLDER / "a.tar", data="txt", label="cls"),
         "tfrecord": aioiter.TFRecordReader(FOLDER / "a.tfrecord", data="text", label="class"),
+        "gzip": aioiter.TarReader([FOLDER / "packed.tar.gz"] * 2, data="txt", label="cls").select(slice(12, 36)),
     }
 
 

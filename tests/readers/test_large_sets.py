@@ -1,15 +1,19 @@
 """A set of many shards opens only what is read, and gives what it would if all were opened."""
 
-import gzip
+import json
 import os
 import pickle
+import re
 import shutil
 import tempfile
 
+import numpy as np
 import pytest
 
 import aioiter
+import aioiter.abc
 from aioiter import Batcher, BlockShuffle, FileReader, FormatError
+from aioiter._cli.main import main
 from tests.support.running import indices, need, real_labels
 
 SHARDS, EACH = 40, 3
@@ -84,46 +88,135 @@ def test_the_requests_to_open_a_set_in_a_bucket(bucket, suffix):
         assert list(reader) == list(kind(bucket.folder / folder))
 
 
-def test_readers_share_the_inflated_copies_and_the_last_removes_them(tmp_path, monkeypatch):
+def test_a_listing_whose_versions_differ_from_the_downloads_is_not_trusted(tmp_path):
+    class Store(aioiter.abc.Store):
+        def __init__(self, listed_stamp):
+            self.stamp = listed_stamp
+
+        def stat(self, name, cancel):
+            asked.append(name)
+            return aioiter.abc.FileInfo(name, os.path.getsize(folder / name.removeprefix("own://set/")), ("1",))
+
+        def list(self, name, cancel):
+            sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+            return [aioiter.abc.FolderEntry(name, "file", size, self.stamp) for name, size in sizes.items()]
+
+        def read(self, reads, cancel):
+            for file, offset, into in reads:
+                into[:] = (folder / os.path.basename(file.name)).read_bytes()[offset : offset + len(into)]
+
+    folder = written(tmp_path, ".rec")[1]
+    for stamp, shards_asked_for in (("1",), 1), (('"1"',), SHARDS):
+        asked = []
+        reader = aioiter.RecordReader("own://set", options=aioiter.ReadOptions(stores={"own": Store(stamp)}))
+        assert [sample.label for sample in reader] == list(range(COUNT))
+        assert len({name for name in asked if re.search(r"\d.rec$", name)}) == shards_asked_for
+
+
+def uneven_tables(folder, suffix):
+    """As `written`, by another program: the shards differ in size and in their blocks, and one is empty."""
+    pyarrow, parquet, first = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet"), 0
+    (folder / "set").mkdir()
+    for number in range(SHARDS):
+        ids = list(range(first, first := first + number * 7 % 23))
+        schema = pyarrow.schema({"id": "int64", "text": "string"}.items())
+        table = pyarrow.table([ids, [f"{at} " * (number + 50) for at in ids]], schema=schema)
+        path = folder / "set" / f"part-{number:03}{suffix}"
+        if suffix == ".parquet":
+            parquet.write_table(table, path, number % 4 + 2)
+        else:
+            with pyarrow.ipc.new_stream(str(path), schema) as writer:
+                writer.write_table(table, number % 4 + 2)
+    shutil.copytree(folder / "set", folder / "bare")
+    assert main(["index", str(folder / "set")]) == 0
+    return folder / "set", folder / "bare"
+
+
+def assert_alike(make, listed, bare):
+    """Each order goes on without the manifest from where it was with it."""
+    for shuffle in BlockShuffle(500, 9000), True, False:
+        before, after = (Batcher(make(folder), 7, shuffle=shuffle) for folder in (listed, bare))
+        next(before)
+        after.load_state_dict(before.state_dict())
+        for ours, theirs in zip(before, after, strict=True):
+            np.testing.assert_equal((ours.index, ours.data), (theirs.index, theirs.data))
+
+
+@pytest.mark.parametrize("data", [None, "id"])
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
+def test_a_manifest_stands_for_the_footers_of_tables(tmp_path, suffix, data):
+    folders = uneven_tables(tmp_path, suffix)
+    lazy, eager = (FileReader(folder, data=data) for folder in folders)
+    assert (len(lazy), lazy[70], len(opened(lazy))) == (len(eager), eager[70], 3)
+    assert_alike(lambda folder: FileReader(folder, data=data), *folders)
+    assert lazy.column("id").tolist() == list(range(len(eager)))
+
+
+def test_rows_of_a_listed_set_are_decoded_to_the_disk_for_an_exact_shuffle(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    folder = written(tmp_path, ".jsonl.gz")[0]
-    with FileReader(folder) as first:
-        with FileReader(folder) as second:
-            assert first[70] == second[70]
-        copies = {path.read_bytes() for path in tmp_path.glob("aioiter-scratch*/*/*")}
-        assert len(list(tmp_path.glob("aioiter-scratch*/*/*"))) == 2 and first[71].key == 71
-        assert copies == {gzip.decompress((folder / f"part-{at:03}.jsonl.gz").read_bytes()) for at in (0, 23)}
-    assert not list(tmp_path.glob("aioiter-scratch*/*/*"))
+    need("pyarrow", "parquet")
+    rows = aioiter.ArrayReader(np.arange(400)).map(lambda sample: (TEXT * 5, int(sample.data)))
+    aioiter.write(rows, tmp_path / "set" / "%03d.parquet", shard_bytes=10_000)
+    with aioiter.ParquetReader(tmp_path / "set", label="label") as reader:
+        assert len(reader) == 400 and len(opened(reader)) == 1
+        assert sorted(real_labels(Batcher(reader, 50, shuffle=True))) == list(range(400))
+        assert list(tmp_path.glob("aioiter-scratch*/*/*"))
 
 
-def test_calls_in_order_on_slow_storage_are_read_ahead(bucket):
-    aioiter.write([(bytes(1000), number) for number in range(2000)], bucket.folder / "a.rec")
-    reader = FileReader("s3://data/a.rec")
-    positions = [*range(1500), 3, 3, *range(1990, 2000), *range(-8, 8)]
-    assert [reader[at].label for at in positions] == [at % 2000 for at in positions]
-    assert reader.statistics().requests < 60
-    with pytest.raises(IndexError):
-        [reader[at] for at in range(1990, 2001)]
+def test_a_shard_of_another_schema_is_an_error_when_it_is_reached(tmp_path):
+    folder = uneven_tables(tmp_path, ".parquet")[0]
+    aioiter.write([{"id": "1", "text": "a"}], folder / "part-020.parquet")
+    with pytest.raises(FormatError, match=r"part-020.parquet.*mends it"):
+        indices(Batcher(FileReader(folder), 8, on_error="skip"))
+    assert main(["index", str(folder)]) == 0
+    with pytest.raises(FormatError, match=r"part-020.parquet.*differ in id"):
+        indices(Batcher(FileReader(folder), 8, on_error="skip"))
 
 
-def test_short_runs_of_calls_in_order_fetch_at_most_twice_what_they_use(bucket):
-    aioiter.write([(bytes(1000), number) for number in range(4000)], bucket.folder / "a.rec")
-    reader = FileReader("s3://data/a.rec")
-    len(reader)
-    before = reader.statistics().bytes_read
-    positions = [first + at for first in range(0, 4000, 1000) for at in range(256)]
-    assert [reader[at].label for at in positions] == positions
-    assert reader.statistics().bytes_read - before < 2 * 1032 * len(positions)
+@pytest.mark.parametrize(("name", "value"), [("blocks", [[1, 2], [5, 1]]), ("tokens", 3)])
+def test_a_manifest_whose_counts_are_wrong_is_an_error(tmp_path, name, value):
+    folder = (uneven_tables(tmp_path, ".parquet") if name == "blocks" else token_files(tmp_path))[0]
+    (path,) = folder.glob("manifest.*")
+    stored = json.loads(path.read_text())
+    stored["shards"][1][name] = value
+    path.write_text(json.dumps(stored))
+    with pytest.raises(FormatError, match=r"part-001.*does not fit.*mends it"):
+        list(FileReader(folder))
 
 
-def test_a_sequence_is_never_read_ahead_of_calls():
-    class Items:
-        def __len__(self):
-            return 1000
+def token_files(folder):
+    rng = np.random.default_rng(0)
+    documents = [rng.integers(1, 60_000, size, np.uint16) for size in rng.integers(0, 9, 6000)]
+    aioiter.write(documents, folder / "set" / "part-%03d.bin", shard_bytes=1200)
+    shutil.copytree(folder / "set", folder / "bare", ignore=shutil.ignore_patterns("manifest.*"))
+    return folder / "set", folder / "bare"
 
-        def __getitem__(self, position):
-            asked.append(position)
-            return position
 
-    asked, reader = [], aioiter.SequenceReader(Items(), concurrency=4)
-    assert [reader[at].data for at in range(50)] == asked
+@pytest.mark.parametrize("packing", [{}, {"eos": 0, "overlap": 1}])
+def test_packing_opens_only_the_token_files_that_its_rows_lie_in(tmp_path, packing):
+    folders = token_files(tmp_path)
+    tokens = aioiter.TokenReader(folders[0])
+    lazy, eager = tokens.pack(50, **packing), aioiter.TokenReader(folders[1]).pack(50, **packing)
+    np.testing.assert_equal((len(lazy), lazy[200]), (len(eager), eager[200]))
+    assert len(opened(tokens)) <= 3 and len(list(folders[0].glob("*.bin"))) > 32
+    assert_alike(lambda folder: aioiter.TokenReader(folder).pack(50, **packing), *folders)
+    in_workers = Batcher(lazy, 500, transform=lambda sample, rng: sample, processes=True, workers=1)
+    np.testing.assert_equal(next(in_workers).data, next(Batcher(eager, 500)).data)
+
+
+def test_the_requests_to_open_tables_in_a_bucket(bucket):
+    uneven_tables(bucket.folder, ".parquet")
+    reader = aioiter.ParquetReader("s3://data/set")
+    assert reader[len(reader) // 2] == aioiter.ParquetReader(bucket.folder / "bare")[len(reader) // 2]
+    assert reader.statistics().requests <= 12
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".bin", ".tar.gz"])
+def test_the_command_makes_the_manifest_that_the_writer_made(tmp_path, suffix):
+    if suffix == ".parquet":
+        need("pyarrow", "parquet")
+    aioiter.write([np.arange(at) for at in range(300)], tmp_path / f"%d{suffix}", shard_bytes=60_000)
+    (path,) = tmp_path.glob("manifest.*")
+    written_by_the_writer = path.read_text()
+    assert main(["index", str(tmp_path)]) == 0
+    assert path.read_text() == written_by_the_writer

@@ -118,6 +118,7 @@ def test_a_state_knows_its_shards_whatever_is_added_to_them(tmp_path, kind):
     paths = [tmp_path / f"a-{number}" for number in range(12)]
     for number, path in enumerate(paths):
         write(kind, path, range(3 * number, 3 * number + 3), index=False)
+    paths[1].write_bytes(gzip.compress(paths[1].read_bytes()))
 
     def batcher(names):
         return Batcher(FORMATS[kind][1](names), 2, shuffle=True)
@@ -126,7 +127,6 @@ def test_a_state_knows_its_shards_whatever_is_added_to_them(tmp_path, kind):
     for others in paths[2::-1], paths[3:6]:
         with pytest.raises(ValueError, match="contents is"):
             batcher(others).load_state_dict(states[0])
-    paths[0].write_bytes(gzip.compress(paths[0].read_bytes()))
     assert main(["index", str(tmp_path)]) == 0
     batcher(paths[:3]).load_state_dict(states[0])
     batcher(tmp_path).load_state_dict(states[1])

@@ -44,7 +44,10 @@ class Gcs(Service):
 
     def entries(self, answer: Exchange) -> tuple[list[FolderEntry], str]:
         page = json.loads(answer.body)
-        found = [FolderEntry(item["name"], "file") for item in page.get("items", ())]
+        found = [
+            FolderEntry(item["name"], "file", int(item.get("size", 0)), (item.get("etag"),))
+            for item in page.get("items", ())
+        ]
         return found + [FolderEntry(each, "folder") for each in page.get("prefixes", ())], page.get("nextPageToken", "")
 
     def may_hide_absence(self, answer: Exchange) -> bool:

@@ -57,10 +57,7 @@ class Service:
         raise NotImplementedError
 
     def entries(self, answer: Exchange) -> tuple[list[FolderEntry], str]:
-        """What a page lists, by whole keys, and the next page if there is one.
-
-        An entry has a version only if a download is known to state the very same one.
-        """
+        """What a page lists, by whole keys, and the next page if there is one."""
         raise NotImplementedError
 
     def corrects(self, name: str, answer: Exchange) -> bool:

@@ -193,6 +193,23 @@ def test_a_public_object_needs_no_index_and_no_listing(stored):
 
 
 @cloud
+@pytest.mark.parametrize(("etag", "most"), [('"1"', 50), ("other", 140)])
+def test_a_listing_of_google_saves_asking_for_each_shard_if_its_versions_agree(stored, tmp_path, etag, most):
+    def answer(request):
+        if "prefix=" not in request.path:
+            return stored(request)
+        items = [{"name": each.name, "size": str(each.stat().st_size), "etag": etag} for each in tmp_path.glob("b-*")]
+        return 200, {}, json.dumps({"items": items}).encode()
+
+    for number in range(40):
+        numbered(tmp_path / f"b-{number:02}.rec", 5, 100)
+    with servers.scripted(answer) as (url, seen):
+        options = ReadOptions(storage_options={"endpoint_url": url, "anonymous": True})
+        with RecordReader("gs://data/b-*.rec", faces=False, options=options) as reader:
+            assert (len(reader), reader[103].label) == (200, 3) and len(seen) <= most
+
+
+@cloud
 @pytest.mark.parametrize(("token", "sent"), [(True, "Bearer saved"), (False, None), ("own", "Bearer own")])
 def test_the_hub_is_asked_once_for_each_file_that_it_lists(stored, token, sent, monkeypatch):
     def network(request):

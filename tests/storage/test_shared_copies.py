@@ -1,0 +1,106 @@
+"""Compressed shards are inflated when first needed, once for a machine, within a bounded disk."""
+
+import gzip
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import aioiter
+from aioiter import Batcher, BlockShuffle, BufferShuffle, FormatError, ReadOptions, StorageError, TarReader
+from aioiter._cli.main import main
+from tests.support.running import linux_only, real_labels, script
+
+pytestmark = linux_only
+SHARDS, EACH, SHARD_BYTES = 12, 10, 120_000
+COUNT = SHARDS * EACH
+
+
+def content(label):
+    return np.random.default_rng(label).bytes(10_000)
+
+
+@pytest.fixture(params=["listed", "indexed", "bare"])
+def folder(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (tmp_path / "set").mkdir()
+    with aioiter.TarWriter(tmp_path / "set/%02d.tar.gz", shard_bytes=SHARD_BYTES, index=request.param != "bare") as tar:
+        for label in range(COUNT):
+            tar.write({"bin": content(label), "cls": label})
+    if request.param != "listed":
+        (tmp_path / "set/manifest.N.tar.gz.json").unlink()
+    return tmp_path / "set"
+
+
+def reader_of(folder, **options):
+    return TarReader(folder, data="bin", label="cls", options=ReadOptions(**options))
+
+
+def copies(folder):
+    return list(folder.parent.glob("aioiter-scratch*/*/*"))
+
+
+def test_a_sample_and_a_state_need_only_the_first_shards(folder):
+    with reader_of(folder) as reader:
+        state = Batcher(reader, 4).state_dict()
+        assert reader[15].data == content(15)
+        assert {path.read_bytes() for path in copies(folder)} == {
+            gzip.decompress((folder / f"{number:02}.tar.gz").read_bytes()) for number in range(2)
+        }
+        assert len(reader) == COUNT and Batcher(reader, 4).state_dict() == state
+    assert main(["index", str(folder)]) == 0
+    with reader_of(folder) as reader:
+        Batcher(reader, 4).load_state_dict(state)
+
+
+def test_processes_share_the_copies_and_the_last_removes_them(folder):
+    with reader_of(folder) as reader:
+        assert sorted(real_labels(Batcher(reader, 8, shuffle=True))) == list(range(COUNT))
+        inodes = {path.stat().st_ino for path in copies(folder)}
+        assert script(f"import aioiter; print(len(list(aioiter.TarReader({str(folder)!r}))))").stdout.strip() == "120"
+        assert {path.stat().st_ino for path in copies(folder)} == inodes and len(inodes) == SHARDS
+    assert not copies(folder)
+
+
+@pytest.mark.parametrize("shuffle", [False, BufferShuffle(30)])
+def test_a_set_that_does_not_fit_is_read_in_turn_within_the_limit(folder, shuffle):
+    limit = 3 * SHARD_BYTES
+    with reader_of(folder, scratch_bytes=limit) as reader, Batcher(reader, 7, shuffle=shuffle) as batcher:
+        for _ in range(2):
+            pairs = [pair for batch in batcher for pair in zip(*batch, strict=True)]
+            assert sorted(pairs) == sorted((content(label), label) for label in range(COUNT))
+            assert 0 < sum(path.stat().st_size for path in copies(folder)) <= limit
+
+
+def test_readers_that_evict_each_others_copies_stay_right(folder):
+    def labels_at(seed):
+        positions = np.random.default_rng(seed).integers(COUNT, size=40).tolist()
+        with reader_of(folder, scratch_bytes=2 * SHARD_BYTES) as reader:
+            return [reader[at].data for at in positions] == list(map(content, positions))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(labels_at, range(4)))
+
+
+@pytest.mark.parametrize("shuffle", [True, BlockShuffle()])
+def test_a_shuffle_of_a_set_that_does_not_fit_is_refused(folder, shuffle):
+    with pytest.raises(StorageError, match=r"needs all of them inflated.*BufferShuffle"):
+        next(Batcher(reader_of(folder, scratch_bytes=3 * SHARD_BYTES), 7, shuffle=shuffle))
+
+
+def test_a_shard_that_does_not_fit_is_an_error(folder):
+    with pytest.raises(StorageError, match="Set TMPDIR"):
+        reader_of(folder, scratch_bytes=SHARD_BYTES // 2)[0]
+    assert not copies(folder)
+
+
+def test_a_damaged_shard_is_an_error_when_it_is_reached(folder):
+    os.truncate(folder / "05.tar.gz", 5000)
+    labels = []
+    with pytest.raises(FormatError, match=r"05.tar.gz.*(truncated|damaged)"):
+        for batch in Batcher(reader_of(folder), 2, on_error="skip"):
+            labels += batch.label[0].tolist()
+    assert labels == list(range(5 * EACH))
