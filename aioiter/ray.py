@@ -11,8 +11,8 @@ from aioiter._core.arguments import shown
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.columns import KEYS, Column, Columns
-from aioiter._core.errors import with_location
 from aioiter._core.extras import needs_extra
+from aioiter._items.samples import without_errors
 from aioiter._items.stacking import compact
 from aioiter._items.transforms import BatchTransform, as_batch_transform
 from aioiter._order.randomness import SampleSeeds
@@ -34,8 +34,8 @@ def read(reader: Reader, *, transform: Any = None) -> ray.data.Dataset:
     """A data set with a row for each sample, a column for each field, and the column "key".
 
     The reader opens here. Each of Ray's tasks then reads a run of samples that lie together in storage, so rows come
-    in the order in which they are stored. If only some parts of a `concat` have
-    keys that are text, all come as text. Every node must reach the files by the same name.
+    in the order in which they are stored. If only some parts of a `concat` have keys that are text, all come as text.
+    Every node must reach the files by the same name.
 
     Args:
         reader: Any reader or view. A bad record in it is an error.
@@ -68,14 +68,12 @@ class _ReaderDatasource(ray.data.Datasource):
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ray.data.ReadTask]:
         source, tasks = self._handle.wait_until_open(), []
-        keys_as_text = self._keys_as_text
         stored = np.arange(self._count) if (order := source.storage_order()) is None else order
         for positions in np.array_split(stored, min(parallelism, self._count)) if self._count else ():
             size = None if self._transform else int(source.sizes(positions).sum())
             metadata = BlockMetadata(num_rows=len(positions), size_bytes=size, exec_stats=None, input_files=None)
-            task = _Task(
-                excerpt_of(source, positions), self._transform, positions if self._transform else None, keys_as_text
-            )
+            seeded = positions if self._transform else None
+            task = _Task(excerpt_of(source, positions), self._transform, seeded, self._keys_as_text)
             tasks.append(ray.data.ReadTask(task.read, metadata, per_task_row_limit=per_task_row_limit))
         return tasks
 
@@ -103,10 +101,7 @@ class _Task:
             return columns
         positions = self._positions[first : first + len(columns)]
         seeds = SampleSeeds.of(0, np.zeros_like(positions), positions)
-        result = self._transform.transform_batch(columns, seeds, NEVER_CANCELLED)
-        for row in sorted(result.errors):
-            raise with_location(result.errors[row], key=columns.key(row))
-        return result
+        return without_errors(self._transform.transform_batch(columns, seeds, NEVER_CANCELLED))
 
 
 def _has_mixed_keys(source: Source, cancel: CancelToken) -> bool:

@@ -5,6 +5,7 @@ measure.py [NAME ...], where a name is that of one of the MEASURES
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import json
 import multiprocessing
@@ -148,26 +149,34 @@ def lookups():
 
 def shards():
     """Large sets: the requests to open one in a bucket, its first batch, and the memory for each record."""
+    faces = [(os.urandom(7000), at) for at in range(50)]
     with tempfile.TemporaryDirectory() as folder, SlowStore(folder) as store:
         os.environ |= store.environment
-        for name, count in ("listed", 1100), ("bare", 1100), ("many", 10_000):
-            _repeat_shard(Path(folder, name), count, records=50, size=7000, manifest=name != "bare")
-        for name in "listed", "bare":
-            reader = aioiter.TarReader(f"s3://data/{name}")
-            reader[len(reader) // 2]
-            print(f"1,100 shards, {name}: {reader.statistics().requests:,} requests")
-        for shuffle in False, aioiter.BlockShuffle():
-            seconds, _ = _first_batch(lambda: aioiter.TarReader("s3://data/many/{00000..09999}.tar"), shuffle=shuffle)
-            print(f"10,000 shards, shuffle={shuffle}: the first batch in {seconds:.1f} s")
-        _repeat_shard(Path(folder, "long"), 1000, records=100_000, size=0, manifest=True, suffix=".rec")
-        for shuffle in False, True:
-            seconds, peak = _first_batch(lambda: aioiter.RecordReader(f"{folder}/long"), shuffle=shuffle)
-            print(f"100 million records, shuffle={shuffle}: {seconds:.1f} s, {peak / 1e8:.1f} bytes a record")
+        kinds = {".tar": aioiter.TarReader, ".rec": aioiter.RecordReader, ".parquet": aioiter.ParquetReader}
+        for suffix, manifest in itertools.product(kinds, (True, False)):
+            _repeat_shard(Path(folder, name := f"few{suffix}{manifest}"), 1100, faces, suffix, manifest)
+            with kinds[suffix](f"s3://data/{name}") as reader:
+                reader[len(reader) // 2]
+                print(f"1,100 shards of {suffix}, manifest={manifest}: {reader.statistics().requests:,} requests")
+        documents = [np.arange(3500, dtype=np.uint16)] * 50
+        kinds[".bin"] = lambda paths: aioiter.TokenReader(paths).pack(2048)
+        for suffix in ".tar", ".parquet", ".bin":
+            _repeat_shard(Path(folder, f"many{suffix}"), 10_000, documents if suffix == ".bin" else faces, suffix, True)
+            opening = functools.partial(kinds[suffix], f"s3://data/many{suffix}/{{00000..09999}}{suffix}")
+            for shuffle in False, aioiter.BlockShuffle():
+                seconds = statistics.median(_first_batch(opening, shuffle=shuffle)[0] for _ in range(3))
+                print(f"10,000 shards of {suffix}, shuffle={shuffle}: the first batch in {seconds:.1f} s")
+        for manifest in True, False:
+            path = Path(folder, f"long{manifest}")
+            _repeat_shard(path, 1000, [(b"", at) for at in range(100_000)], ".rec", manifest)
+            for shuffle in False, True:
+                seconds, peak = _first_batch(functools.partial(aioiter.RecordReader, path), shuffle=shuffle)
+                print(f"100 million records, {manifest=}, {shuffle=}: {seconds:.1f} s, {peak / 1e8:.1f} bytes a record")
 
 
-def _repeat_shard(folder, count, records, size, manifest, suffix=".tar"):
+def _repeat_shard(folder, count, samples, suffix, manifest):
     """A set whose shards are all links to one."""
-    aioiter.write([(os.urandom(size), at) for at in range(records)], folder / f"%05d{suffix}")
+    aioiter.write(samples, folder / f"%05d{suffix}")
     path = folder / f"manifest.N{suffix}.json"
     stored = json.loads(path.read_text())
     for first in list(folder.glob("00000.*")):

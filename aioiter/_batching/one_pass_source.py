@@ -137,7 +137,7 @@ def _same(blocks: Iterator[Any], cancel: CancelToken) -> Iterator[Any]:
 def _blocks_of(source: Any, closing: CancelToken) -> Generator[tuple[list[SampleOrError], Columns | None], None, None]:
     if isinstance(source, Reader):
         for rows in pieces_of(handle_of(source), closing):
-            yield samples_or_errors(rows, lambda row: {}), rows
+            yield samples_or_errors(rows), rows
     elif isinstance(source, Stream):
         yield from source._blocks(closing)
     else:

@@ -51,17 +51,14 @@ class WindowCache:
     def _start(self, window: int) -> Future[HeldWindow]:
         # A window is read in parts, so that the link stays busy while some are decoded.
         length = min(max(self._source.plan.job_bytes // self._source.sample_bytes, 1), _PART_SAMPLES)
-        members = self._planner.submit(_members, self._source, self._windows, window)
         count = -(-self._windows.length(window) // length)
-        cuts = self._planner.submit(_cuts, self._source, members, length, count, after=[members])
-        parts = [
-            self._readers.submit(_read_part, self._source, members, cuts, number, after=[cuts])
-            for number in range(count)
-        ]
-        return self._planner.submit(_join, members, parts, after=parts)
+        # This is one job that waits for no other. If it did, it would be held behind the end of the window before.
+        cut = self._planner.submit(_cut, self._source, self._windows, window, length, count)
+        parts = [self._readers.submit(_read_part, self._source, cut, number, after=[cut]) for number in range(count)]
+        return self._planner.submit(_join, cut, parts, after=parts)
 
 
-def _members(source: Source, windows: Windows, window: int, cancel: CancelToken) -> Indices:
+def _members(source: Source, windows: Windows, window: int) -> Indices:
     """Those that are held. If they do not all fit, the largest are left out, which lose least by being read alone."""
     members = windows.members(window)
     sizes = source.sizes(members)
@@ -71,28 +68,27 @@ def _members(source: Source, windows: Windows, window: int, cancel: CancelToken)
     return members[np.sort(by_size[sizes[by_size].cumsum() <= windows.max_bytes])]
 
 
-def _cuts(source: Source, members: Future[Indices], length: int, count: int, cancel: CancelToken) -> list[int]:
-    """Where each part starts. That is at a block's start if one is near, or two jobs would wait for one decoder."""
-    cuts = length * np.arange(count)
+def _cut(source: Source, windows: Windows, window: int, length: int, count: int, cancel: CancelToken) -> list[Indices]:
+    """The positions of each part. One starts with a block if that is near, or two jobs would wait for one decoder."""
+    members, cuts = _members(source, windows, window), length * np.arange(1, count)
     if (edges := source.block_edges()) is not None:
-        starts = np.append(0, np.flatnonzero(np.diff(edges.searchsorted(members.result(), "right"))) + 1)
+        starts = np.append(0, np.flatnonzero(np.diff(edges.searchsorted(members, "right"))) + 1)
         earlier = starts[starts.searchsorted(cuts, "right") - 1]
         cuts = np.where(cuts - earlier <= 8 * length, earlier, cuts)
-    return [*cuts.tolist(), length * count]
+    return np.split(members, cuts)
 
 
-def _read_part(
-    source: Source, members: Future[Indices], cuts: Future[list[int]], number: int, cancel: CancelToken
-) -> tuple[Columns, float]:
-    started, part = perf_counter(), slice(*cuts.result()[number : number + 2])
-    return source.read(members.result()[part], cancel), perf_counter() - started
+def _read_part(source: Source, cut: Future[list[Indices]], number: int, cancel: CancelToken) -> tuple[Columns, float]:
+    started = perf_counter()
+    return source.read(cut.result()[number], cancel), perf_counter() - started
 
 
-def _join(members: Future[Indices], parts: list[Future[tuple[Columns, float]]], cancel: CancelToken) -> HeldWindow:
+def _join(cut: Future[list[Indices]], parts: list[Future[tuple[Columns, float]]], cancel: CancelToken) -> HeldWindow:
     columns, seconds = zip(*(part.result() for part in parts), strict=True)
     return_free_memory()  # Each thread has a heap of its own, which would keep its share of earlier windows.
-    rows = members.result().argsort()
-    return HeldWindow(Columns.join(columns), members.result()[rows], rows, sum(seconds) / max(len(rows), 1))
+    members = np.concatenate(cut.result())
+    rows = members.argsort()
+    return HeldWindow(Columns.join(columns), members[rows], rows, sum(seconds) / max(len(rows), 1))
 
 
 def pick(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import aioiter
 from aioiter._cli import fields, inputs
-from aioiter._cli.common import SOUND, UsageError, add_input, positive, progress_bar
+from aioiter._cli.common import SOUND, UsageError, add_input, positive, progress_bar, unstacked
 from aioiter._core.urls import scheme_of
 from aioiter._storage.local.system import forget
 
@@ -107,7 +107,7 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
             reader,
             args.batch_size,
             shuffle=way.shuffle,
-            collate=_as_list if kind in fields.FORMATS.keys() - {fields.TFRECORD} else None,
+            collate=unstacked if kind in fields.FORMATS.keys() - {fields.TFRECORD} else None,
         ) as batcher,
     ):
         (giving_up := threading.Timer(_PATIENCE * args.seconds, batcher.close)).start()
@@ -125,11 +125,6 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
         seconds, totals = time.perf_counter() - started, batcher.statistics()
     requests = totals.requests * length / max(totals.samples, 1)
     return _Rate(totals.samples / seconds, totals.bytes / seconds, first, requests, totals.read_plan)
-
-
-def _as_list(samples: list[aioiter.Sample], rng: object) -> tuple[list[Any], tuple[()]]:
-    """A shard's samples need not have the same fields or shapes."""
-    return [sample.data for sample in samples], ()
 
 
 def _forget(path: str) -> None:

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from aioiter._core.progress import PATIENCE_SECONDS
 from aioiter._core.urls import hide_secrets, redacted
+from aioiter._items.samples import Sample
 
 SOUND, BAD_DATA, BAD_USAGE = range(3)
 
@@ -91,3 +92,8 @@ def late_progress_bar(description: str, total: int | None) -> tqdm[Any]:
     return tqdm(
         desc=what, total=total, unit="B", unit_scale=True, disable=None, leave=False, delay=PATIENCE_SECONDS / 4
     )
+
+
+def unstacked(samples: list[Sample], rng: object) -> tuple[list[Any], None]:
+    """A `collate` for samples that need not have the same fields or shapes."""
+    return [sample.data for sample in samples], None

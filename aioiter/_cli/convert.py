@@ -45,6 +45,13 @@ class _Item(NamedTuple):
     others: dict[str, Any]
 
     @property
+    def bare_label(self) -> Any:
+        """As a sample has it: none, a number or a vector."""
+        if len(self.label) == 1:
+            return self.label[0]
+        return self.label if len(self.label) else ()
+
+    @property
     def content(self) -> bytes | None:
         """The data as bytes. An array keeps its shape and type as a .npy file."""
         if isinstance(self.data, bytes | None):
@@ -182,9 +189,7 @@ def _rows(args: argparse.Namespace, paths: list[str], target: str) -> Iterator[A
         args.file, kind = path, inputs.kind_of(path)
         if kind not in fields.FORMATS:
             for item in _read(args, path, target, is_alone=len(paths) == 1):
-                yield aioiter.Sample(
-                    item.data, item.label[0] if len(item.label) == 1 else item.label if len(item.label) else ()
-                )
+                yield aioiter.Sample(item.data, item.bare_label)
             continue
         with fields.open_reader(args, kind) as reader:
             for sample in fields.every_sample(reader, "converting"):
@@ -203,9 +208,7 @@ def _as_records(
     for item in items:
         key = item.key if keeps_keys else None
         if target == inputs.RECORDS:
-            yield aioiter.Sample(
-                item.content, item.label[0] if len(item.label) == 1 else item.label if len(item.label) else (), key
-            )
+            yield aioiter.Sample(item.content, item.bare_label, key)
             continue
         if len(item.label):
             own = _LabelForm.of(item.label)

@@ -65,7 +65,7 @@ def every_sample(reader: aioiter.Reader, description: str) -> Iterator[SampleOrE
     handle = handle_of(reader)
     with progress_bar(description, handle.count(allow_damage=True), " records") as bar:
         for rows in pieces_of(handle, NEVER_CANCELLED):
-            yield from samples_or_errors(rows, lambda row: {})
+            yield from samples_or_errors(rows)
             bar.update(len(rows))
 
 
@@ -114,13 +114,9 @@ def as_file(value: Any) -> tuple[bytes, str]:
 
 
 def _plain(value: Any) -> Any:
-    return (
-        value.decode(errors="surrogateescape")
-        if isinstance(value, bytes)
-        else value.tolist()
-        if hasattr(value, "tolist")
-        else str(value)
-    )
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def describe(value: Any) -> str:

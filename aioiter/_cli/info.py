@@ -122,7 +122,7 @@ def _about_records(args: argparse.Namespace, kind: str) -> dict[str, Any]:
 
 
 def _range(values: Sequence[float]) -> dict[str, float] | None:
-    finite = [value for value in values if math.isfinite(value)]  # JSON has no others
+    finite = [value for value in values if math.isfinite(value)]  # JSON has no others.
     return {"min": min(finite), "mean": sum(finite) / len(finite), "max": max(finite)} if finite else None
 
 

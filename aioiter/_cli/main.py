@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     (handler := logging.StreamHandler()).setFormatter(_PlainText())
     logging.basicConfig(handlers=[handler])
     progress.begin = late_progress_bar
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too leaves no partial output
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # It too must leave no partial output.
     try:
         args = parser.parse_args(argv)
         status: int = args.run(args)
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except KeyboardInterrupt:
         return _fail("interrupted", _INTERRUPTED)
-    except BrokenPipeError:  # as in `aioiter verify FILE | head`
+    except BrokenPipeError:  # This comes from `aioiter verify FILE | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BAD_DATA
     except AioiterError as error:

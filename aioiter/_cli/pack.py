@@ -21,6 +21,7 @@ from aioiter._cli.common import (
     positive,
     progress_bar,
     refuse_to_overwrite,
+    unstacked,
 )
 from aioiter._core.errors import with_location
 from aioiter._formats.image_header import image_header, is_named_as_image
@@ -65,11 +66,8 @@ def run(args: argparse.Namespace) -> int:
         if not (args.classes and os.path.realpath(args.classes) == os.path.realpath(classes_path)):
             refuse_to_overwrite(args.force, classes_path)
         found = inputs.with_files(lambda files, cancel: scan_class_folders(files, args.source, given, cancel))
-        listed, classes, notes = (
-            inputs.ListedImages(args.source, args.source, found.images),
-            found.classes,
-            found.report(),
-        )
+        listed = inputs.ListedImages(args.source, args.source, found.images)
+        classes, notes = found.classes, found.report()
         if odd := [name for name in classes if name.splitlines() != [name]]:
             raise aioiter.FormatError(f"a class name must be one line, unlike {odd[0]!r}", path=args.source)
     elif args.classes:
@@ -127,7 +125,7 @@ def _write(
     positions, workers = aioiter.ArrayReader(np.arange(len(images.keys))), max(_READS_AT_ONCE, os.cpu_count() or 1)
     with (
         aioiter.Batcher(
-            positions, 16, shuffle=args.shuffle, transform=load, collate=_as_list, workers=workers
+            positions, 16, shuffle=args.shuffle, transform=load, collate=unstacked, workers=workers
         ) as batcher,
         progress_bar("packing", len(images.keys), " images") as bar,
     ):
@@ -148,10 +146,6 @@ def _write(
                     ) from None
                 written += 1
     return written
-
-
-def _as_list(samples: list[aioiter.Sample], rng: object) -> tuple[list[object], None]:
-    return [sample.data for sample in samples], None
 
 
 def _load(

@@ -21,7 +21,7 @@ _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
 class Tile(NamedTuple):
     """One image of the sheet."""
 
-    image: Array  # RGB, at its size on the sheet
+    image: Array  # It is RGB, at its size on the sheet.
     caption: str
 
     @classmethod

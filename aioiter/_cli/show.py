@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import aioiter.image  # says what to install, if that is needed
+    import aioiter.image  # This says what to install, if that is needed.
     from aioiter._cli.sheet import Tile, draw_sheet
 
     if args.count > _MOST:

@@ -26,10 +26,8 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--sizes must have a number for each of the {len(args.outputs)} outputs")
     check_outputs(args, [args.file], args.outputs)
     with open_stored(args, args.file, needs_labels=args.stratify) as stored:
-        parts, kind = (
-            stored.payloads.split(args.sizes, seed=args.seed, stratify=args.stratify),
-            output_kind([args.file]),
-        )
+        parts = stored.payloads.split(args.sizes, seed=args.seed, stratify=args.stratify)
+        kind = output_kind([args.file])
         said = [
             copy(part, kind, path, has_header=args.header, is_faces=stored.is_faces)
             for part, path in zip(parts, args.outputs, strict=True)

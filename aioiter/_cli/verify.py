@@ -172,10 +172,10 @@ def _box_faults(labels: list[bytes], in_pixels: bool) -> dict[int, str]:
         except FormatError as error:
             faults[position], malformed = error.reason, malformed + 1
         else:
-            if flaw or (are_pixels(objects) and not in_pixels):
-                faults[position] = (
-                    flaw or "the label's boxes are in pixels, not fractions; if so meant, pass --pixel-boxes"
-                )
+            if flaw:
+                faults[position] = flaw.reason
+            elif are_pixels(objects) and not in_pixels:
+                faults[position] = "the label's boxes are in pixels, not fractions; if so meant, pass --pixel-boxes"
     return faults if 2 * malformed < len(labels) else {}
 
 

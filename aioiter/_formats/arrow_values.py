@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from aioiter._core.arrays import Array
 from aioiter._core.columns import Column, Columns
 from aioiter._core.errors import FormatError
 from aioiter._core.extras import needs_extra
@@ -31,7 +32,7 @@ def column_of(array: Any) -> Column:
         present = iter(column_of(array.filter(array.is_valid())))
         return [next(present) if is_valid else None for is_valid in array.is_valid().to_pylist()]
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        return np.array(array.to_numpy(zero_copy_only=False))
+        return _numbers(array.cast("uint8")).astype(bool) if types.is_boolean(kind) else _numbers(array)
     if types.is_struct(kind) and kind.num_fields:
         names = [field.name for field in kind]
         return [dict(zip(names, row, strict=True)) for row in zip(*map(column_of, array.flatten()), strict=True)]
@@ -40,10 +41,18 @@ def column_of(array: Any) -> Column:
     return list(array.to_pylist())
 
 
+def _numbers(array: Any) -> Array:
+    """pyarrow's own `to_numpy` imports pandas if that is installed, which takes as long as many row groups."""
+    dtype = np.dtype({"halffloat": "f2", "float": "f4", "double": "f8"}.get(name := str(array.type), name))
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize).copy()
+
+
 def _lists(array: Any) -> list[Any]:
     flat = array.flatten()
     values = column_of(flat)
-    ends = np.cumsum(array.value_lengths().to_numpy(), dtype=np.int64).tolist()
+    ends = np.cumsum(_numbers(array.value_lengths()), dtype=np.int64).tolist()
     spans = list(map(slice, [0, *ends], ends))
     if isinstance(values, np.ndarray):
         return [values[span].copy() for span in spans]

@@ -127,5 +127,5 @@ class Format(ABC):
         return self
 
 
-def is_built_in(stored: Format) -> bool:
+def is_built_in_format(stored: Format) -> bool:
     return type(stored).__module__.startswith("aioiter.")

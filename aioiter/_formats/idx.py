@@ -16,8 +16,7 @@ _DTYPES: dict[int, np.dtype[Any]] = {
     code: np.dtype(name)
     for code, name in {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}.items()
 }
-MAX_RANK = 32  # what every supported NumPy can hold
-MAX_HEADER_BYTES = 4 + 4 * MAX_RANK
+MAX_RANK = 32  # Every supported NumPy can hold this many axes.
 _MAX_ITEM_BYTES, _MAX_EMPTY_ITEMS = 1 << 44, 1 << 20
 
 
@@ -25,7 +24,7 @@ _MAX_ITEM_BYTES, _MAX_EMPTY_ITEMS = 1 << 44, 1 << 20
 class Header:
     """The type and the shape of a file's values."""
 
-    dtype: np.dtype[Any]  # as stored, so big-endian
+    dtype: np.dtype[Any]  # It is big-endian, as it is stored.
     shape: tuple[int, ...]
 
     @property
@@ -90,7 +89,7 @@ def header_bytes(head: bytes) -> int:
 
 
 def parse_header(head: bytes) -> Header:
-    """Parse the start of a file: its first `MAX_HEADER_BYTES`, or all of it if it is shorter."""
+    """Parse the start of a file: at least its `header_bytes`, or all of it if it is shorter."""
     if len(head) < 4 or head[:2] != b"\0\0" or head[2] not in _DTYPES:
         swapped = head[2:4] == b"\0\0" and head[1] in _DTYPES
         cause = "its header looks byte-swapped (little-endian)" if swapped else describe(head)

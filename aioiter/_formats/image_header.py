@@ -17,23 +17,9 @@ _WITHOUT_LENGTH = frozenset({0x00, 0x01, *range(0xD0, 0xD9)})
 _APP1, _ADOBE, _SCAN, _RESTART_INTERVAL = 0xE1, 0xEE, 0xDA, 0xDD
 _TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_ORIENTATION = 256, 257, 274
 _PNM = re.compile(rb"P[1-6](?:\s|#.*\n)+(\d{1,10})(?:\s|#.*\n)+(\d{1,10})")
-_SUFFIXES = {
-    "jpg",
-    "jpeg",
-    "jpe",
-    "jfif",
-    "png",
-    "webp",
-    "gif",
-    "bmp",
-    "tif",
-    "tiff",
-    "pgm",
-    "ppm",
-    "pnm",
-    "jp2",
-    "avif",
-}
+_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff", "jp2", "avif"}
+_SUFFIXES |= {"pbm", "pgm", "ppm", "pnm"}
+_SUFFIXES |= {"heic", "heif", "jxl"}  # These cannot be decoded here, but must not go missing from a folder unnoticed.
 
 
 class ImageHeader(NamedTuple):
@@ -43,10 +29,10 @@ class ImageHeader(NamedTuple):
     height: int
     width: int
     # The rest is for JPEG, and `turned` for TIFF too.
-    length: int = 0  # the bytes that all this was read from
+    length: int = 0  # How many bytes all this was read from.
     components: int = 0
-    turned: bool = False  # EXIF says that it is not stored upright
-    height_offset: int | None = None  # where the height is, if the rows are stored in one unbroken run
+    turned: bool = False  # EXIF says that it is not stored upright.
+    height_offset: int | None = None  # Where the height is, if the rows are stored in one unbroken run.
 
 
 def is_named_as_image(name: str) -> bool:
@@ -76,7 +62,7 @@ def _other_parser(data: bytes) -> Callable[[bytes], ImageHeader]:
 def _jpeg(data: bytes) -> ImageHeader:
     at, frame, turned, restarts = 2, 0, False, False
     while True:
-        at = data.index(0xFF, at)  # decoders tolerate stray bytes between segments
+        at = data.index(0xFF, at)  # Decoders tolerate stray bytes between segments.
         marker = data[at + 1]
         if marker == 0xFF or marker in _WITHOUT_LENGTH:
             at += 1
@@ -151,7 +137,7 @@ def _jpeg_2000(data: bytes) -> ImageHeader:
 
 
 def _avif(data: bytes) -> ImageHeader:
-    boxes = data[: data.index(b"mdat")]  # the image may be a grid, whose tiles have smaller sizes of their own
+    boxes = data[: data.index(b"mdat")]  # The image may be a grid, whose tiles have smaller sizes of their own.
     sizes = [_fixed(".avif", ">II", data, match.end() + 4) for match in re.finditer(b"ispe", boxes)]
     return max(sizes, key=lambda size: size.height * size.width)
 

@@ -25,7 +25,7 @@ class ImageList:
 
     keys: array[int] = field(default_factory=lambda: array("q"))
     lines: array[int] = field(default_factory=lambda: array("q"))
-    labels: list[bytes] = field(default_factory=list)  # packed float32
+    labels: list[bytes] = field(default_factory=list)  # Each is packed float32.
     paths: list[str] = field(default_factory=list)
 
     def take(self, rows: list[int]) -> ImageList:
@@ -72,7 +72,7 @@ def _fields(line: str) -> list[str]:
     quoted = line.startswith('"') or (f'{separator}"' in line and line.rstrip(f"{separator} ").endswith('"'))
     fields = next(csv.reader([line.strip(" ")], delimiter=separator, strict=True)) if quoted else line.split(separator)
     fields = [each.strip(" ") for each in fields]
-    while fields and not fields[-1]:  # spreadsheets fill short rows with empty cells
+    while fields and not fields[-1]:  # Spreadsheets fill short rows with empty cells.
         fields.pop()
     return fields
 

@@ -54,5 +54,5 @@ class LabelOptions:
             if width and self.max_objects:
                 break
         if flaw and not most and not self.max_objects:
-            raise FormatError(f"no record has a sound box. In the first that has any, {flaw}")
+            raise FormatError(f"no record has a sound box. In the first that has any, {flaw.reason}")
         return Boxes((self.max_objects or most, width or 5))

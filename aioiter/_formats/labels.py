@@ -6,7 +6,7 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class LabelForm(Protocol):
     def stack(self, labels: list[bytes], errors: dict[int, FormatError], flaws: dict[int, str]) -> Array:
         """Rows that are in `errors` are passed over, and those that do not fit are added to it.
 
-        Rows that lose something but stay usable are added to `flaws`.
+        Rows that are odd but usable are added to `flaws`.
         """
 
 
@@ -75,8 +75,10 @@ class Boxes:
         for row, label in enumerate(labels):
             try:
                 objects, flaw = parse_objects(label)
+                if flaw and flaw.is_loss:
+                    raise FormatError(flaw.reason)
                 if flaw and row not in errors:
-                    flaws[row] = flaw
+                    flaws[row] = f"{flaw.reason}, so it is left out"
                 if objects.shape[1] != self.shape[1]:
                     raise FormatError(f"its objects have {objects.shape[1]} values, but the first has {self.shape[1]}")
                 if len(objects) > self.shape[0]:
@@ -87,7 +89,14 @@ class Boxes:
         return stacked
 
 
-def parse_objects(label: bytes) -> tuple[Array, str | None]:
+class Flaw(NamedTuple):
+    """What is wrong with a box. Leaving out one that covers no pixel is no loss."""
+
+    reason: str
+    is_loss: bool
+
+
+def parse_objects(label: bytes) -> tuple[Array, Flaw | None]:
     """The sound objects of `[header length, object width, ..., objects]`, and what is wrong with any other."""
     values = _unpack(label)
     skip, width = values[:2].tolist() if len(values) >= 2 else (0.0, 0.0)
@@ -99,14 +108,22 @@ def parse_objects(label: bytes) -> tuple[Array, str | None]:
         )
     objects = values[int(skip) :].reshape(-1, int(width))
     is_finite: Any = np.isfinite(objects[:, :5]).all(axis=1)
-    is_sound = is_finite & (objects[:, 3] > objects[:, 1]) & (objects[:, 4] > objects[:, 2])
-    if not len(dropped := np.flatnonzero(~is_sound & (objects[:, :5] != FILLER).any(axis=1))):
+    is_sound = is_finite & (objects[:, 3:5] > objects[:, 1:3]).all(axis=1)
+    is_filler = (objects[:, :5] == FILLER).all(axis=1)
+    if (is_sound | is_filler).all():
         return objects[is_sound], None
-    why = "xmax and ymax must exceed xmin and ymin, and are not a width and a height"
-    box = ", ".join(f"{value:g}" for value in objects[dropped[0], 1:5].tolist())
-    return objects[
-        is_sound
-    ], f"the label's box [{box}] is left out: {why if is_finite[dropped[0]] else 'it is not finite'}"
+    is_inside_out: Any = (objects[:, 3:5] < objects[:, 1:3]).any(axis=1)
+    if not is_finite.all():
+        row, why = is_finite.argmin(), "is not finite"
+    elif is_inside_out.any():
+        row, why = (
+            is_inside_out.argmax(),
+            "is inside out; it must be xmin, ymin, xmax, ymax, and not have a width and a height",
+        )
+    else:
+        row, why = (is_sound | is_filler).argmin(), "has no area"
+    box = ", ".join(f"{value:g}" for value in objects[row, 1:5].tolist())
+    return objects[is_sound], Flaw(f"the label's box [{box}] {why}", bool(is_inside_out[row] or not is_finite[row]))
 
 
 def are_pixels(objects: Any) -> bool:

@@ -22,7 +22,7 @@ def whole_lines(chunks: Iterable[bytes], longest: int = 0) -> Iterator[tuple[int
     for chunk in chunks:
         for at in range(0, len(chunk), _PIECE_BYTES):
             text = rest + chunk[at : at + _PIECE_BYTES]
-            end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1  # a final CR may be half of a CRLF
+            end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1  # A final CR may be half of a CRLF.
             rest = text[end:]
             if end:
                 piece = _tidy(text[:end])
@@ -37,6 +37,6 @@ def whole_lines(chunks: Iterable[bytes], longest: int = 0) -> Iterator[tuple[int
 def _tidy(text: bytes) -> bytes:
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if codecs.BOM_UTF8[:1] in text:  # files joined with `cat` have one in the middle
+    if codecs.BOM_UTF8[:1] in text:  # Files joined with `cat` have one in the middle.
         text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
     return text

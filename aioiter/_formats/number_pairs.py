@@ -24,7 +24,7 @@ _OUT_OF_RANGE = re.compile(rb"\s*\d+[\s,;]+(-\d+|\d{20,})\s*$")
 
 def parse_pairs(chunks: Iterable[bytes], max_second: int, meaning: str) -> tuple[Indices, Indices]:
     """The first and the second numbers, in the order of their lines. `meaning` says what they are, for errors."""
-    keys, offsets = bytearray(), bytearray()  # these grow in place, where joining arrays would double the memory
+    keys, offsets = bytearray(), bytearray()  # These grow in place. Joining arrays would double the memory.
     for first_line, text in whole_lines(chunks):
         pairs = _parse_regular(text, max_second)
         if pairs is None:
@@ -40,7 +40,7 @@ def _parse_regular(text: bytes, max_second: int) -> Indices | None:
     lines = len(skeleton) // 2
     if skeleton not in (b"\t\n" * lines, b" \n" * lines) or len(skeleton) == len(text):
         return None
-    numbers = np.fromstring(text, np.int64, sep=" ")  # which saturates where a number overflows
+    numbers = np.fromstring(text, np.int64, sep=" ")  # A number that overflows becomes the largest int64.
     if len(numbers) != 2 * lines or numbers.max() == _INT64_MAX or numbers[1::2].max() > max_second:
         return None
     return numbers.reshape(lines, 2)

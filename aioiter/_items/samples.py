@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -124,13 +124,20 @@ def _by_row(columns: Columns, names: Sequence[str], kind: type | None) -> Iterab
     return [tuple_of(kind, row) for row in rows]
 
 
-def samples_or_errors(columns: Columns, locate: Callable[[int], dict[str, Any]]) -> list[SampleOrError]:
-    """`locate` tells where a row is stored."""
+def samples_or_errors(columns: Columns) -> list[SampleOrError]:
     columns = columns.completed()
     items: list[SampleOrError] = [*samples_of(columns)]
     for row, error in columns.errors.items():
-        items[row] = with_location(error, key=columns.key(row), **locate(row))
+        items[row] = with_location(error, key=columns.key(row))
     return items
+
+
+def without_errors(columns: Columns) -> Columns:
+    """Raise the error of the first bad row, if there is one."""
+    if columns.errors:
+        row = min(columns.errors)
+        raise with_location(columns.errors[row], key=columns.key(row))
+    return columns
 
 
 def only(columns: Columns, wanted: Fields) -> Columns:

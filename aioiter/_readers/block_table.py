@@ -57,12 +57,11 @@ class BlockTable(CountedTable):
         self.count = int(self.firsts[-1] if self.edges is None else self.edges[-1])
 
         # Orders rest on `total_bytes`, so it must not depend on a manifest. The largest shard stands for the others.
-        sizes = [file.size for file in shards.infos]
-        self._largest = int(np.argmax(sizes))
+        self._largest = int(shards.sizes.argmax())
         self.open(np.array([self._largest]), cancel)
         model = self.facts(self._largest)
         self.token_bytes = model.token_bytes
-        self.total_bytes = model.decoded_bytes * sum(sizes) // max(sizes[self._largest], 1)
+        self.total_bytes = model.decoded_bytes * int(shards.sizes.sum()) // max(shards.infos[self._largest].size, 1)
 
     def facts(self, shard: int | None) -> _Facts:
         """Those of the largest shard stand in for those of one that is not open."""
@@ -94,8 +93,7 @@ class BlockTable(CountedTable):
         return listed._replace(records=facts.records, blocks=blocks, tokens=facts.tokens)
 
     def _room(self, count: int) -> Entries:
-        largest = max(listing.shard.content_bytes for listing in self.shards.listings)
-        return Entries.empty(count, _size_type(largest), has_keys=False)
+        return Entries.empty(count, _size_type(self.shards.sizes.max()), has_keys=False)
 
     def _read_index(self, number: int, cancel: CancelToken) -> RecordIndex:
         file = self.shards.open(number, cancel).file

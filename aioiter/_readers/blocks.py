@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import errno
+import itertools
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields
 from aioiter._core.errors import FormatError, StorageError
 from aioiter._core.read_plan import ReadPlan
-from aioiter._formats.format import Block, Format, is_built_in
+from aioiter._formats.format import Block, Format, is_built_in_format
 from aioiter._items.samples import snapshot
 from aioiter._readers.block_table import BlockTable
 from aioiter._readers.decoded import RECENT_BYTES, RecentRows, StoredRows
@@ -31,7 +32,7 @@ from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import Lazy, ProcessLocal
 
 _MISSES_BEFORE_STORING = 8
-_DECODERS = 8
+_DECODERS, _BLOCKS_AT_ONCE = 8, 4
 _ROWS_VERSION, _STORED_ROW_BYTES = 1, 40  # The second is what a row takes on the disk beyond its values.
 
 
@@ -207,7 +208,14 @@ class BlockSource(Source):
     def _from_memory(self, positions: Indices, blocks: Indices, rows: Indices, cancel: CancelToken) -> Columns:
         recent, order = self._recent(), positions.argsort(kind="stable")
         blocks, rows, before = blocks[order], rows[order], recent.restarts
-        parts = [part for run in equal_runs(blocks) for part in recent.read(int(blocks[run.start]), rows[run], cancel)]
+        runs = equal_runs(blocks)
+
+        def read_run(at: int) -> list[Columns]:
+            return list(recent.read(int(blocks[runs[at].start]), rows[runs[at]], cancel))
+
+        # On slow storage, small blocks would each wait out a round trip in turn.
+        found = self.files.each(read_run, len(runs), cancel, threads=min(self.files.plan.concurrency, _BLOCKS_AT_ONCE))
+        parts = list(itertools.chain.from_iterable(found))
         self._misses = self._misses + 1 if len(rows) <= 2 and recent.restarts > before else 0
         columns = Columns.join(parts).take(order.argsort())
         # The lists hold values that later reads may be given too.
@@ -256,4 +264,4 @@ def _holds_containers(column: Column) -> bool:
 
 def _described(stored: Format) -> str:
     """Rows that one format has decoded must not be taken for another's. The user's own may change from run to run."""
-    return repr(stored) if is_built_in(stored) else f"{type(stored).__qualname__} {secrets.token_hex(8)}"
+    return repr(stored) if is_built_in_format(stored) else f"{type(stored).__qualname__} {secrets.token_hex(8)}"

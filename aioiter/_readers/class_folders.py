@@ -105,12 +105,15 @@ class _Walk:
             path = f"{folder}/{name}" if folder else name
             if name.startswith("."):
                 self.left_out["hidden files and folders"].append(path)
-            elif kind == "other":
-                self.left_out["broken links and special files"].append(path)
-            elif kind != "file":
+            elif kind in ("folder", "linked folder"):
                 folders.append((path, kind == "linked folder"))
-            elif is_named_as_image(name):
+            elif is_named_as_image(name):  # If it is a broken link, reading it says so.
                 images.append(path)
+            elif kind == "other" and (not folder or "." not in name):
+                reason = (
+                    "this is a broken link or a special file, where a folder of images may be meant; mend or remove it"
+                )
+                raise FormatError(reason, path=join(self._root, path))
             else:
                 self.left_out["files that are not named as images"].append(path)
         return images, folders

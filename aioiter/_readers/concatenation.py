@@ -89,11 +89,8 @@ class _Concatenation(Source):
                 )
             offsets.append(offsets[-1] + (int(labels.max()) + 1 if count else 0))
         for name, dtype in self._label_types.items():
-            is_float = dtype.kind == "f"
-            if dtype.kind == "b" or offsets[-1] - 1 > (
-                2 ** (np.finfo(dtype).nmant + 1) if is_float else np.iinfo(dtype).max
-            ):
-                self._label_types[name] = np.dtype(np.float64 if is_float else np.int64)
+            if offsets[-1] - 1 > _largest_exact_integer(dtype) or dtype.kind == "b":
+                self._label_types[name] = np.dtype(np.float64 if dtype.kind == "f" else np.int64)
         return offsets[:-1]
 
     @property
@@ -235,6 +232,12 @@ class _Concatenation(Source):
         return self._parts[number].locate(int(own[0]))
 
 
+def _largest_exact_integer(dtype: np.dtype[Any]) -> int:
+    if dtype.kind == "f":
+        return int(2 ** (np.finfo(dtype).nmant + 1))
+    return 1 if dtype.kind == "b" else int(np.iinfo(dtype).max)
+
+
 def _adjusted(columns: Columns, types: dict[str, np.dtype[Any]], offset: int) -> Columns:
     """With the labels in their common types, and moved by the part's offset."""
     if not types:
@@ -250,10 +253,8 @@ def _adjusted(columns: Columns, types: dict[str, np.dtype[Any]], offset: int) ->
 
     labels: dict[str, Column] = {}
     for name in columns.roles.label:
-        column, known_as = (
-            columns.fields[name],
-            next(iter(types)) if len(types) == 1 == len(columns.roles.label) else name,
-        )
+        column = columns.fields[name]
+        known_as = next(iter(types)) if len(types) == 1 == len(columns.roles.label) else name
         if isinstance(column, list):
             labels[name] = [
                 each if row in columns.errors else adjust(known_as, each) for row, each in enumerate(column)

@@ -70,7 +70,7 @@ class CountedTable(ABC):
 
     def __init__(self, shards: Shards, counts: Sequence[int], entries: Entries | None) -> None:
         self.shards, self.firsts = shards, np.cumsum([0, *counts], dtype=np.int64)
-        self._mean_sizes = np.array([file.size for file in shards.infos]) // np.maximum(np.diff(self.firsts), 1)
+        self._mean_sizes = shards.sizes // np.maximum(np.diff(self.firsts), 1)
         self._is_open, self._are_all_open = np.full(len(shards), entries is not None), entries is not None
         self._entries = entries or self._room(int(self.firsts[-1]))
         self._openings: dict[int, Lazy[None]] = {}

@@ -97,7 +97,7 @@ class FaceSet(Selection):
 
     @property
     def sample_bytes(self) -> int:
-        return max(sum(file.size for file in self._records.shards.infos) // max(self.known_count, 1), 1)
+        return max(int(self._records.shards.sizes.sum()) // max(self.known_count, 1), 1)
 
     def marked(self, parent: Fingerprint) -> Fingerprint:
         return Fingerprint(None if parent.samples is None else self.known_count, parent.sizes)

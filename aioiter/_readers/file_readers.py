@@ -14,7 +14,7 @@ from aioiter._core.errors import FormatError, MaybeAbsent
 from aioiter._formats.arrow import Arrow
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs, names_of
-from aioiter._formats.format import Format, is_built_in
+from aioiter._formats.format import Format, is_built_in_format
 from aioiter._formats.idx_items import Idx
 from aioiter._formats.jsonl import Jsonl
 from aioiter._formats.label_options import LabelOptions
@@ -60,7 +60,7 @@ class FormatReader(Reader):
 def open_format(names: ShardNames, stored: Format, files: Files, cancel: CancelToken) -> Source:
     if isinstance(stored, RecordIO):  # Its labels take their shape from its records.
         return RecordsOpening(names, stored, LabelOptions(None, None, None, False, None), None).run(files, cancel)
-    shards = open_shards(files, names, stored, cancel, may_defer=is_built_in(stored))
+    shards = open_shards(files, names, stored, cancel, may_defer=is_built_in_format(stored))
     if not isinstance(stored, RecordFormat):
         return BlockSource(files, shards, stored, cancel)
     records = ShardedRecords(files, shards, stored, cancel)

@@ -13,10 +13,10 @@ import numpy as np
 
 from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import Columns
-from aioiter._core.errors import FormatError, Outage, with_location
+from aioiter._core.errors import FormatError, Outage
 from aioiter._items.samples import Sample, SampleOrError, samples_or_errors
 from aioiter._readers.handle import SourceHandle
-from aioiter._readers.source import Source
+from aioiter._readers.source import Source, located
 from aioiter._threads.bridge import LoopCalls, checkpoint
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.future import Future
@@ -86,9 +86,7 @@ def _read_block(source: Source, block: range, completes: bool, cancel: CancelTok
         if len(block) == 1 or isinstance(error, Outage):
             return _Block(Columns({}, []), error)
     else:
-        for row, bad in columns.errors.items():
-            with_location(bad, key=columns.key(row), **source.locate(block[row]))
-        return _Block(columns)
+        return _Block(located(columns, source, block))
     # The samples before the failure come first.
     first = _read_block(source, block[: len(block) // 2], completes, cancel)
     if first.failure:
@@ -169,7 +167,7 @@ class SampleIterator:
                 if not (future := ahead.blocks.get(number + 1)).done():
                     return future
                 rows, failure = future.result()
-                block = [*samples_or_errors(rows, lambda row: {}), *([failure] if failure else [])]
+                block = [*samples_or_errors(rows), *([failure] if failure else [])]
                 if not block:
                     return None
                 ahead.current = block, number + 1, self._position

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -162,9 +162,14 @@ class _ShardOpener:
 
     def open(self, wanted: _Wanted, cancel: CancelToken, *, inflates: bool = True) -> Shard:
         files, file = self._files, wanted.file or self._stat(wanted, cancel)
-        shard = Shard(file, files.read_at(file, 0, HEAD_BYTES, cancel), rank_by_name=wanted.rank_by_name)
-        if wanted.listing:
-            shard.digest = self._listed_digest(file, wanted.listing, cancel)
+        # On slow storage, these wait side by side.
+        steps: list[Callable[[], Any]] = [
+            partial(files.read_head, file, HEAD_BYTES, cancel),
+            partial(self._listed_digest, file, wanted.listing, cancel),
+            partial(self._index_file, wanted, cancel),
+        ]
+        head, digest, index_file = files.each(lambda at: steps[at](), len(steps), cancel)
+        shard = Shard(file, head, digest=digest, rank_by_name=wanted.rank_by_name)
         if kind := compression_around(self._format, shard.head):
             shard.compressed_bytes = file.size
             if not inflates:
@@ -173,7 +178,7 @@ class _ShardOpener:
             shard.head = files.read_at(shard.file, 0, HEAD_BYTES, cancel)
         if wanted.listing and shard.file.size != wanted.listing.shard.content_bytes:
             raise wanted.listing.misfit(f"it inflates to {shard.file.size:,} bytes")
-        self._add_index(shard, wanted, cancel)
+        self._add_index(shard, wanted, index_file, cancel)
         return shard
 
     def _stat(self, wanted: _Wanted, cancel: CancelToken) -> FileInfo:
@@ -184,14 +189,19 @@ class _ShardOpener:
                 raise
             raise wanted.listing.absence() from None
 
-    def _listed_digest(self, file: FileInfo, listing: Listing, cancel: CancelToken) -> str:
+    def _listed_digest(self, file: FileInfo, listing: Listing | None, cancel: CancelToken) -> str:
+        if listing is None:
+            return ""
         if file.size != listing.shard.bytes:
             raise listing.misfit(f"it has {file.size:,} bytes in place of {listing.shard.bytes:,}")
         if file_digest(self._files, file, cancel) != listing.shard.digest:
             raise listing.misfit("its content differs")
         return listing.shard.digest
 
-    def _add_index(self, shard: Shard, wanted: _Wanted, cancel: CancelToken) -> None:
+    def _index_file(self, wanted: _Wanted, cancel: CancelToken) -> FileInfo | None:
+        return None
+
+    def _add_index(self, shard: Shard, wanted: _Wanted, index_file: FileInfo | None, cancel: CancelToken) -> None:
         pass
 
 
@@ -231,11 +241,10 @@ class _RecordShardOpener(_ShardOpener):
             rank_by_name=wanted.rank_by_name,
         )
 
-    def _add_index(self, shard: Shard, wanted: _Wanted, cancel: CancelToken) -> None:
-        files, name, given = self._files, wanted.name, wanted.given_index
+    def _add_index(self, shard: Shard, wanted: _Wanted, index_file: FileInfo | None, cancel: CancelToken) -> None:
+        files, name = self._files, wanted.name
         with errors_in(name):
             starts_well = self._format.check_start(shard.head)
-        index_file = files.stat(given, cancel) if isinstance(given, str) else given and self._finder.find(name, cancel)
         if index_file:
             self._read_index(shard, index_file, cancel)
             # If a writer has swapped both files meanwhile, this raises. A server's next answer does so unasked.
@@ -249,6 +258,15 @@ class _RecordShardOpener(_ShardOpener):
                 "records, give it an index with `aioiter index`",
                 path=name,
             )
+
+    def _index_file(self, wanted: _Wanted, cancel: CancelToken) -> FileInfo | None:
+        if isinstance(wanted.given_index, str):
+            return self._files.stat(wanted.given_index, cancel)
+        if not wanted.given_index:
+            return None
+        # Whoever made the manifest has seen to it that the usual name is no other file's, which saves asking.
+        usual = wanted.listing and self._files.stat_if_there(self._format.index_names(wanted.name)[0], cancel)
+        return usual or self._finder.find(wanted.name, cancel)
 
     def _has_records_early(self, shard: Shard, cancel: CancelToken) -> bool:
         return bool(self._format.scanner().feed(self._files.read_at(shard.file, 0, CHUNK_BYTES, cancel)).sizes.any())

@@ -22,7 +22,7 @@ from aioiter._order.packing import EndToEnd, WholeDocuments
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.passes import Workers, compute
 from aioiter._readers.selection import View
-from aioiter._readers.source import Fingerprint, Source
+from aioiter._readers.source import Fingerprint, Source, located
 from aioiter._threads.forks import Lazy
 
 _IGNORED = -100  # PyTorch's losses leave this label out.
@@ -175,7 +175,7 @@ class Packed(View):
         _, firsts, which = np.unique(documents, return_index=True, return_inverse=True)
         order = firsts.argsort()  # The parent sees from the order whether reads are scattered.
         wanted, which = documents[firsts[order]], order.argsort()[which]
-        samples = samples_or_errors(self.parent.read(wanted, cancel), lambda row: self.parent.locate(int(wanted[row])))
+        samples = samples_or_errors(located(self.parent.read(wanted, cancel).completed(), self.parent, wanted))
         fields = [
             None if isinstance(sample, FormatError) else _checked_sequences(sample, length)
             for sample, length in zip(samples, lengths[firsts[order]].tolist(), strict=True)

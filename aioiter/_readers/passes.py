@@ -16,8 +16,7 @@ from aioiter._core.arguments import choice, integer
 from aioiter._core.arrays import Array
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
-from aioiter._core.errors import with_location
-from aioiter._items.samples import Sample, samples_of
+from aioiter._items.samples import Sample, samples_of, without_errors
 from aioiter._items.stacking import are_numeric, exact_array
 from aioiter._items.transforms import blamed
 from aioiter._processes.pool import Launcher, Shipment, WorkerProcesses
@@ -82,21 +81,16 @@ def each_piece(
 
 
 def _work_on(work: Callable[[list[Sample]], T], columns: Columns) -> T:
-    columns = columns.completed()
-    for row in sorted(columns.errors):
-        raise with_location(columns.errors[row], key=columns.key(row))
-    return work(samples_of(columns))
+    return work(samples_of(without_errors(columns.completed())))
 
 
 def compute(handle: SourceHandle, function: Callable[[Sample], Any], workers: Workers, cancel: CancelToken) -> Array:
     pieces = list(each_piece(handle, partial(_computed, function), workers, "computing", cancel))
+    if not pieces:
+        return np.empty(0)
     if len({each.dtype for each in pieces}) > 1 and {each.dtype.kind for each in pieces} <= set("biuf"):
         return exact_array([value for each in pieces for value in each.tolist()])
-    return (
-        as_array(Columns.join([Columns({"value": each}, each) for each in pieces]).fields["value"])
-        if pieces
-        else np.empty(0)
-    )
+    return as_array(Columns.join([Columns({"value": each}, each) for each in pieces]).fields["value"])
 
 
 def _computed(function: Callable[[Sample], Any], samples: list[Sample]) -> Array:

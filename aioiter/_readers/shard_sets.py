@@ -163,13 +163,15 @@ def _by_manifests(files: Files, names: list[str], matches: Matches, cancel: Canc
 
 def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict[str, Listing]:
     """What manifests say of these shards. Raises if a set is unfinished, or a shard is left over from an older one."""
-    possible = {
-        name: [join(os.path.dirname(name), each) for each in manifest_names(os.path.basename(name))] for name in names
-    }
+    possible = {name: _possible_manifests(name) for name in names}
     # Where the folder has not been listed, asking for a manifest pays only if several shards could be in it.
     votes = Counter(path for paths in possible.values() for path in paths)
     wanted = [path for path, count in votes.items() if files.was_listed(path, default=count > 1)]
-    found = files.each(lambda at: files.stat_if_there(wanted[at], cancel), len(wanted), cancel)
+
+    def find(at: int) -> FileInfo | None:
+        return files.versions.get(wanted[at]) or files.stat_if_there(wanted[at], cancel)
+
+    found = files.each(find, len(wanted), cancel)
     sets: dict[str, dict[str, Listing]] = {}
     for file in filter(None, found):
         stored = read_manifest(files, file, cancel)
@@ -189,6 +191,11 @@ def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict
             reason = f"{own[0]} does not list this shard, so it was added later or is left from an older set"
             raise FormatError(f"{reason}. {HOW_TO_MEND}", path=name)
     return listings
+
+
+def _possible_manifests(name: str) -> list[str]:
+    base = os.path.basename(name)
+    return [name.removesuffix(base) + each for each in manifest_names(base)]
 
 
 def read_manifest(files: Files, file: FileInfo, cancel: CancelToken) -> Manifest:

@@ -86,7 +86,7 @@ class ShardedRecords(Source):
     @property
     def sample_bytes(self) -> int:
         if count := self.known_count:
-            return max(sum(file.size for file in self._infos) // count, 1)
+            return max(int(self.shards.sizes.sum()) // count, 1)
         return int(self.table.entries.sizes[-1024:].mean()) + 1 if self.table.count else _GUESSED_SAMPLE_BYTES
 
     def sizes(self, positions: Indices) -> Array:

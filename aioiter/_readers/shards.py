@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from aioiter._core.cancel import CancelToken
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.manifest import DIGEST_END_BYTES, shard_digest
@@ -44,6 +46,7 @@ class Shards:
         self.files, self._shards = files, shards
         self.infos = [shard.file for shard in shards]
         self.listings = [shard.listing for shard in shards if shard.listing]
+        self.sizes = np.array([file.size for file in self.infos], np.int64)
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -60,7 +63,7 @@ class Shards:
         if shard.deferred is not None:
             opened = shard.deferred(cancel)
             shard = replace(opened, deferred=shard.deferred, digest=shard.digest or opened.digest)
-            self._shards[number], self.infos[number] = shard, shard.file
+            self._shards[number], self.infos[number], self.sizes[number] = shard, shard.file, shard.file.size
         return shard
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -183,6 +183,13 @@ def read_in_parts(source: Source, fields: Fields, positions: Indices, cancel: Ca
     threads = source.plan.jobs if source.plan.has_latency else 1
     queue = JobQueue(executor().waiting, threads)
     return Columns.join(parallel_map(read, max(-(-len(positions) // length), 1), queue, threads, cancel))
+
+
+def located(columns: Columns, source: Source, positions: Sequence[int] | Indices) -> Columns:
+    """With each error saying where its sample is stored."""
+    for row, error in columns.errors.items():
+        with_location(error, key=columns.key(row), **source.locate(int(positions[row])))
+    return columns
 
 
 def require_sound(columns: Columns, source: Source, positions: Indices | None = None) -> Columns:

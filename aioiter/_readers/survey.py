@@ -24,9 +24,9 @@ _HEAD = np.dtype([("magic", "<u4"), ("length", "<u4"), ("flag", "<u4"), ("label"
 class Survey(NamedTuple):
     """What one pass over a file found."""
 
-    offsets: Indices  # a damaged stretch counts as one record
-    ids: Array | None  # None unless they were asked for, and every record has a header
-    damage: dict[int, str]  # by position
+    offsets: Indices  # A damaged stretch counts as one record.
+    ids: Array | None  # None unless they were asked for, and every record has a header.
+    damage: dict[int, str]  # By position.
     headless: dict[int, str]  # The sound records that cannot hold a header, by position.
     long_labels: int  # How many records have labels that are long enough to hold a box.
 
@@ -73,7 +73,7 @@ def _pieces(
     chunks: Iterator[memoryview], parts: str, progress: Callable[[int], object]
 ) -> Iterator[tuple[ScannedRecords, Array]]:
     """The records that end in each chunk, and the first bytes of each."""
-    scanner, earlier = RecordScanner(parts), b""  # `earlier` is how the record under way starts
+    scanner, earlier = RecordScanner(parts), b""  # `earlier` is how the record under way starts.
     for chunk in itertools.chain(chunks, [memoryview(b"")]):
         first, earlier = scanner.fed, (earlier + chunk[: _HEAD.itemsize])[: _HEAD.itemsize]
         found = scanner.feed(chunk)

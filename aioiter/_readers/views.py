@@ -13,9 +13,9 @@ from aioiter._core.arguments import shown
 from aioiter._core.arrays import Array, Indices, digest, in_native_byte_order
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import KEYS, Columns, Fields, Roles
-from aioiter._core.errors import FormatError, PositionError, with_location
+from aioiter._core.errors import FormatError, PositionError
 from aioiter._formats.fields import Inputs
-from aioiter._items.samples import Sample, data_names, only, samples_of
+from aioiter._items.samples import Sample, data_names, only, samples_of, without_errors
 from aioiter._items.stacking import exact_array
 from aioiter._items.transforms import blamed, result_for, transformed
 from aioiter._order.groups import class_labels
@@ -83,14 +83,10 @@ def checked_labels(labels: Any) -> dict[str, Array]:
     """An array is not copied, so that changes to it between epochs are seen."""
     named = dict(labels) if isinstance(labels, Mapping) else {"label": labels}
     for name, values in named.items():
-        is_text = isinstance(values, list | tuple) and values and isinstance(values[0], bytes | str)
-        named[name] = (
-            as_array(list(values))
-            if is_text
-            else exact_array(values)
-            if isinstance(values, list)
-            else np.asarray(values)
-        )
+        if isinstance(values, list | tuple) and values and isinstance(values[0], bytes | str):
+            named[name] = as_array(list(values))
+        else:
+            named[name] = exact_array(values) if isinstance(values, list | tuple) else np.asarray(values)
         if not named[name].ndim:
             raise TypeError(f"labels must have a value for each sample, not {shown(values)}")
     return named
@@ -205,10 +201,7 @@ def _then(step: Callable[[Columns], Columns], columns: Columns) -> Columns:
 
 
 def _mapped_pieces(step: Callable[[Columns], Columns], excerpt: Excerpt) -> Iterator[Columns]:
-    for columns in map(step, excerpt()):
-        for row in sorted(columns.errors):
-            raise with_location(columns.errors[row], key=columns.key(row))
-        yield columns
+    return map(without_errors, map(step, excerpt()))
 
 
 def _map_rows(function: SentOnce, columns: Columns) -> Columns:

@@ -1,8 +1,7 @@
 """P x K batches: runs of samples from one group.
 
 The groups are dealt in laps. A lap is a fresh permutation of them, cut into whole batches, so no batch has a group
-twice.
-From lap to lap, a group goes through its members in a random order.
+twice. From lap to lap, a group goes through its members in a random order.
 """
 
 from __future__ import annotations

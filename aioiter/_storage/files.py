@@ -42,6 +42,7 @@ T = TypeVar("T")
 
 CHUNK_BYTES = 1 << 20
 _OPENING_ATTEMPTS = 5
+_KEPT_HEAD_BYTES = 32 << 10
 
 
 class Opener:
@@ -71,7 +72,7 @@ class Opener:
         is_fresh = False
         for attempts_left in reversed(range(_OPENING_ATTEMPTS)):
             files = self.open(root)
-            files.distrusts_caches = is_fresh
+            files.distrusts_caches, files.first_bytes = is_fresh, RecentBytes()
             try:
                 result = read_headers(files, cancel)
             except BaseException as error:
@@ -82,7 +83,7 @@ class Opener:
                     raise
                 is_fresh |= may_be_zeros
             else:
-                files.distrusts_caches = False
+                files.distrusts_caches, files.first_bytes = False, None
                 self._folder, self._versions, self._expansions = files.folder, files.versions, files.expansions
                 break
         return result
@@ -98,6 +99,7 @@ class Files:
         self.plan: ReadPlan = IN_MEMORY  # Until the first file decides.
         self.distrusts_caches = False
         self.recent = RecentBytes()
+        self.first_bytes: RecentBytes | None = None  # Those of the first file, for as long as the reader is opening.
         self._cache = (
             None
             if options.cache_dir is None
@@ -250,6 +252,15 @@ class Files:
             return self.read([file], np.array([offset]), sizes, cancel, fresh=fresh, sparse=True)[0].tobytes()
         return self._read_range(file, offset, size, fresh, cancel).tobytes()
 
+    def read_head(self, file: FileInfo, size: int, cancel: CancelToken) -> bytes:
+        """Opening looks at the first records several times, and on a mount each look would cost two round trips."""
+        kept = self.first_bytes
+        if kept is None or kept.chunks or not self.plan.has_latency:
+            return self.read_at(file, 0, size, cancel)
+        content = self.read_at(file, 0, _KEPT_HEAD_BYTES, cancel)
+        kept.add(file, 0, content, _KEPT_HEAD_BYTES)
+        return content[:size]
+
     def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
         contents = self._store(self._root).read_whole(names, cancel)
         self._count(sum(map(len, contents)))
@@ -286,7 +297,7 @@ class Files:
         most = min(self.plan.jobs, jobs or self.plan.jobs)
         queue = JobQueue(executor().waiting, most, ("chunks", file.name))
         prefetcher: Prefetcher[Array] = Prefetcher(1)
-        edges = [start]
+        edges = [start, file.size] if file.size - start <= 2 * CHUNK_BYTES else [start]
 
         def size(number: int) -> int | None:
             while len(edges) < number + 2:  # The first reads are small, since the caller may want no more.
@@ -424,9 +435,10 @@ class Files:
         self._count(len(reads.buffer))
         if fresh or self.distrusts_caches:
             reads = replace(reads, fresh=True)
-        elif self.recent.chunks:
-            self.recent.serve(reads)
-            reads = reads.take(~reads.done)
+        for kept in () if reads.fresh else (self.first_bytes, self.recent):
+            if kept and kept.chunks:
+                kept.serve(reads)
+                reads = reads.take(~reads.done)
         if not self._has_copies and len(self._stores) == 1 and len(reads.sizes):
             self._stores[""].read(reads, cancel)
             return

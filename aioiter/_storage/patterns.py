@@ -52,10 +52,13 @@ def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
         names = []
     if names:
         return Matches(pattern, sorted(names), True, [])
-    spelt = _spell_out(pattern)
+    spelt, globs = _spell_out(pattern), []
     for each in spelt:
-        names += sorted(_glob(files, each, cancel)) if _has_wildcard(each) else [each]
-    globs = list(filter(_has_wildcard, spelt))
+        if _has_wildcard(each):
+            globs.append(each)
+            names += sorted(_glob(files, each, cancel))
+        else:
+            names.append(each)
     if spelt == [pattern] and not globs and scheme_of(pattern):
         files.stat(pattern, cancel)  # This raises what the server says.
     return Matches(pattern, [name for name in dict.fromkeys(names) if name != pattern], False, globs)
@@ -99,9 +102,8 @@ def _match(files: Files, folder: str, parts: list[str], cancel: CancelToken) -> 
     part, *rest = parts
     if part == "**":
         yield from _match(files, folder, rest or ["*"], cancel)
-        for name in _visible(
-            files, folder, "folder", cancel
-        ):  # Links are not followed, as they could lead in a circle.
+        # Links are not followed, as they could lead in a circle.
+        for name in _visible(files, folder, "folder", cancel):
             yield from _match(files, f"{folder}{name}/", parts, cancel)
     elif rest and not _has_wildcard(part):
         yield from _match(files, f"{folder}{part}/", rest, cancel)

@@ -32,10 +32,8 @@ class RecentBytes:
             ends = np.minimum(reads.offsets + reads.sizes, offset + len(chunk))
             continues = (reads.file_numbers == numbers.get(file, -1)) & (firsts == reads.offsets + filled)
             for row in np.flatnonzero(continues & (firsts < ends)).tolist():
-                start, piece = (
-                    reads.starts[row] + filled[row],
-                    memoryview(chunk)[firsts[row] - offset : ends[row] - offset],
-                )
+                start = reads.starts[row] + filled[row]
+                piece = memoryview(chunk)[firsts[row] - offset : ends[row] - offset]
                 reads.buffer.data[start : start + len(piece)] = piece
                 filled[row] += len(piece)
         reads.done |= filled == reads.sizes

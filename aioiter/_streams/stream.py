@@ -89,7 +89,7 @@ class Stream:
             self._wanted = self._chunk_readers[step] if isinstance(step, int) else None
             if isinstance(step, Columns):
                 self._rows = step
-                self._items += samples_or_errors(step, lambda row: {})
+                self._items += samples_or_errors(step)
         except StopIteration:
             self._ended = True
         except BaseException as error:  # The parser is dead, and would look finished.

@@ -27,6 +27,10 @@ def output_path(name: str, value: Any) -> str:
     return path if os.path.isabs(path) else os.path.join(os.fsdecode(os.getcwdb()), path)
 
 
+def has_place_for_number(path: str) -> bool:
+    return bool(_PLACE.search(os.path.basename(path)))
+
+
 class ShardPattern(NamedTuple):
     """A name with a place for a number, such as `train-%05d.tar`, taken apart."""
 

@@ -27,7 +27,7 @@ from aioiter._threads.bridge import LoopCalls
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._writers import tables
 from aioiter._writers.records import RecordWriter
-from aioiter._writers.shards import ShardPattern, output_path
+from aioiter._writers.shards import ShardPattern, has_place_for_number, output_path
 from aioiter._writers.tar import TarWriter
 from aioiter._writers.tfrecord import TFRecordWriter
 from aioiter._writers.writer import Writer
@@ -90,7 +90,7 @@ def _checked(
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise TypeError(f"write needs a reader or an iterable of items, not {shown(items)}")
     name = output_path("path", path)
-    if shard_bytes is None and re.search(r"%(0\d+)?d", os.path.basename(name)):
+    if shard_bytes is None and has_place_for_number(name):
         shard_bytes = _DEFAULT_SHARD_BYTES
     suffix = os.path.splitext(plain_name(name))[1].lower()
     if suffix not in _TARGETS or (suffix in (".parquet", ".bin") and plain_name(name) != name):
@@ -150,7 +150,7 @@ def _runs(items: Iterable[Any]) -> Iterator[list[Sample]]:
 
 
 def _require_other_files(source: Source, path: str) -> None:
-    outputs = ShardPattern.of(path).existing() if re.search(r"%(0\d+)?d", os.path.basename(path)) else [path]
+    outputs = ShardPattern.of(path).existing() if has_place_for_number(path) else [path]
     inputs = {os.path.realpath(each) for files in source.storages() for each in files.paths()}
     if both := inputs & set(map(os.path.realpath, outputs)):
         raise ValueError(f"{min(both)} is being read, so it cannot be written too; choose another name")

@@ -22,7 +22,7 @@ _LOST_PIXELS = re.compile(r"[Pp]remature end|bad (Huffman|arithmetic) code|inste
 _ANY_DAMAGE = re.compile(r"Corrupt|[Pp]remature end|Inconsistent progression")
 _ROWS_LEFT_OVER = re.compile(r"extraneous bytes before marker 0xd9")
 _PNG_GREY, _PNG_PALETTE = 0, 3
-_UPSAMPLING_MARGIN = 4  # a row's colour is blended with that of the rows next to it
+_UPSAMPLING_MARGIN = 4  # A row's colour is blended with that of the rows next to it.
 _KEPT_SCRATCH_BYTES = 64 << 20
 
 
@@ -122,7 +122,7 @@ def decode_jpeg(data: bytes, header: ImageHeader, into: Array, rows: int) -> Arr
         if _LOST_PIXELS.search(str(error)):
             if data.endswith(_END_OF_IMAGE):
                 raise FormatError(f"cannot decode the image, which is damaged or cut off: {error}") from None
-            return decode_jpeg(data + _END_OF_IMAGE, header, into, height)  # perhaps only that was missing
+            return decode_jpeg(data + _END_OF_IMAGE, header, into, height)  # Perhaps only that was missing.
         _require_all_pixels(data, header)
         image = _decode_with_opencv(data, channels, exif=False)
         into[:] = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA).reshape(into.shape)

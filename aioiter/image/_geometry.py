@@ -26,7 +26,7 @@ INTERPOLATIONS = (*_METHODS, "auto", "random")
 _ATTEMPTS = 10
 _ATTEMPTS_AROUND_BOXES = 50
 _MIN_VISIBLE = 0.3
-_FILTER_REACH = 5  # the rows on either side that any interpolation looks at
+_FILTER_REACH = 5  # No interpolation looks at more rows on either side.
 
 
 class Warp(NamedTuple):
@@ -52,7 +52,7 @@ class Placement(NamedTuple):
     resized: tuple[int, int]
     warp: Warp | None
     padding: int
-    canvas: tuple[int, int]  # the padded image, enlarged if it would not cover the crop
+    canvas: tuple[int, int]  # The padded image, enlarged if it would not cover the crop.
     crop: Box
     size: tuple[int, int]
     interpolation: str
@@ -208,7 +208,7 @@ def random_window(
 
 
 def _below(limit: int, rng: np.random.Generator) -> int:
-    return int(rng.random() * limit)  # `integers` is several times slower
+    return int(rng.random() * limit)  # `integers` is several times slower.
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Output:
         for channel, plane in enumerate(planes):
             if self.dtype == np.uint8:
                 staged[:, channel] = plane
-            else:  # the only conversion with scale and shift that OpenCV offers to Python
+            else:  # OpenCV offers Python no other conversion with a scale and a shift.
                 cv2.addWeighted(
                     plane, self._scales[channel], plane, 0, self._shifts[channel], staged[:, channel], cv2.CV_32F
                 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -142,6 +141,8 @@ def with_default_type(values: Any, dtype: DTypeLike | None) -> Array:
         with np.errstate(invalid="ignore"):
             changed = original[cast.astype(original.dtype) != original]
         if changed.size:
-            message = f"the default cast to float32 changes integers, such as {changed[0]}; give a dtype to keep them"
-            warnings.warn(message, stacklevel=3)
+            raise ValueError(
+                f"the default cast to float32 would change integers, such as {changed[0]}. Give a dtype that keeps "
+                'them, or "float32" to have them rounded'
+            )
     return cast

@@ -85,9 +85,8 @@ class BoxDecoder:
         self._interpolation = interpolation_name(given.inter_method)
         self._trials = self._for_each_sampler("max_crop_trials")
         ends = [[self._for_each_sampler(f"{end}_crop_{name}") for end in ("min", "max")] for name in _RANGES]
-        self._samplers: Array = np.array(ends).transpose(
-            2, 0, 1
-        )  # By sampler, then by range, the low and the high end.
+        # This has the low and the high end of each range of each sampler.
+        self._samplers: Array = np.array(ends).transpose(2, 0, 1)
         mean = [given.mean_r, given.mean_g, given.mean_b][: self._channels]
         std = np.array([each if each > 0 else 1 for each in (given.std_r, given.std_g, given.std_b)])
         std = std[: self._channels] / given.scale

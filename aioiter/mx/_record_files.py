@@ -58,7 +58,7 @@ class MXRecordIO:
             self._file = self._files.stat(self.uri, NEVER_CANCELLED)
             self._size = self._file.size
             self._offset, self._guess, self._in_a_row = 0, 4096, 0
-            self._ahead = 0, b""  # an offset, and the bytes from there on
+            self._ahead = 0, b""  # An offset, and the bytes from there on.
         self.is_open = True
 
     def _paths(self) -> list[str]:
@@ -236,7 +236,7 @@ class _SortedOffsets(Mapping[int, int]):
 
     def __getitem__(self, key: Any) -> int:
         try:
-            number = np.int64(key)  # any other type would have the whole array converted to it
+            number = np.int64(key)  # With any other type, the whole array would be converted.
         except (TypeError, ValueError, OverflowError):
             raise KeyError(key) from None
         at = int(self._keys.searchsorted(number, "right")) - 1

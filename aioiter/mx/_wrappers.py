@@ -87,7 +87,7 @@ class PrefetchingIter(WholeBatches):
             try:
                 batches.append(fetch.result())
             except Exception:
-                del self._ahead()[number]  # the next call asks this one again
+                del self._ahead()[number]  # The next call asks this one again.
                 raise
         if all(batch is None for batch in batches):
             raise StopIteration

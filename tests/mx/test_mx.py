@@ -72,8 +72,9 @@ def test_descriptors_are_true_to_the_batches(make, digits):
 def test_arrays_and_the_default_cast():
     array = mx.nd.array([1, 2, 2])
     assert (array.dtype, type(array.asnumpy()), array[0].asscalar(), len(set(array))) == (np.float32, np.ndarray, 1, 2)
-    with pytest.warns(UserWarning, match="16777217"):
+    with pytest.raises(ValueError, match="16777217"):
         NDArrayIter(np.array([2**24 + 1]))
+    assert NDArrayIter(np.array([2**24 + 1]), dtype="float32").next().data[0] == 2**24
     with pytest.raises(ValueError, match="same number"):
         NDArrayIter(np.zeros(3), np.zeros(4))
     with pytest.raises(TypeError):

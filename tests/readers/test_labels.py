@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import aioiter
 from aioiter import Batcher, FormatError, RecordReader, RecordStream
 from tests.support.files import content, face_records, write_keyed, write_records
 from tests.support.pictures import jpeg
@@ -55,15 +56,24 @@ def test_faces_cannot_be_forced_on_other_data(tmp_path):
         len(RecordReader(path, faces=True))
 
 
-@pytest.mark.parametrize("box", [[0.5, 0.5, 0.25, 0.25], [0, 0, np.inf, 1], [np.nan, 0, 1, 1]])
-def test_a_bad_box_is_dropped_with_a_warning_and_a_set_of_them_is_an_error(tmp_path, caplog, box):
-    write_records(path := tmp_path / "a.rec", [([2, 5, *BOX], b"x"), ([2, 5, *BOX, 1, *box], b"x")])
+def test_a_box_with_no_area_is_dropped_with_a_warning_and_a_set_of_them_is_an_error(tmp_path, caplog):
+    line = [1, 0.5, 0.25, 0.5, 0.75]
+    write_records(path := tmp_path / "a.rec", [([2, 5, *BOX], b"x"), ([2, 5, *BOX, *line], b"x")])
     reader = RecordReader(path, detection=True)
     assert [sample.label.tolist() for _ in range(2) for sample in reader] == [[BOX]] * 4
     assert [f"{path}, key 1" in message for message in caplog.messages] == [True]
-    write_records(path, [([2, 5, 1, *box], b"x")] * 2)
+    write_records(path, [([2, 5, *line], b"x")] * 2)
     with pytest.raises(FormatError, match="no record has a sound box"):
         len(RecordReader(path, detection=True))
+
+
+@pytest.mark.parametrize("box", [[0.5, 0.5, 0.25, 0.75], [0, 0, np.inf, 1], [np.nan, 0, 1, 1]])
+def test_a_box_that_is_inside_out_or_not_finite_is_a_bad_record(tmp_path, box):
+    write_records(path := tmp_path / "a.rec", [([2, 5, *BOX], b"x"), ([2, 5, *BOX, 1, 0, 0, 0, 0, 1, *box], b"x")])
+    for source in RecordReader(path, detection=True), aioiter.RecordStream(path, detection=True, max_objects=3):
+        with pytest.raises(FormatError, match=r"key 1.*box \[.*(inside out|not finite)"):
+            list(source)
+    assert next(aioiter.Batcher(RecordReader(path, detection=True), 2, on_error="skip")).index.tolist() == [0]
 
 
 def test_boxes_in_pixels(tmp_path):

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import pickle
 import threading
@@ -242,6 +243,7 @@ def test_a_face_set_gives_images_and_identities(tmp_path, header_at):
     reader = RecordReader([path, path], faces=True)
     assert list(reader) == [(content(key), who, key) for key, who in enumerate([0, 0, 0, 1, 2, 2], 1)] * 2
     assert reader.identities.tolist() == [[0, 3], [3, 4], [4, 6], [6, 9], [9, 10], [10, 12]]
+    assert asyncio.run(reader.read_identities()).tolist() == reader.identities.tolist()
     assert (len(RecordReader(path, faces=False)), RecordReader(path, faces=False).identities) == (10, None)
 
 

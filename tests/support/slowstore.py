@@ -191,7 +191,8 @@ class Server:
 
     def _listing(self, query: dict[str, str]) -> bytes:
         prefix, after = query.get("prefix", ""), query.get("continuation-token", query.get("start-after", ""))
-        names = (path.relative_to(self._root).as_posix() for path in self._root.rglob("*") if path.is_file())
+        folder = self._root / prefix.rpartition("/")[0]  # A real store takes no time for the keys of other folders.
+        names = (path.relative_to(self._root).as_posix() for path in folder.rglob("*") if path.is_file())
         names = {name for name in names if name.startswith(prefix)}
         if query.get("delimiter"):
             names = {prefix + "".join(name[len(prefix) :].partition("/")[:2]) for name in names}

@@ -22,8 +22,8 @@ LENGTH_MASK = (1 << LENGTH_BITS) - 1
 WHOLE, FIRST, MIDDLE, LAST = range(4)
 PARTS = ("mxnet", "concat")
 
-FRAME = struct.Struct("<II")  # magic, then the kind of part and its length
-HEADER = struct.Struct("<IfQQ")  # flag, label, id, id2
+FRAME = struct.Struct("<II")  # The magic, and then the kind of part and its length.
+HEADER = struct.Struct("<IfQQ")  # The flag, the label, the id and the second id.
 
 
 class IRHeader(NamedTuple):
@@ -49,7 +49,7 @@ class Records:
     contents: list[bytes] = field(default_factory=list)
     labels: list[bytes] = field(default_factory=list)
     errors: dict[int, FormatError] = field(default_factory=dict)
-    incomplete: dict[int, int] = field(default_factory=dict)  # bytes needed, by row
+    incomplete: dict[int, int] = field(default_factory=dict)  # The bytes that are needed, by row.
 
 
 def decode(

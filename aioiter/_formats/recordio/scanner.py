@@ -68,10 +68,10 @@ class RecordScanner:
         self.fed = 0
         self._parts = parts
         self._limit = max_record_bytes
-        self._tail = b""  # what was fed and may still be the start of a frame's header
-        self._record: int | None = None  # where the record under way starts
-        self._body = 0  # where its latest frame's data starts
-        self._next = 0  # where the next frame starts
+        self._tail = b""  # What was fed, and may still be the start of a frame's header.
+        self._record: int | None = None  # Where the record under way starts.
+        self._body = 0  # Where its latest frame's data starts.
+        self._next = 0  # Where the next frame starts.
         self._payload_bytes = 0
         self._continues = False
         self._lost = False
@@ -91,7 +91,7 @@ class RecordScanner:
     def feed(self, chunk: bytes | memoryview) -> ScannedRecords:
         """The records that end within `chunk`. An empty chunk marks the end of the file."""
         self._starts, self._sizes, self._damage = [], [], {}
-        if len(chunk) > _COPIED_BYTES:  # only the seam is copied
+        if len(chunk) > _COPIED_BYTES:  # Only the seam is copied.
             seam = 8 - self.fed % 4
             self._walk(self._tail + chunk[:seam], seam)
             self._walk(memoryview(chunk)[seam - 4 :], len(chunk) - seam)
@@ -146,7 +146,7 @@ class RecordScanner:
         continues = self._record is not None
         if fault := frame_fault(magic, kind, length, continues=continues, parts=self._parts):
             self._give_up(fault)
-            self._next += 0 if continues else 4  # a frame that cuts a record short may start a sound one
+            self._next += 0 if continues else 4  # A frame that cuts a record short may start a sound one.
             return
         # Each further part counts 4 bytes, for the magic that it stands for, so empty parts cannot pile up.
         self._payload_bytes = (self._payload_bytes + 4 if continues else 0) + length

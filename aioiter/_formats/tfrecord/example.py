@@ -117,9 +117,8 @@ def _kind_and_values(name: str, value: Any) -> tuple[str | None, list[Any]]:
     if not isinstance(value, list | tuple):
         array = np.atleast_1d(value)
         if array.dtype.kind in "biuf" and array.ndim == 1:
-            return _FLOATS if array.dtype.kind == "f" else _INTEGERS, (
-                array.astype(int) if array.dtype == bool else array
-            ).tolist()
+            numbers = array.astype(int) if array.dtype == bool else array
+            return _FLOATS if array.dtype.kind == "f" else _INTEGERS, numbers.tolist()
         value = array.tolist() if array.dtype.kind == "O" else [value]
     values = [each.item() if isinstance(each, np.number | np.bool_) else each for each in value]
     if all(isinstance(each, bytes | bytearray | memoryview | str) for each in values):
