@@ -175,11 +175,11 @@ class RecordsOpening:
 
 def _first_label(packed: ShardedRecords, cancel: CancelToken) -> tuple[bytes, bool]:
     """The first sound record's label, and whether it is stored as a vector."""
-    errors = []
+    errors, heads = [], packed.only(LABELS)
     for position in range(_PROBED_RECORDS):
         if packed.count(cancel, position + 1, allow_damage=True) <= position:
             break
-        columns = packed.read(np.array([position]), cancel)
+        columns = heads.read(np.array([position]), cancel)
         if not columns.errors:
             label = columns.fields["label"][0]
             return label, len(label) > 4 or frames.has_vector_label(packed.head_of(position, cancel))

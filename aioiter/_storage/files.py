@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 CHUNK_BYTES = 1 << 20
 _OPENING_ATTEMPTS = 5
-_KEPT_HEAD_BYTES = 32 << 10
+_KEPT_END_BYTES = 32 << 10
 
 
 class Opener:
@@ -72,7 +72,7 @@ class Opener:
         is_fresh = False
         for attempts_left in reversed(range(_OPENING_ATTEMPTS)):
             files = self.open(root)
-            files.distrusts_caches, files.first_bytes = is_fresh, RecentBytes()
+            files.distrusts_caches, files.ends = is_fresh, RecentBytes()
             try:
                 result = read_headers(files, cancel)
             except BaseException as error:
@@ -83,7 +83,7 @@ class Opener:
                     raise
                 is_fresh |= may_be_zeros
             else:
-                files.distrusts_caches, files.first_bytes = False, None
+                files.distrusts_caches, files.ends = False, None
                 self._folder, self._versions, self._expansions = files.folder, files.versions, files.expansions
                 break
         return result
@@ -99,7 +99,7 @@ class Files:
         self.plan: ReadPlan = IN_MEMORY  # Until the first file decides.
         self.distrusts_caches = False
         self.recent = RecentBytes()
-        self.first_bytes: RecentBytes | None = None  # Those of the first file, for as long as the reader is opening.
+        self.ends: RecentBytes | None = None  # Those of the first file, for as long as the reader is opening.
         self._cache = (
             None
             if options.cache_dir is None
@@ -253,13 +253,14 @@ class Files:
         return self._read_range(file, offset, size, fresh, cancel).tobytes()
 
     def read_head(self, file: FileInfo, size: int, cancel: CancelToken) -> bytes:
-        """Opening looks at the first records several times, and on a mount each look would cost two round trips."""
-        kept = self.first_bytes
-        if kept is None or kept.chunks or not self.plan.has_latency:
-            return self.read_at(file, 0, size, cancel)
-        content = self.read_at(file, 0, _KEPT_HEAD_BYTES, cancel)
-        kept.add(file, 0, content, _KEPT_HEAD_BYTES)
-        return content[:size]
+        """Opening looks at both ends of a file several times, and on a mount each look would cost two round trips."""
+        if self.ends is not None and not self.ends.chunks and self.plan.method == "hints":
+            offsets = np.array([0, file.size - _KEPT_END_BYTES])
+            if offsets[1] > _KEPT_END_BYTES:
+                buffer, starts = self.read([file], offsets, np.full(2, _KEPT_END_BYTES), cancel)
+                for offset, start in zip(offsets.tolist(), starts.tolist(), strict=True):
+                    self.ends.add(file, offset, buffer[start : start + _KEPT_END_BYTES].tobytes(), 2 * _KEPT_END_BYTES)
+        return self.read_at(file, 0, size, cancel)
 
     def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
         contents = self._store(self._root).read_whole(names, cancel)
@@ -435,7 +436,7 @@ class Files:
         self._count(len(reads.buffer))
         if fresh or self.distrusts_caches:
             reads = replace(reads, fresh=True)
-        for kept in () if reads.fresh else (self.first_bytes, self.recent):
+        for kept in () if reads.fresh else (self.ends, self.recent):
             if kept and kept.chunks:
                 kept.serve(reads)
                 reads = reads.take(~reads.done)

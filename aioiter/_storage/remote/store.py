@@ -28,6 +28,7 @@ from aioiter._threads.forks import Lazy, ProcessLocal
 
 _PLAN = ReadPlan("requests", concurrency=128, jobs=10, job_bytes=3 << 20, request_bytes=1 << 20, gap_bytes=128 << 10)
 _HEAD_BYTES, _KEPT_HEADS = 32 << 10, 256
+_INDEX_HEAD_BYTES = 256 << 10  # An index is wanted whole, and most are smaller than this.
 _REFUSES_RANGE = "the server refuses a range that lies within the file"
 
 
@@ -59,9 +60,10 @@ class RemoteStore(Store):
         if not self._scheme.startswith("http") and (name.endswith("/") or not bucket_and_key(name)[1]):
             raise IsADirectoryError(errno.EISDIR, "this is a folder, and not a file", name)
         if name not in self._downloads:
-            answer = self._fetch_one(Wanted(name, (0, _HEAD_BYTES)), cancel)
+            size = _INDEX_HEAD_BYTES if name.endswith(".idx") else _HEAD_BYTES
+            answer = self._fetch_one(Wanted(name, (0, size)), cancel)
             if answer.status == 416:  # The file may be empty, but only a successful answer can show that.
-                size = min(stated_size(answer), _HEAD_BYTES)
+                size = min(stated_size(answer), size)
                 answer = self._fetch_one(Wanted(name, (0, size) if size else None), cancel)
             if answer.status == 416:
                 raise StorageError(errno.EPROTO, _REFUSES_RANGE, name)
