@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
 
 _SLACK = 1.25  # Windows are cut by the mean size of a sample, so each is a little larger or smaller.
+_LAST_PARTS = 4
 _PART_SAMPLES = 1 << 17  # With more, a single call over the rows could hold the GIL for long.
 
 
@@ -37,6 +38,8 @@ class WindowCache:
         """`planner` runs one job at a time. On `readers`, finishing a window would wait behind reading the next."""
         self._source, self._windows, self._readers, self._planner = source, windows, readers, planner
         self._prefetcher: Prefetcher[HeldWindow] = Prefetcher(2)
+        self._is_first = True
+        self._most_of_first: list[Future[Any]] = []
 
     def get(self, needed: Indices) -> dict[int, Future[HeldWindow]]:
         """The windows with these numbers, which must not fall from one call to the next."""
@@ -54,7 +57,10 @@ class WindowCache:
         count = -(-self._windows.length(window) // length)
         # This is one job that waits for no other. If it did, it would be held behind the end of the window before.
         cut = self._planner.submit(_cut, self._source, self._windows, window, length, count)
-        parts = [self._readers.submit(_read_part, self._source, cut, number, after=[cut]) for number in range(count)]
+        after = [cut, *self._most_of_first]
+        parts = [self._readers.submit(_read_part, self._source, cut, number, after=after) for number in range(count)]
+        # The first batch waits for the first window, so the second keeps off the link until that is nearly read.
+        self._most_of_first, self._is_first = parts[:-_LAST_PARTS] if self._is_first else [], False
         return self._planner.submit(_join, cut, parts, after=parts)
 
 

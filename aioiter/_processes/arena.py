@@ -6,12 +6,14 @@ ends. Only the pages in use take memory. Where the system has no such memory, or
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import ctypes
 import itertools
 import mmap
 import os
 import sys
+import threading
 import weakref
 from collections import defaultdict, deque
 
@@ -119,6 +121,7 @@ class Borrower:
         number, offset, size = self._held[loan[0]] = loan
         array = np.frombuffer(self._memory, np.uint8, size, offset)
         weakref.finalize(array, self._return, number).atexit = False
+        _borrowed[id(array)] = array
         return array
 
     def returned(self) -> list[int]:
@@ -144,3 +147,29 @@ class Borrower:
                 _give_back(self._memory, free_from, offset)
                 free_from = max(free_from, offset + size)
             _give_back(self._memory, free_from, len(self._memory))
+
+
+# A forked child sees the same memory, so what it may have inherited is not returned for as long as it lives.
+_borrowed: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+_forking: dict[int, tuple[int, int, list[Array | None]]] = {}  # By thread: the ends of a pipe, and the arrays.
+
+
+def _before_fork() -> None:
+    if arrays := [reference() for reference in _borrowed.valuerefs()]:
+        _forking[threading.get_ident()] = *os.pipe(), arrays
+
+
+def _after_fork_in_parent() -> None:
+    if found := _forking.pop(threading.get_ident(), None):
+        os.close(found[1])
+        _thread.start_new_thread(_hold_until_closed, (found[0], found[2]))
+
+
+def _hold_until_closed(pipe: int, arrays: list[Array | None]) -> None:
+    """The child has the pipe's other end, and closes it by ending."""
+    with open(pipe, "rb", buffering=0) as file:
+        file.read()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_forking.clear)

@@ -21,7 +21,8 @@ from aioiter._storage.options import ReadOptions, read_options
 class ImageFolderReader(Reader):
     """The images in a folder of class folders, numbered as `aioiter pack` numbers them. The data is each file's bytes.
 
-    Classes are numbered in the order of their names. Folders that are all plain numbers keep those numbers.
+    Classes are numbered in the order of their names. Folders that are all plain numbers keep those numbers. What is no
+    image, or lies in no class folder and so has no label, is named in the log.
 
     Args:
         root: The folder.

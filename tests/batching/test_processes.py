@@ -20,7 +20,7 @@ from aioiter._threads.cores import seconds_behind_the_gil, usable_cores
 from tests.support import transforms
 from tests.support.files import GOLDEN
 from tests.support.pictures import decoder_if_installed
-from tests.support.running import ROOT, eventually, linux_only, on_both_loops, python, started_script
+from tests.support.running import ROOT, eventually, linux_only, on_both_loops, python, script, started_script
 
 NUMBERS = ArrayReader(np.arange(60), np.arange(60))
 
@@ -158,6 +158,32 @@ def test_a_batch_owns_its_arrays_however_little_memory_is_shared(monkeypatch, ar
     assert len(os.listdir("/proc/self/fd")) < descriptors + 10
     for position, *views in filter(None, kept):
         assert all((view == position).all() and view.flags.writeable for view in views)
+
+
+@linux_only
+def test_a_forked_child_keeps_its_batch_until_it_ends():
+    code = """
+        import multiprocessing, time, warnings
+        import numpy as np
+        import aioiter
+
+        def check(batch, go):
+            go.wait()
+            print((batch.data[0] == 0).all(), flush=True)
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # Later Pythons warn of every fork beside threads.
+        forks, fill = multiprocessing.get_context("fork"), lambda sample, rng: np.full(100_000, sample.data)
+        batcher = aioiter.Batcher(aioiter.ArrayReader(np.arange(60)), 1, transform=fill, processes=True, workers=1)
+        first, go = next(batcher), forks.Event()
+        (child := forks.Process(target=check, args=(first, go))).start()
+        del first
+        assert [batch.data[0][0, -1] for batch in batcher] == list(range(1, 60))
+        go.set()
+        child.join()
+        while not all(each.any() for each in list(aioiter._processes.arena._borrowed.values())):  # It is let go.
+            time.sleep(0.01)
+    """
+    assert script(code).stdout == "True\n"
 
 
 @linux_only
