@@ -38,7 +38,9 @@ class WindowCache:
         """`planner` runs one job at a time. On `readers`, finishing a window would wait behind reading the next."""
         self._source, self._windows, self._readers, self._planner = source, windows, readers, planner
         self._prefetcher: Prefetcher[HeldWindow] = Prefetcher(2)
-        self._is_first = True
+        # Requests in flight share the link, and the first batch waits for the first window. So the second keeps off the
+        # link until that is nearly read.
+        self._holds_second_back = source.plan.method == "requests"
         self._most_of_first: list[Future[Any]] = []
 
     def get(self, needed: Indices) -> dict[int, Future[HeldWindow]]:
@@ -59,8 +61,8 @@ class WindowCache:
         cut = self._planner.submit(_cut, self._source, self._windows, window, length, count)
         after = [cut, *self._most_of_first]
         parts = [self._readers.submit(_read_part, self._source, cut, number, after=after) for number in range(count)]
-        # The first batch waits for the first window, so the second keeps off the link until that is nearly read.
-        self._most_of_first, self._is_first = parts[:-_LAST_PARTS] if self._is_first else [], False
+        self._most_of_first = parts[:-_LAST_PARTS] if self._holds_second_back else []
+        self._holds_second_back = False
         return self._planner.submit(_join, cut, parts, after=parts)
 
 
