@@ -13,6 +13,7 @@ from aioiter._formats.diagnose import signature
 from aioiter._formats.lines import whole_lines
 
 _INT64_MAX = 2**63 - 1
+_COPIED_BYTES = 8 << 20
 # A comma or semicolon is no separator after a blank one: "7<TAB>1,024" must not read as offset 1.
 _LINE = re.compile(
     rb"""\s* ("?)([-+]?\d{1,19})\1 (?: \s+ ("?)(\d{1,19})\3 (?:\ *\t.*|\ +(?!\d{3}\b).*)?
@@ -31,6 +32,8 @@ def parse_pairs(chunks: Iterable[bytes], max_second: int, meaning: str) -> tuple
             pairs = _parse_each_line(text, first_line, max_second, meaning)
         keys += pairs[:, 0].tobytes()
         offsets += pairs[:, 1].tobytes()
+    if len(keys) < _COPIED_BYTES:  # Growing leaves holes in the heap. Once copied, they serve for the next index.
+        keys, offsets = keys.copy(), offsets.copy()
     return np.frombuffer(keys, np.int64), np.frombuffer(offsets, np.int64)
 
 
