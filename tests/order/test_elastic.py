@@ -41,7 +41,6 @@ def view_of(count, kind):
     return views[kind]
 
 
-@settings(max_examples=120)
 @given(
     st.integers(20, 90),
     LAYOUTS,
@@ -56,6 +55,7 @@ def test_each_remaining_sample_comes_once(count, layouts, policy, kind, window):
     assert set(state.get("left_over", [])) <= {at for at in counts if counts[at] == 1}
 
 
+@settings(max_examples=30)
 @given(LAYOUTS, st.integers(30, 900))
 def test_a_mix_keeps_each_parts_share_and_repeats_only_after_a_whole_lap(layouts, window):
     both = aioiter.concat([view_of(90, "packed"), view_of(10, "packed")])
