@@ -13,7 +13,7 @@ from aioiter._formats.diagnose import signature
 from aioiter._formats.lines import whole_lines
 
 _INT64_MAX = 2**63 - 1
-_COPIED_BYTES = 8 << 20
+_COPIED_BYTES = 2 << 20  # A copy of more would raise the peak by more than it saves.
 # A comma or semicolon is no separator after a blank one: "7<TAB>1,024" must not read as offset 1.
 _LINE = re.compile(
     rb"""\s* ("?)([-+]?\d{1,19})\1 (?: \s+ ("?)(\d{1,19})\3 (?:\ *\t.*|\ +(?!\d{3}\b).*)?
