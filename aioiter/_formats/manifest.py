@@ -98,7 +98,7 @@ def _listed_shard(stored: Any) -> ListedShard:
     if shard is None or not _is_well_formed(shard):
         raise _damaged(f"this is no shard's entry: {stored!r:.100}")
     # A writer deletes the shards that an old manifest lists, so a name must never lead elsewhere.
-    if re.search(r"[/\\\0]", shard.name) or not manifest_names(shard.name):
+    if re.search(r"[/\\\0]", shard.name) or not _NUMBER.search(shard.name):
         raise _damaged(f"{shard.name!r:.100} is not the name of a numbered file in its folder")
     return shard
 
