@@ -55,8 +55,38 @@ class Scratch:
         """How many bytes of this data fit, counting those that are there."""
         return self._room_with(sum(entry.size for entry in self._entries()))
 
-    def make_room(self, nbytes: int, written: int) -> int:
-        """For more of a file that has `written` bytes. The oldest files go, and this returns what is spare."""
+    def append(self, file: IO[bytes], piece: bytes) -> list[str] | None:
+        """Add to a file that `obtain` is making, and remove the oldest ones if that needs their room.
+
+        If unfinished files hold the room, this empties `file`, and returns the others for `wait_for`. So nobody waits
+        for one who is waiting already.
+        """
+        with open(os.open(os.path.join(self.folder, "total"), os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0) as total:
+            fcntl.flock(total, fcntl.LOCK_EX)
+            try:
+                # The total is raised before a file grows, so a kill leaves it too high, which only brings a recount.
+                used = int.from_bytes(total.read(8))
+                if used + len(piece) > self._room_with(used):
+                    used = self._evict(len(piece), file.tell())
+                    if used + len(piece) > self._room_with(used):
+                        file.truncate(file.seek(0))
+                        return [entry.path for entry in self._entries() if entry.path.endswith(".part")]
+                os.pwrite(total.fileno(), (used + len(piece)).to_bytes(8), 0)
+                file.truncate(file.tell() + len(piece))
+            finally:
+                fcntl.flock(total, fcntl.LOCK_UN)  # A forked child may still have the file open.
+        file.write(piece)
+        return None
+
+    def wait_for(self, unfinished: list[str], cancel: CancelToken) -> None:
+        """Those that a killed process has left are removed."""
+        for path in unfinished:
+            with _locked(path, cancel) as file:
+                if file is not None:
+                    os.remove(path)
+
+    def _evict(self, nbytes: int, written: int) -> int:
+        """Make room for more of a file that has `written` bytes, and return what is then in use."""
         entries = self._entries()
         used = sum(entry.size for entry in entries)
         room = self._room_with(used)
@@ -69,7 +99,7 @@ class Scratch:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(entry.path)
             used -= entry.size
-        return room - used - nbytes
+        return used
 
     def _room_with(self, used: int) -> int:
         """A tenth of the disk is left to others, or half of what is free if that is less."""
@@ -78,12 +108,16 @@ class Scratch:
         return room if self._limit is None else min(room, self._limit)
 
     def _entries(self) -> list[_Entry]:
+        """A listing can miss a file that gets its final name meanwhile, but then the next one cannot."""
+        names = {name.removesuffix(".part") for _ in range(2) for name in os.listdir(self.folder)}
         entries = []
-        for name in os.listdir(self.folder):
-            if name.startswith(self._name):
-                with contextlib.suppress(FileNotFoundError):  # Another process has just removed it.
-                    status = os.stat(path := os.path.join(self.folder, name))
-                    entries.append(_Entry(status.st_mtime_ns, status.st_size, path))
+        for name in (name for name in names if name.startswith(self._name)):
+            # While a file has both names, removing the final one would free nothing.
+            for path in os.path.join(self.folder, f"{name}.part"), os.path.join(self.folder, name):
+                with contextlib.suppress(FileNotFoundError):
+                    if (status := os.stat(path)).st_size:
+                        entries.append(_Entry(status.st_mtime_ns, status.st_size, path))
+                        break
         return entries
 
     def obtain(self, number: int | str, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> str:

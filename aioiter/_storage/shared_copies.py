@@ -26,7 +26,6 @@ from aioiter._threads.forks import ProcessLocal
 
 _ADVICE = "Set TMPDIR to a folder with room, or raise scratch_bytes if that is set"
 _SMALL_BYTES = 1 << 20
-_MOST_UNCHECKED_BYTES = 256 << 20
 _CANCEL_SECONDS = 0.05
 
 
@@ -41,7 +40,6 @@ class SharedCopies:
         self._scratch = Scratch(name, None, limit, f"Shards are inflated here. {_ADVICE}")
         self._turns = ProcessLocal(lambda: threading.Semaphore(max(usable_cores(), 2)))
         self._reader = BulkReader(waits=True)
-        self._allowance = 0  # So much may be written before the folder is looked at again.
         self._is_closed = False
 
     def require_room(self, nbytes: int) -> None:
@@ -85,14 +83,14 @@ class SharedCopies:
     def _write(
         self, original: FileInfo, pieces: Callable[[], Iterable[bytes]], cancel: CancelToken, file: IO[bytes]
     ) -> None:
-        with self._turn(cancel) if original.size > _SMALL_BYTES else contextlib.nullcontext():
-            for piece in pieces():
-                self._allowance -= len(piece)
-                if self._allowance < 0:
-                    # Other processes write here too, so each takes only a small share of what is spare.
-                    spare = self._scratch.make_room(len(piece), file.tell())
-                    self._allowance = min(spare // 16, _MOST_UNCHECKED_BYTES)
-                file.write(piece)
+        while True:
+            with self._turn(cancel) if original.size > _SMALL_BYTES else contextlib.nullcontext():
+                for piece in pieces():
+                    if (in_the_way := self._scratch.append(file, piece)) is not None:
+                        break
+                else:
+                    return
+            self._scratch.wait_for(in_the_way, cancel)
 
     @contextlib.contextmanager
     def _turn(self, cancel: CancelToken) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Compressed shards are inflated when first needed, once for a machine, within a bounded disk."""
 
+import contextlib
 import gzip
 import os
 import tempfile
@@ -11,9 +12,13 @@ import pytest
 import aioiter
 from aioiter import Batcher, BlockShuffle, BufferShuffle, FormatError, ReadOptions, StorageError, TarReader
 from aioiter._cli.main import main
+from aioiter._core.cancel import CancelToken
+from aioiter._storage.shared_copies import SharedCopies
+from aioiter._storage.store import FileInfo
 from tests.support.running import linux_only, real_labels, script
 
 pytestmark = linux_only
+fcntl = pytest.importorskip("fcntl")
 SHARDS, EACH, SHARD_BYTES = 12, 10, 120_000
 COUNT = SHARDS * EACH
 
@@ -40,7 +45,20 @@ def reader_of(folder, **options):
 
 
 def copies(folder):
-    return list(folder.parent.glob("aioiter-scratch*/*/*"))
+    return list(folder.parent.glob("aioiter-scratch*/*/*.block*"))
+
+
+def bytes_in_use(folder):
+    """While this holds the lock, no copy grows or is evicted. A finished one has two names for a moment."""
+    sizes = {}
+    for path in folder.parent.glob("aioiter-scratch*/*/total"):
+        with open(path) as total:
+            fcntl.flock(total, fcntl.LOCK_EX)
+            for copy in copies(folder):
+                with contextlib.suppress(FileNotFoundError):
+                    status = copy.stat()
+                    sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def test_a_sample_and_a_state_need_only_the_first_shards(folder):
@@ -72,7 +90,7 @@ def test_a_set_that_does_not_fit_is_read_in_turn_within_the_limit(folder, shuffl
         for _ in range(2):
             pairs = [pair for batch in batcher for pair in zip(*batch, strict=True)]
             assert sorted(pairs) == sorted((content(label), label) for label in range(COUNT))
-            assert 0 < sum(path.stat().st_size for path in copies(folder)) <= limit
+            assert 0 < bytes_in_use(folder) <= limit
 
 
 def test_readers_that_evict_each_others_copies_stay_right(folder):
@@ -83,6 +101,27 @@ def test_readers_that_evict_each_others_copies_stay_right(folder):
 
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(labels_at, range(4)))
+
+
+def test_copies_that_grow_side_by_side_keep_within_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    shared, peaks = SharedCopies("set", limit=3000), []
+
+    def copy(number):
+        def pieces():
+            for _ in range(20):
+                yield bytes([number]) * 100
+                peaks.append(bytes_in_use(tmp_path / "set"))
+
+        with shared.opened(FileInfo("shard", 50, ()), str(number), pieces, CancelToken()) as descriptor:
+            return os.read(descriptor, 9999)
+
+    with contextlib.closing(shared), ThreadPoolExecutor(8) as threads:
+        copy(99)
+        (first,) = copies(tmp_path / "set")
+        first.rename(f"{first}.part")  # This is what a killed process leaves.
+        assert list(threads.map(copy, range(24))) == [bytes([number]) * 2000 for number in range(24)]
+    assert 2000 <= max(peaks) <= 3000
 
 
 @pytest.mark.parametrize("shuffle", [True, BlockShuffle()])
