@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import importlib.util
 import os
@@ -24,6 +25,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Tests start hundreds of Pythons, and under PYTHONDONTWRITEBYTECODE each would compile the package again."""
+    if not hasattr(config, "workerinput"):
+        for folder in "aioiter", "tests/support":
+            compileall.compile_dir(config.rootpath / folder, quiet=2)
 
 
 @pytest.fixture
