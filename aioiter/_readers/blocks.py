@@ -190,7 +190,7 @@ class BlockSource(Source):
             raise ValueError("the reader is closed")
         blocks = self.table.blocks_of(positions)
         rows = positions - self.table.edges[blocks]
-        self.table.open(self.table.shards_of(blocks), cancel)
+        self.table.open_for(blocks, cancel)
         is_scattered = np.count_nonzero(np.diff(blocks) < 0) > 4 and len(np.unique(blocks)) > 4
         if is_scattered or self._misses > _MISSES_BEFORE_STORING:
             with contextlib.suppress(StorageError):  # Without room, such reads are only slow.

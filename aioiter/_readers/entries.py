@@ -108,9 +108,13 @@ class CountedTable(ABC):
         self._entries.put(int(self.firsts[number]), number, self._read_index(number, cancel))
         self._is_open[number] = True
 
-    def take(self, rows: Indices, cancel: CancelToken) -> Entries:
+    def open_for(self, rows: Indices, cancel: CancelToken) -> None:
+        """Open the shards that hold these entries."""
         if not self._are_all_open:
             self.open(self.shards_of(rows), cancel)
+
+    def take(self, rows: Indices, cancel: CancelToken) -> Entries:
+        self.open_for(rows, cancel)
         return self._entries.take(rows)
 
     def sizes(self, rows: Indices) -> Array:
