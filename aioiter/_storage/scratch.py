@@ -61,20 +61,17 @@ class Scratch:
         If unfinished files hold the room, this empties `file`, and returns the others for `wait_for`. So nobody waits
         for one who is waiting already.
         """
-        with open(os.open(os.path.join(self.folder, "total"), os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0) as total:
+        with _lockable(os.path.join(self.folder, "total")) as total:
             fcntl.flock(total, fcntl.LOCK_EX)
-            try:
-                # The total is raised before a file grows, so a kill leaves it too high, which only brings a recount.
-                used = int.from_bytes(total.read(8))
+            # The total is raised before a file grows, so a kill leaves it too high, which only brings a recount.
+            used = int.from_bytes(total.read(8))
+            if used + len(piece) > self._room_with(used):
+                used = self._evict(len(piece), file.tell())
                 if used + len(piece) > self._room_with(used):
-                    used = self._evict(len(piece), file.tell())
-                    if used + len(piece) > self._room_with(used):
-                        file.truncate(file.seek(0))
-                        return [entry.path for entry in self._entries() if entry.path.endswith(".part")]
-                os.pwrite(total.fileno(), (used + len(piece)).to_bytes(8), 0)
-                file.truncate(file.tell() + len(piece))
-            finally:
-                fcntl.flock(total, fcntl.LOCK_UN)  # A forked child may still have the file open.
+                    file.truncate(file.seek(0))
+                    return [entry.path for entry in self._entries() if entry.path.endswith(".part")]
+            os.pwrite(total.fileno(), (used + len(piece)).to_bytes(8), 0)
+            file.truncate(file.tell() + len(piece))
         file.write(piece)
         return None
 
@@ -92,8 +89,9 @@ class Scratch:
         room = self._room_with(used)
         if written + nbytes > room:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        finished = [entry for entry in entries if entry.path.endswith(".block")]
-        for entry in sorted(finished) if used + nbytes > room else ():
+        if used + nbytes <= room:
+            return used
+        for entry in sorted(entry for entry in entries if entry.path.endswith(".block")):
             if used + nbytes <= room - room // 8:  # Freeing more than is needed saves doing it again at once.
                 break
             with contextlib.suppress(FileNotFoundError):
@@ -109,9 +107,9 @@ class Scratch:
 
     def _entries(self) -> list[_Entry]:
         """A listing can miss a file that gets its final name meanwhile, but then the next one cannot."""
-        names = {name.removesuffix(".part") for _ in range(2) for name in os.listdir(self.folder)}
+        listed = os.listdir(self.folder) + os.listdir(self.folder)
         entries = []
-        for name in (name for name in names if name.startswith(self._name)):
+        for name in {each.removesuffix(".part") for each in listed if each.startswith(self._name)}:
             # While a file has both names, removing the final one would free nothing.
             for path in os.path.join(self.folder, f"{name}.part"), os.path.join(self.folder, name):
                 with contextlib.suppress(FileNotFoundError):
@@ -154,15 +152,22 @@ class Scratch:
 
 
 @contextlib.contextmanager
+def _lockable(path: str) -> Iterator[IO[bytes]]:
+    """A file, made if need be. Any lock on it is released at the end, though a forked child may still have it open."""
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+        try:
+            yield file
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+
+@contextlib.contextmanager
 def _locked(path: str, cancel: CancelToken) -> Iterator[IO[bytes] | None]:
     """None if the file was removed while this waited for it."""
-    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+    with _lockable(path) as file:
         while not _try_lock(file.fileno()):
             cancel.sleep(_LOCK_SECONDS)
-        try:
-            yield file if _is_at(file.fileno(), path) else None
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may still have the file open.
+        yield file if _is_at(file.fileno(), path) else None
 
 
 def _try_lock(descriptor: int) -> bool:
