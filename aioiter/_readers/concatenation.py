@@ -89,7 +89,7 @@ class _Concatenation(Source):
                 )
             offsets.append(offsets[-1] + (int(labels.max()) + 1 if count else 0))
         for name, dtype in self._label_types.items():
-            if offsets[-1] - 1 > _largest_exact_integer(dtype) or dtype.kind == "b":
+            if dtype.kind == "b" or offsets[-1] - 1 > _largest_exact_integer(dtype):
                 self._label_types[name] = np.dtype(np.float64 if dtype.kind == "f" else np.int64)
         return offsets[:-1]
 
@@ -235,7 +235,7 @@ class _Concatenation(Source):
 def _largest_exact_integer(dtype: np.dtype[Any]) -> int:
     if dtype.kind == "f":
         return int(2 ** (np.finfo(dtype).nmant + 1))
-    return 1 if dtype.kind == "b" else int(np.iinfo(dtype).max)
+    return int(np.iinfo(dtype).max)
 
 
 def _adjusted(columns: Columns, types: dict[str, np.dtype[Any]], offset: int) -> Columns:

@@ -436,8 +436,8 @@ class Files:
         self._count(len(reads.buffer))
         if fresh or self.distrusts_caches:
             reads = replace(reads, fresh=True)
-        for kept in () if reads.fresh else (self.ends, self.recent):
-            if kept and kept.chunks:
+        for kept in self.ends, self.recent:
+            if kept and kept.chunks and not reads.fresh:
                 kept.serve(reads)
                 reads = reads.take(~reads.done)
         if not self._has_copies and len(self._stores) == 1 and len(reads.sizes):
