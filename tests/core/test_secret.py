@@ -116,5 +116,5 @@ def test_closing_frees_an_inflated_copy_though_a_view_lives(tmp_path, monkeypatc
     with RecordReader(tmp_path / "a.rec.gz") as reader:
         view = reader.select([0])
         assert view[0].data == b"x"
-        assert copies()
+        assert ".block" in {path.suffix for path in copies()}
     eventually(lambda: not copies())
