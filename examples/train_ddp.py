@@ -8,6 +8,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # If it is imported later, it keeps the process group alive into the exit.
 
 import aioiter
 from aioiter.torch import Loader
@@ -15,8 +16,7 @@ from aioiter.torch import Loader
 STEPS_A_CHECKPOINT = 20
 
 
-def main(images, labels, checkpoint, epochs=2):
-    dist.init_process_group("gloo")
+def train(images, labels, checkpoint, epochs=2):
     reader = aioiter.IdxReader(images, labels, dtype="float32", scale=1 / 255, shape=(-1,), label_dtype="int64")
     loader = Loader(reader, 32, shuffle=True, last_batch="roll_over")
     torch.manual_seed(0)
@@ -44,7 +44,6 @@ def main(images, labels, checkpoint, epochs=2):
                 os.replace(f"{checkpoint}.new", checkpoint)
     say(f"finished at step {step}, with weights of norm {model.module.weight.double().norm():.12f}")
     dist.barrier()
-    dist.destroy_process_group()
 
 
 def say(message):
@@ -53,4 +52,7 @@ def say(message):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    dist.init_process_group("gloo")
+    train(*sys.argv[1:])
+    # The model is gone by now. One that outlives its process group can deadlock PyTorch as it is freed.
+    dist.destroy_process_group()

@@ -32,7 +32,6 @@ def train():
 
     from aioiter.torch import Loader
 
-    torch.distributed.init_process_group("gloo")
     parts = [aioiter.TokenReader(f"tokens/{name}").pack(LENGTH, eos=EOS) for name in CORPORA]
     rows = aioiter.concat(parts)
     # With these shares, an epoch has each row once. Others repeat one corpus, or leave some of it out.
@@ -67,8 +66,16 @@ def train():
             os.replace("checkpoint.tmp", "checkpoint.pt")
     if is_first:
         print(f"of {len(rows)} rows, {int((trained == 1).sum())} were trained on exactly once")
+
+
+def train_on_this_rank():
+    import torch.distributed.nn  # If it is imported later, it keeps the process group alive into the exit.
+
+    torch.distributed.init_process_group("gloo")
+    train()
+    # The model is gone by now. One that outlives its process group can deadlock PyTorch as it is freed.
     torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    {"prepare": prepare, "train": train}[sys.argv[1]](*sys.argv[2:])
+    {"prepare": prepare, "train": train_on_this_rank}[sys.argv[1]](*sys.argv[2:])

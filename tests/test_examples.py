@@ -18,7 +18,17 @@ import pytest
 import aioiter
 from aioiter import write_idx
 from tests.support.files import GOLDEN, content, numbered
-from tests.support.running import ROOT, eventually, free_port, linux_only, need, python
+from tests.support.running import (
+    CHECKED_RANK,
+    ROOT,
+    eventually,
+    free_port,
+    linux_only,
+    need,
+    output_of,
+    python,
+    torchrun,
+)
 
 EXAMPLES, FASHION = ROOT / "examples", Path("/usr/share/datasets/fashion-mnist")
 
@@ -156,29 +166,9 @@ def test_a_language_model_that_is_killed_on_two_ranks_resumes_on_three(tmp_path,
     example = EXAMPLES / "train_language_model.py"
     python(example, "prepare", f"{bucket.url}/web/{{0..1}}.parquet", f"{bucket.url}/books/0.parquet", cwd=tmp_path)
 
-    def job(ranks):
-        launch = [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            f"--nproc-per-node={ranks}",
-            f"--master-port={free_port()}",
-        ]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
-        return subprocess.Popen(
-            [*launch, "--master-addr=127.0.0.1", example, "train"],
-            cwd=tmp_path,
-            env=environment,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-
-    with job(2) as killed:
+    with torchrun(example, "train", ranks=2, cwd=tmp_path):
         eventually((tmp_path / "checkpoint.pt").exists, 200)
-        for pid in killed.pid, *map(int, Path(f"/proc/{killed.pid}/task/{killed.pid}/children").read_text().split()):
-            os.kill(pid, signal.SIGKILL)
-    with job(3) as resumed:
-        first, last = resumed.communicate(timeout=200)[0].splitlines()
+    first, last = output_of(torchrun(CHECKED_RANK, example, "train", ranks=3, cwd=tmp_path)).splitlines()
     steps, rows, once = map(int, re.findall(r"\d+", f"{first} {last}"))
     assert 0 < steps * 2 * 4 < rows == once
 

@@ -1,6 +1,4 @@
-import os
 import pickle
-import signal
 import threading
 
 import numpy as np
@@ -10,7 +8,19 @@ import aioiter
 from tests.support.files import face_records, write_keyed
 from tests.support.manual import code_blocks, write_manual_files
 from tests.support.pictures import jpeg
-from tests.support.running import ROOT, eventually, indices, linux_only, need, on_both_loops, python, script, torchrun
+from tests.support.running import (
+    CHECKED_RANK,
+    ROOT,
+    eventually,
+    indices,
+    linux_only,
+    need,
+    on_both_loops,
+    output_of,
+    python,
+    script,
+    torchrun,
+)
 
 need("torch", "torch")
 
@@ -68,17 +78,13 @@ def test_a_ddp_job_that_is_killed_resumes_exactly(tmp_path):
     aioiter.write_idx(tmp_path / "images", rng.integers(256, size=(5001, 4, 4), dtype=np.uint8))
     aioiter.write_idx(tmp_path / "labels", rng.integers(10, size=5001, dtype=np.uint8))
 
-    def job(checkpoint):
-        return torchrun(ROOT / "examples/train_ddp.py", "images", "labels", checkpoint, "12", cwd=tmp_path)
+    def job(checkpoint, *runner):
+        return torchrun(*runner, ROOT / "examples/train_ddp.py", "images", "labels", checkpoint, "12", cwd=tmp_path)
 
-    with job("killed.pt") as killed:
+    with job("killed.pt"):
         eventually((tmp_path / "killed.pt").exists, 120)
-        with open(f"/proc/{killed.pid}/task/{killed.pid}/children") as children:
-            for pid in killed.pid, *map(int, children.read().split()):
-                os.kill(pid, signal.SIGKILL)
-    (resumed, finished), (undisturbed,) = (
-        job(name).communicate(timeout=240)[0].splitlines() for name in ("killed.pt", "whole.pt")
-    )
+    resumed, finished = output_of(job("killed.pt")).splitlines()
+    (undisturbed,) = output_of(job("whole.pt", CHECKED_RANK)).splitlines()
     assert 0 < int(resumed.split()[-1]) < 900
     assert finished == undisturbed and finished.startswith(f"finished at step {12 * 5001 // 64},")
 
@@ -165,5 +171,4 @@ def test_the_manuals_evaluation_counts_each_sample_once_on_two_ranks(tmp_path):
     code = next(code for code in code_blocks(ROOT / "docs/training.md") if "Loader" in code)
     start = "import torch.distributed; torch.distributed.init_process_group('gloo')\n"
     (tmp_path / "evaluate.py").write_text(f"{start}{code}\ntorch.distributed.destroy_process_group()")
-    with torchrun("evaluate.py", cwd=tmp_path) as job:
-        assert job.communicate(timeout=120)[0].count("of 1000 images") == 2 and not job.returncode
+    assert output_of(torchrun("evaluate.py", cwd=tmp_path)).count("of 1000 images") == 2

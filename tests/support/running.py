@@ -1,12 +1,14 @@
 """Run tests on both event loops and in real processes, and watch what they leave behind."""
 
 import asyncio
+import contextlib
 import functools
 import gc
 import importlib.util
 import inspect
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -21,6 +23,7 @@ import trio
 from aioiter._threads.executor import executor
 
 ROOT = Path(__file__).parent.parent.parent
+CHECKED_RANK = Path(__file__).with_name("checked_rank.py")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc, fork or Linux's signals")
 
 
@@ -52,12 +55,30 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun(*arguments, **options):
-    """Two ranks on loopback."""
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+@contextlib.contextmanager
+def torchrun(*arguments, ranks=2, **options):
+    """A job on loopback. Whatever still runs at the end of the block is killed, with no chance to clean up."""
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
     command = [sys.executable, *launcher, f"--master-port={free_port()}", *map(str, arguments)]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, **options)
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment, **options) as job:
+        try:
+            yield job
+        finally:
+            if job.poll() is None:
+                # Each rank has a session of its own, so killing the launcher's group would miss it.
+                children = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
+                for pid in job.pid, *map(int, children):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+
+
+def output_of(started):
+    """What a `torchrun` job prints. The job must succeed, and end by itself."""
+    with started as job:
+        output = job.communicate(timeout=200)[0]
+    assert not job.returncode, output
+    return output
 
 
 def on_both_loops(test):
