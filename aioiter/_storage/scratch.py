@@ -24,6 +24,7 @@ if sys.platform != "win32":
     import fcntl
 
 _LOCK_SECONDS = 0.02
+_REMOVAL_ATTEMPTS = 100
 
 
 class _Entry(NamedTuple):
@@ -195,6 +196,10 @@ def _enter(folder: str) -> int:
 
 
 def _leave(descriptor: int, folder: str, owner: int) -> None:
-    if os.getpid() == owner and _try_lock(descriptor) and _is_at(descriptor, folder):
-        shutil.rmtree(folder, ignore_errors=True)
+    if os.getpid() == owner and _try_lock(descriptor):
+        # Closing does not wait for the jobs that are under way, and they can add files until the folder is gone.
+        for _ in range(_REMOVAL_ATTEMPTS):
+            if not _is_at(descriptor, folder):
+                break
+            shutil.rmtree(folder, ignore_errors=True)
     os.close(descriptor)
