@@ -5,6 +5,7 @@ import datetime
 import os
 import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,11 +100,16 @@ def numbered(folder, counts=(300, 0, 500), rows=50, width=100):
 
 
 @pytest.fixture
-def decoded(monkeypatch):
+def decoded(monkeypatch, tmp_path):
+    """The row groups of this test's files, as they are decoded. An earlier test's reader may still be decoding too."""
     blocks, real = [], Parquet._pieces
-    monkeypatch.setattr(
-        Parquet, "_pieces", lambda self, block: blocks.append(block[0].name + str(block.number)) or real(self, block)
-    )
+
+    def pieces(self, block):
+        if Path(block[0].name).is_relative_to(tmp_path):
+            blocks.append((block[0].name, block.number))
+        return real(self, block)
+
+    monkeypatch.setattr(Parquet, "_pieces", pieces)
     return blocks
 
 
