@@ -19,6 +19,7 @@ from typing import IO, NamedTuple
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
 from aioiter._storage.cache_folder import CacheFolder, private_folder
+from aioiter._storage.local.folder_lock import is_at
 
 if sys.platform != "win32":
     import fcntl
@@ -168,7 +169,7 @@ def _locked(path: str, cancel: CancelToken) -> Iterator[IO[bytes] | None]:
     with _lockable(path) as file:
         while not _try_lock(file.fileno()):
             cancel.sleep(_LOCK_SECONDS)
-        yield file if _is_at(file.fileno(), path) else None
+        yield file if is_at(file.fileno(), path) else None
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -178,19 +179,13 @@ def _try_lock(descriptor: int) -> bool:
     return False
 
 
-def _is_at(descriptor: int, path: str) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    return False
-
-
 def _enter(folder: str) -> int:
     while True:
         os.makedirs(folder, 0o700, exist_ok=True)
         with contextlib.suppress(FileNotFoundError):  # Its last user has just removed it.
             descriptor = os.open(folder, os.O_RDONLY)
             fcntl.flock(descriptor, fcntl.LOCK_SH)
-            if _is_at(descriptor, folder):
+            if is_at(descriptor, folder):
                 return descriptor
             os.close(descriptor)
 
@@ -199,7 +194,7 @@ def _leave(descriptor: int, folder: str, owner: int) -> None:
     if os.getpid() == owner and _try_lock(descriptor):
         # Closing does not wait for the jobs that are under way, and they can add files until the folder is gone.
         for _ in range(_REMOVAL_ATTEMPTS):
-            if not _is_at(descriptor, folder):
+            if not is_at(descriptor, folder):
                 break
             shutil.rmtree(folder, ignore_errors=True)
     os.close(descriptor)

@@ -153,11 +153,13 @@ def commit(data: AtomicFile, index: AtomicFile | None = None, outdated: Sequence
             _rename(data)
         except BaseException as error:
             # s3fs copies and then deletes, so a rename that failed may have happened.
-            if _sample(data.path) == before:
+            is_replaced = _sample(data.path) != before
+            if not is_replaced:
                 _put_back(aside)
             if isinstance(error, OSError) and not isinstance(error, PermissionError) and os.path.exists(data.name):
                 raise _keeping(error, data, index) from error
-            if not os.path.exists(data.name) and index is not None:  # Ctrl-C came just after the rename.
+            # Ctrl-C may have come just after the rename.
+            if is_replaced and not os.path.exists(data.name) and index is not None:
                 _rename(index)
             raise
         finally:

@@ -8,6 +8,9 @@ import re
 import secrets
 import sys
 
+from aioiter._storage.local.folder_lock import is_at
+
+_MARKING_ATTEMPTS = 20
 _NAME_BYTES = 100  # Most file systems allow 255, and a temporary name adds to the real one.
 
 
@@ -24,11 +27,18 @@ class Claim:
         self._descriptor: int | None = None
         self._owner = os.getpid()
         with contextlib.suppress(OSError):  # Without a mark, nothing is cleared, and writing reports what is wrong.
+            self._hold_mark()
+
+    def _hold_mark(self) -> None:
+        for _ in range(_MARKING_ATTEMPTS):
+            self._close()
             was_marked = os.path.lexists(self._mark)
             self._descriptor = os.open(self._mark, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
-            if was_marked and self._lock(exclusive=True):
+            if was_marked and self._is_alone():
                 self._clear()
             self._lock(exclusive=False)
+            if is_at(self._descriptor, self._mark):  # Otherwise the last writer has just removed it.
+                return
 
     def temporary_name(self, beside: str, suffix: str = "part") -> str:
         return os.path.join(os.path.dirname(beside), f"{self._prefix}.{secrets.token_hex(4)}.{suffix}")
@@ -36,12 +46,25 @@ class Claim:
     def release(self) -> None:
         if self._descriptor is None:
             return
-        with contextlib.suppress(OSError):
-            is_last = os.getpid() == self._owner and (sys.platform == "win32" or self._lock(exclusive=True))
-            descriptor, self._descriptor = self._descriptor, None
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            stack.callback(self._close)
+            if os.getpid() == self._owner and (sys.platform == "win32" or self._is_alone()):
+                # The mark goes while it is locked, so that no new writer can have begun to rely on it.
+                try:
+                    os.remove(self._mark)
+                except OSError:  # Windows and some mounts cannot remove an open file.
+                    self._close()
+                    os.remove(self._mark)
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
             os.close(descriptor)
-            if is_last:
-                os.remove(self._mark)
+
+    def _is_alone(self) -> bool:
+        """If so, other writers wait until the lock is changed."""
+        assert self._descriptor is not None
+        return self._lock(exclusive=True) and is_at(self._descriptor, self._mark)
 
     def _lock(self, *, exclusive: bool) -> bool:
         """An exclusive lock is not waited for, and a shared one only while another writer clears the folder."""

@@ -73,6 +73,15 @@ def test_readers_and_writers_at_once_never_mix_versions(tmp_path):
     assert keys_of(path)[0] % 100 == 0
 
 
+@linux_only
+def test_the_index_of_records_that_were_deleted_under_the_writer_replaces_nothing(tmp_path):
+    write(path := tmp_path / "a.rec", [1, 2])
+    with pytest.raises(FileNotFoundError), RecordWriter(path) as writer:
+        writer.write(bytes(100_000), key=0)
+        max(tmp_path.glob(".*.part"), key=os.path.getsize).unlink()
+    assert keys_of(path) == [1, 2]
+
+
 def test_a_data_file_that_is_named_like_the_index_stays(tmp_path):
     write_idx(other := tmp_path / "train.idx", ZEROS)
     before = other.read_bytes()

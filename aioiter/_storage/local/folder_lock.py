@@ -39,3 +39,10 @@ def require_locks(path: str) -> None:
         with open(path, "ab") as file, contextlib.suppress(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def is_at(descriptor: int, path: str) -> bool:
+    """Whether an open file still has this name. A lock on one that has been removed keeps nobody out."""
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    return False
