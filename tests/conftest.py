@@ -1,5 +1,6 @@
 import compileall
 import contextlib
+import gc
 import importlib.util
 import os
 import socket
@@ -28,10 +29,19 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Tests start hundreds of Pythons, and under PYTHONDONTWRITEBYTECODE each would compile the package again."""
+    """Tests start hundreds of Pythons, so each should start cheaply."""
+    # OpenBLAS's threads spin for a tenth of a second when NumPy is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if not hasattr(config, "workerinput"):
+        # Under PYTHONDONTWRITEBYTECODE, each would compile the package again.
         for folder in "aioiter", "tests/support":
             compileall.compile_dir(config.rootpath / folder, quiet=2)
+
+
+def pytest_collection_finish():
+    """Many tests collect garbage to look for leaks, and each would otherwise walk all of pytest's objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
