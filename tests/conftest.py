@@ -17,15 +17,16 @@ EXTRAS |= {"google": "tfrecord", "msgspec": "json", "pyarrow": "parquet"}
 EXTRAS |= dict.fromkeys(["h5py", "trustme"], "test")
 
 settings.register_profile(
-    "seeded",
+    "quick",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=70,
+    max_examples=24,
     phases=[Phase.explicit, Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
-settings.load_profile("seeded")
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=80)
+settings.load_profile("quick")
 
 
 def pytest_configure(config):

@@ -69,7 +69,7 @@ def joined(ranks):
     ]
 
 
-@settings(max_examples=40)
+@settings(max_examples=settings.default.max_examples // 2)
 @pytest.mark.parametrize("order", ORDERS)
 @given(
     kind=st.sampled_from([*READERS, "async"]),

@@ -82,7 +82,7 @@ RANGES = st.tuples(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=settings.default.max_examples // 3)
 @given(ranges=st.lists(RANGES, min_size=1, max_size=60), fresh=st.booleans())
 def test_any_ranges_read_right(opened, ranges, fresh):
     store, root = opened

@@ -66,7 +66,7 @@ def row_of(entry, row):
     return tuple(row_of(each, row) for each in entry) if isinstance(entry, tuple) else entry[row]
 
 
-@settings(max_examples=150)
+@settings(max_examples=settings.default.max_examples * 2)
 @given(ITEMS, st.sampled_from(list(SOURCES)), st.integers(0, 3), st.integers(1, 4), st.booleans())
 def test_an_item_is_the_same_everywhere(shape, source, order, size, transforms):
     items, seen = [shape(number) for number in range(COUNT)], []

@@ -55,7 +55,7 @@ def test_each_remaining_sample_comes_once(count, layouts, policy, kind, window):
     assert set(state.get("left_over", [])) <= {at for at in counts if counts[at] == 1}
 
 
-@settings(max_examples=30)
+@settings(max_examples=settings.default.max_examples // 2)
 @given(LAYOUTS, st.integers(30, 900))
 def test_a_mix_keeps_each_parts_share_and_repeats_only_after_a_whole_lap(layouts, window):
     both = aioiter.concat([view_of(90, "packed"), view_of(10, "packed")])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import aioiter
@@ -225,7 +225,6 @@ def test_files_that_are_not_whole_or_not_alike(tmp_path, kind):
         len(aioiter.FileReader(tmp_path / "a", data="z"))
 
 
-@settings(max_examples=60)
 @pytest.mark.parametrize("kind", WRITERS)
 @given(st.data())
 def test_flipped_bytes_raise_only_format_errors(tmp_path, kind, data):
