@@ -14,6 +14,7 @@ from typing import Any
 from aioiter._core.errors import StorageError
 from aioiter._storage.local.folder_lock import folder_lock
 from aioiter._writers.claim import Claim
+from aioiter._writers.interrupts import INTERRUPTS
 
 _BUFFER_BYTES = 64 << 10
 _CANNOT_RENAME = errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV, errno.EINVAL
@@ -40,18 +41,13 @@ class AtomicFile:
         self.size = 0
         self._buffer = bytearray()
         self.is_pending = True  # It is neither committed nor given up.
-        self._owner = os.getpid()
         with naming(path):
             existing = _existing_file(self.path)
-            self.name = claim.temporary_name(self.path)
-            if not _can_rename(self.path, claim):
-                if existing is not None:
-                    reason = "this file system cannot rename, so the file cannot be replaced safely; delete it first"
-                    raise FileExistsError(errno.EEXIST, reason)
-                self.name = self.path
-            self._file = io.FileIO(self.name, "x")
-            if existing is not None:
-                _copy_permissions(existing, self.name)
+            self.name = claim.temporary_name(self.path) if _can_rename(self.path, claim) else self.path
+            if self.name == self.path and existing is not None:
+                reason = "this file system cannot rename, so the file cannot be replaced safely; delete it first"
+                raise FileExistsError(errno.EEXIST, reason)
+            self._file = _create(self.name, claim, existing)
 
     def write(self, data: Any) -> int:
         size = memoryview(data).nbytes
@@ -78,6 +74,7 @@ class AtomicFile:
 
     def keep(self) -> None:
         """From now on, `discard` leaves the file alone."""
+        self.claim.disown(self.name)
         self.is_pending = False
 
     def move_to(self, folder: str) -> None:
@@ -89,10 +86,8 @@ class AtomicFile:
     def discard(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
-        if self.is_pending and os.getpid() == self._owner:
-            with contextlib.suppress(OSError):
-                os.remove(self.name)
-        self.keep()
+        self.claim.remove(self.name)
+        self.is_pending = False
 
     def _write_all(self, data: Any) -> None:
         left = memoryview(data).cast("B")
@@ -125,8 +120,23 @@ def _can_rename(path: str, claim: Claim) -> bool:
         return True
     finally:
         for name in names:
-            with contextlib.suppress(OSError):
-                os.remove(name)
+            claim.remove(name)
+
+
+def _create(name: str, claim: Claim, replaced: os.stat_result | None) -> io.FileIO:
+    claim.own(name)
+    try:
+        file = io.FileIO(name, "x")
+    except FileExistsError:  # Another writer has made it.
+        claim.disown(name)
+        raise
+    try:
+        if replaced is not None:
+            _copy_permissions(replaced, name)
+    except BaseException:
+        file.close()
+        raise
+    return file
 
 
 def _copy_permissions(existing: os.stat_result, name: str) -> None:
@@ -141,48 +151,55 @@ def commit(data: AtomicFile, index: AtomicFile | None = None, outdated: Sequence
     """Give finished files their names. `outdated` are indexes of the file that `data` replaces, and go first.
 
     Two files cannot be replaced in one step. In this order, a kill can leave data without its index, which can be
-    rebuilt, but never beside the index of other data.
+    rebuilt, but never beside the index of other data. The old indexes are removed when the claim is released.
     """
     with folder_lock(os.path.dirname(data.path), exclusive=True, seconds=_LOCK_SECONDS):
         stale = {*map(os.path.realpath, outdated), *([index.path] if index and index.name != index.path else [])}
         aside = {path: data.claim.temporary_name(path) for path in stale if os.path.lexists(path)}
         before, own = _sample(data.path), _sample(data.name)
+
+        def rename_index() -> None:
+            # The lock does not reach a writer on another machine, whose records must not get this index.
+            if index is not None and index.is_pending and (_sample(data.path) or ())[2:] == (own or ())[2:]:
+                try:
+                    _rename(index)
+                except OSError as error:
+                    raise _keeping(error, index) from error
+
         try:
             for path, name in aside.items():
                 os.replace(path, name)
             _rename(data)
+            rename_index()
         except BaseException as error:
             # s3fs copies and then deletes, so a rename that failed may have happened.
             is_replaced = _sample(data.path) != before
             if not is_replaced:
-                _put_back(aside)
+                _put_back(aside, data.claim)
             if isinstance(error, OSError) and not isinstance(error, PermissionError) and os.path.exists(data.name):
                 raise _keeping(error, data, index) from error
-            # Ctrl-C may have come just after the rename.
-            if is_replaced and not os.path.exists(data.name) and index is not None:
-                _rename(index)
+            # Ctrl-C may have come after the data got its name.
+            if not data.is_pending or (is_replaced and not os.path.exists(data.name)):
+                rename_index()
             raise
-        finally:
-            for name in aside.values():
-                with contextlib.suppress(OSError):
-                    os.remove(name)
-        # The lock does not reach a writer on another machine, whose records must not get this index.
-        if index is not None and (_sample(data.path) or ())[2:] == (own or ())[2:]:
-            try:
-                _rename(index)
-            except OSError as error:
-                raise _keeping(error, index) from error
 
 
 def _rename(file: AtomicFile) -> None:
-    if file.name != file.path:
-        os.replace(file.name, file.path)
-    file.keep()
+    try:
+        if file.name != file.path:
+            os.replace(file.name, file.path)
+        file.keep()
+    except INTERRUPTS:
+        if not os.path.exists(file.name):  # The rename has happened, and must not be tried again.
+            file.keep()
+        raise
 
 
-def _put_back(aside: dict[str, str]) -> None:
-    for path in list(aside):
-        if os.path.lexists(name := aside.pop(path)):
+def _put_back(aside: dict[str, str], claim: Claim) -> None:
+    for name in aside.values():
+        claim.disown(name)  # An index that cannot be put back must not be deleted.
+    for path, name in aside.items():
+        if os.path.lexists(name):
             os.replace(name, path)
 
 

@@ -1,4 +1,4 @@
-"""Temporary names, and the clearing of those that a killed writer has left."""
+"""Temporary files, and their removal: a writer's own, and those that a killed writer has left."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import secrets
 import sys
 
 from aioiter._storage.local.folder_lock import is_at
+from aioiter._writers.interrupts import INTERRUPTS, to_the_end
 
 _MARKING_ATTEMPTS = 20
 _NAME_BYTES = 100  # Most file systems allow 255, and a temporary name adds to the real one.
@@ -18,6 +19,8 @@ class Claim:
     """Marks a name as being written, by a hidden file on which every live writer of that name holds a shared lock.
 
     A mark that nobody holds is a killed writer's. Only then is the folder listed, for the files to remove.
+
+    The claim owns each file from before it is made, so an interrupt at any moment leaves none that is unknown.
     """
 
     def __init__(self, path: str) -> None:
@@ -26,6 +29,42 @@ class Claim:
         self._mark = os.path.join(self._folder, f"{self._prefix}.writing")
         self._descriptor: int | None = None
         self._owner = os.getpid()
+        self._owned: set[str] = set()
+        try:
+            to_the_end(self._try_to_hold_mark)  # Only a writer that holds the mark can remove it.
+        except INTERRUPTS:
+            self.release()
+            raise
+
+    def temporary_name(self, beside: str) -> str:
+        """The name for a file that this claim owns."""
+        self.own(name := self.hidden_name(beside, "part"))
+        return name
+
+    def hidden_name(self, beside: str, suffix: str) -> str:
+        return os.path.join(os.path.dirname(beside), f"{self._prefix}.{secrets.token_hex(4)}.{suffix}")
+
+    def own(self, name: str) -> None:
+        """`release` removes this file, unless it is disowned by then."""
+        self._owned.add(name)
+
+    def disown(self, name: str) -> None:
+        self._owned.discard(name)
+
+    def remove(self, name: str) -> None:
+        """Remove a file now, if it is still owned. A forked child owns nothing."""
+        if name in self._owned and os.getpid() == self._owner:
+            with contextlib.suppress(OSError):
+                os.remove(name)
+        self.disown(name)
+
+    def release(self) -> None:
+        try:
+            to_the_end(self._remove_files_and_mark)
+        finally:
+            self._close()
+
+    def _try_to_hold_mark(self) -> None:
         with contextlib.suppress(OSError):  # Without a mark, nothing is cleared, and writing reports what is wrong.
             self._hold_mark()
 
@@ -40,15 +79,13 @@ class Claim:
             if is_at(self._descriptor, self._mark):  # Otherwise the last writer has just removed it.
                 return
 
-    def temporary_name(self, beside: str, suffix: str = "part") -> str:
-        return os.path.join(os.path.dirname(beside), f"{self._prefix}.{secrets.token_hex(4)}.{suffix}")
-
-    def release(self) -> None:
-        if self._descriptor is None:
+    def _remove_files_and_mark(self) -> None:
+        for name in list(self._owned):
+            self.remove(name)
+        if self._descriptor is None or os.getpid() != self._owner:
             return
-        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            stack.callback(self._close)
-            if os.getpid() == self._owner and (sys.platform == "win32" or self._is_alone()):
+        with contextlib.suppress(OSError):
+            if sys.platform == "win32" or self._is_alone():
                 # The mark goes while it is locked, so that no new writer can have begun to rely on it.
                 try:
                     os.remove(self._mark)
@@ -59,7 +96,8 @@ class Claim:
     def _close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
-            os.close(descriptor)
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
 
     def _is_alone(self) -> bool:
         """If so, other writers wait until the lock is changed."""

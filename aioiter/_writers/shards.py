@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from aioiter._storage.compression import compressor_for
 from aioiter._writers.atomic import replacing
 from aioiter._writers.claim import Claim
 from aioiter._writers.indexed_file import IndexedFile, indexes_of
+from aioiter._writers.interrupts import to_the_end
 
 _PLACE = re.compile(r"%(0\d+)?d")
 
@@ -102,14 +104,17 @@ class Output:
         file.count += getattr(record, "rows", 1)
         self.count += getattr(record, "rows", 1)
 
-    def commit(self) -> None:
+    def finish(self) -> None:
+        """Complete the files under their temporary names. No record may follow."""
         self.create()
         self._finish_shard()
+
+    def commit(self) -> None:
+        self.finish()
         if self._pattern is None:
             self._files[0].commit()
         else:
             self._commit_set(self._pattern)
-        self._has_marked_early = False
         self.discard()
 
     def discard(self) -> None:
@@ -120,15 +125,15 @@ class Output:
         if self._has_marked_early and self._pattern is not None:
             with contextlib.suppress(OSError):
                 os.remove(self._pattern.manifest)
+            self._has_marked_early = False
         if self._claim is not None:
             self._claim.release()
 
     def set_aside(self) -> str:
         """Keep what has not been committed in a hidden folder, and return that."""
         assert self._claim is not None
-        if len(self._finished) < len(self._files):
-            self._finish_shard()
-        folder = self._claim.temporary_name(self.path, "unclosed")
+        self._finish_shard()
+        folder = self._claim.hidden_name(self.path, "unclosed")
         os.mkdir(folder)
         for file in self._files:
             for each in file.files:
@@ -143,24 +148,22 @@ class Output:
         self._files.append(file)
         if self._pattern is not None and len(self._files) == 1 and file.data.name == file.data.path:
             # This file system cannot rename, so the shards are in view from the start.
+            # A manifest that is already there makes `_store` fail, and is not this writer's to remove.
+            self._has_marked_early = not os.path.lexists(self._pattern.manifest)
             self._store(self._pattern, Manifest([], finished=False))
-            self._has_marked_early = True
 
     def _finish_shard(self) -> None:
-        self._end(self._files[-1])
-        self._finished.append(self._files[-1].finish())
+        if len(self._finished) < len(self._files):
+            self._end(self._files[-1])
+            self._finished.append(self._files[-1].finish())
 
     def _commit_set(self, pattern: ShardPattern) -> None:
         """Readers refuse the set from before the first shard is replaced until the last old one is gone."""
         own = {shard.name for shard in self._finished}
         outdated = [name for name in _listed_in(pattern) if name not in own]
-        if not self._has_marked_early:
-            self._store(pattern, Manifest(list(map(ListedShard, [*own, *outdated])), finished=False))
         try:
-            self._replace_shards(pattern, outdated)
-        except KeyboardInterrupt:  # The old set is broken by now, so stopping would leave neither.
-            self._replace_shards(pattern, outdated)
-            raise
+            # The first step breaks the old set, so stopping after it would leave neither.
+            to_the_end(partial(self._replace_shards, pattern, outdated))
         except OSError as error:
             with contextlib.suppress(OSError):
                 error.add_note(f"The shards that did not get their names are in {self.set_aside()}.")
@@ -171,6 +174,9 @@ class Output:
             )
 
     def _replace_shards(self, pattern: ShardPattern, outdated: list[str]) -> None:
+        if not self._has_marked_early:
+            names = [shard.name for shard in self._finished] + outdated
+            self._store(pattern, Manifest(list(map(ListedShard, names)), finished=False))
         for file in self._files:
             if file.data.is_pending:
                 file.commit()
@@ -178,8 +184,9 @@ class Output:
             for each in *indexes_of(path, self._format), path:
                 Path(each).unlink(missing_ok=True)
         if self._has_marked_early:
-            os.remove(pattern.manifest)
+            Path(pattern.manifest).unlink(missing_ok=True)
         self._store(pattern, Manifest(self._finished))
+        self._has_marked_early = False
 
     def _store(self, pattern: ShardPattern, manifest: Manifest) -> None:
         with replacing(pattern.manifest, self._claim) as file:

@@ -171,9 +171,9 @@ class ParquetOutput(Output):
         if self._waiting_bytes >= self._group_bytes:
             self._flush()
 
-    def commit(self) -> None:
+    def finish(self) -> None:
         self._flush()
-        super().commit()
+        super().finish()
 
     def discard(self) -> None:
         if self._sink is not None:  # pyarrow writes the footer when its writer is collected.

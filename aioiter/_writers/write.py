@@ -30,7 +30,7 @@ from aioiter._writers.records import RecordWriter
 from aioiter._writers.shards import ShardPattern, has_place_for_number, output_path
 from aioiter._writers.tar import TarWriter
 from aioiter._writers.tfrecord import TFRecordWriter
-from aioiter._writers.writer import Writer
+from aioiter._writers.writer import Writer, finish
 
 _ITEMS_AT_ONCE = 256
 _DEFAULT_SHARD_BYTES = 1 << 30
@@ -98,14 +98,32 @@ def _checked(
     return partial(_write, items, name, partial(_TARGETS[suffix], name, shard_bytes), Workers(workers, processes))
 
 
-def write_as(suffix: str, items: Any, path: str, shard_bytes: int | None = None, *, header: bool = True) -> int:
-    """For the commands, whose files may have any name, and whose records may have no header."""
+def write_as(
+    suffix: str,
+    items: Any,
+    path: str,
+    shard_bytes: int | None = None,
+    *,
+    header: bool = True,
+    outputs: contextlib.ExitStack | None = None,
+) -> int:
+    """For the commands, whose files may have any name, and whose records may have no header.
+
+    With `outputs`, the files get their names only when that is closed.
+    """
     target = partial(_rec, header=header) if suffix == ".rec" else _TARGETS[suffix]
     path = output_path("path", path)
-    return _write(items, path, partial(target, path, shard_bytes), Workers(None, False), NEVER_CANCELLED)
+    return _write(items, path, partial(target, path, shard_bytes), Workers(None, False), NEVER_CANCELLED, outputs)
 
 
-def _write(items: Any, path: str, make_target: Callable[[bool], _Target], workers: Workers, cancel: CancelToken) -> int:
+def _write(
+    items: Any,
+    path: str,
+    make_target: Callable[[bool], _Target],
+    workers: Workers,
+    cancel: CancelToken,
+    outputs: contextlib.ExitStack | None = None,
+) -> int:
     keeps_keys = True
     if isinstance(items, Reader):
         source = handle_of(items).open(cancel)
@@ -120,12 +138,14 @@ def _write(items: Any, path: str, make_target: Callable[[bool], _Target], worker
     else:
         pieces = (_counted(encode, samples) for samples in _runs(items))
     count = 0
-    with writer, contextlib.closing(pieces):
+    with contextlib.ExitStack() as own, contextlib.closing(pieces):
+        (outputs or own).enter_context(writer)
         for size, records in pieces:
             cancel.raise_if_cancelled()
             for record in records:
                 store(record)
             count += size
+        finish(writer)
     return count
 
 

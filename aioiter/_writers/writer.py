@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from aioiter._core.errors import warn
+from aioiter._writers.interrupts import to_the_end
 from aioiter._writers.shards import Output
 
 T = TypeVar("T")
@@ -44,9 +45,11 @@ class Writer:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
-        if kind is None and self._state != ABORTED:
-            self.close()
-        self.abort()
+        try:
+            if kind is None and self._state != ABORTED:
+                self.close()
+        finally:
+            self.abort()
 
     def _write(self, prepare: Callable[[], T]) -> T:
         """If `prepare` raises, the writer is as it was."""
@@ -75,7 +78,12 @@ class Writer:
             with self._lock:
                 self._state = state if self._state == OPEN else self._state
                 self._if_forgotten.detach()
-                self._output.discard()
+                to_the_end(self._output.discard)
+
+
+def finish(writer: Writer) -> None:
+    """Do all of `close()` but the renames. No record may follow."""
+    writer._guarded(writer._output.finish)
 
 
 def _rescue(output: Output, owner: int) -> None:

@@ -28,8 +28,9 @@ def check_that_its_files_are_safe(claim, path):
     (own := Path(claim.temporary_name(path))).touch()
     Path(path).with_name(".a.rec.writing").touch()  # Another writer has made the mark, and not yet locked it.
     Claim(path).release()
+    assert own.exists()
     claim.release()
-    assert list(own.parent.iterdir()) == [own]
+    assert list(own.parent.iterdir()) == []
 
 
 def test_the_last_writer_leaves_after_a_new_one_has_opened_the_mark(tmp_path, monkeypatch):

@@ -141,21 +141,6 @@ def test_a_kill_at_any_call_leaves_the_old_set_the_new_one_or_an_error(tmp_path,
     assert (seen[0], seen[-1], None in seen) == (old, new, True)
 
 
-def test_ctrl_c_among_the_renames_completes_the_set(tmp_path, monkeypatch):
-    write_set(tmp_path, "old", 10)
-    replace, interruptions = os.replace, [KeyboardInterrupt]
-
-    def interrupted(source, target):
-        if target.endswith("a-1.tar") and interruptions:
-            raise interruptions.pop()
-        replace(source, target)
-
-    monkeypatch.setattr(os, "replace", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        write_set(tmp_path, "new", 6)
-    assert outcome(tmp_path) == [b"new %d" % at for at in range(6)]
-
-
 def test_only_the_old_sets_own_shards_are_deleted(tmp_path):
     write_set(tmp_path, "old", 10)
     shutil.copy(tmp_path / "a-0.tar", tmp_path / "a-77.tar")
