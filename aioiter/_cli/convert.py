@@ -25,10 +25,12 @@ from aioiter._cli.common import (
     positive,
     refuse_to_overwrite,
 )
+from aioiter._cli.interrupts import together
 from aioiter._core.arrays import Array
 from aioiter._core.errors import with_location
 from aioiter._core.urls import redacted
 from aioiter._storage.compression import COMPRESSED_SUFFIXES
+from aioiter._writers.idx import add_idx
 from aioiter._writers.shards import ShardPattern
 from aioiter._writers.write import write_as
 
@@ -269,12 +271,12 @@ def _write_idx(args: argparse.Namespace, items: Iterator[_Item]) -> int:
             )
     if labels and labels[0].size and not args.labels:
         raise UsageError("these samples have labels; say with --labels where those go")
-    aioiter.write_idx(args.output, _narrowed(np.array(arrays)))
-    if args.labels:
-        stacked = np.array(labels)
-        aioiter.write_idx(
-            args.labels, _narrowed(stacked[:, 0] if stacked.shape[1:] == (1,) else stacked, is_label=True)
-        )
+    with together() as outputs:
+        add_idx(outputs, args.output, _narrowed(np.array(arrays)))
+        if args.labels:
+            stacked = np.array(labels)
+            flattened = stacked[:, 0] if stacked.shape[1:] == (1,) else stacked
+            add_idx(outputs, args.labels, _narrowed(flattened, is_label=True))
     return len(arrays)
 
 

@@ -61,13 +61,15 @@ def check_outputs(args: argparse.Namespace, sources: list[str], outputs: list[st
     refuse_to_overwrite(args.force, *outputs, *indexes, inputs=inputs.with_indexes(sources))
 
 
-def copy(reader: aioiter.Reader, kind: str, path: str, *, has_header: bool, is_faces: bool) -> str:
+def copy(
+    outputs: contextlib.ExitStack, reader: aioiter.Reader, kind: str, path: str, *, has_header: bool, is_faces: bool
+) -> str:
     """Returns what to print. In a .rec, the reader's labels replace the first value of those in the payloads."""
     suffix = fields.SUFFIXES[kind]
     if os.path.splitext(plain_name(path))[1].lower() in {*fields.SUFFIXES.values(), ".arrow"} - {suffix}:
         raise UsageError(f"{path} would hold {kind}, so it must end in {suffix}")
     items = _records(reader, has_header, is_faces) if kind == inputs.RECORDS else reader.with_labels({})
-    write_as(suffix, items, path, header=has_header)
+    write_as(suffix, items, path, header=has_header, outputs=outputs)
     return f"{one_line(path)}: {len(reader):,} " + ("images, as a face set" if is_faces else "records")
 
 

@@ -13,6 +13,7 @@ from typing import NoReturn
 from aioiter import AioiterError
 from aioiter._cli import bench, convert, index, info, merge, pack, show, split, unpack, verify
 from aioiter._cli.common import BAD_DATA, BAD_USAGE, UsageError, late_progress_bar, one_line
+from aioiter._cli.interrupts import interruptible
 from aioiter._core import progress
 from aioiter._core.urls import redacted
 
@@ -46,11 +47,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     (handler := logging.StreamHandler()).setFormatter(_PlainText())
     logging.basicConfig(handlers=[handler])
     progress.begin = late_progress_bar
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # It too must leave no partial output.
     try:
-        args = parser.parse_args(argv)
-        status: int = args.run(args)
-        sys.stdout.flush()
+        with interruptible():
+            args = parser.parse_args(argv)
+            status: int = args.run(args)
+            sys.stdout.flush()
         return status
     except KeyboardInterrupt:
         return _fail("interrupted", _INTERRUPTED)
@@ -73,8 +74,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(error, BAD_DATA)
     except ValueError as error:  # The arguments do not fit the data.
         return _fail(error, BAD_USAGE)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _fail(reason: object, status: int) -> int:

@@ -42,6 +42,6 @@ def run(args: argparse.Namespace) -> int:
                     "the face sets share labels. Pass --offset-labels if those are different people, or "
                     "--shared-labels if they are the same"
                 )
-        said = copy(merged, kind, args.output, has_header=args.header, is_faces=parts[0].is_faces)
+        said = copy(stack, merged, kind, args.output, has_header=args.header, is_faces=parts[0].is_faces)
     print(said)
     return SOUND

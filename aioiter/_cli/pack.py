@@ -23,11 +23,13 @@ from aioiter._cli.common import (
     refuse_to_overwrite,
     unstacked,
 )
+from aioiter._cli.interrupts import together
 from aioiter._core.errors import with_location
 from aioiter._formats.image_header import image_header, is_named_as_image
 from aioiter._formats.recordio.index import index_names
 from aioiter._readers.class_folders import scan_class_folders
 from aioiter._writers.atomic import replacing
+from aioiter._writers.writer import finish
 
 _READS_AT_ONCE = 16
 
@@ -76,16 +78,19 @@ def run(args: argparse.Namespace) -> int:
         listed = inputs.ListedImages(args.source, args.root)
     if os.path.lexists(args.output) or os.path.lexists(index):
         refuse_to_overwrite(args.force, args.output, index, inputs=[args.source, args.classes, *listed.paths])
-    with aioiter.RecordWriter(args.output) as writer:
+    with together() as outputs:
+        if is_folder:
+            file = outputs.enter_context(replacing(classes_path))
+            file.write("".join(f"{name}\n" for name in classes).encode(errors="surrogateescape"))
+            file.finish()
+        writer = outputs.enter_context(aioiter.RecordWriter(args.output))
         written = _write(args, listed, writer, notes)
         if not written:
             said = "".join(f"; {note}" for note in notes[:5])
             raise aioiter.FormatError(
                 f"there is no image to pack{' in its class folders' * is_folder}{said}", path=args.source
             )
-    if is_folder:
-        with replacing(classes_path) as file:
-            file.write("".join(f"{name}\n" for name in classes).encode(errors="surrogateescape"))
+        finish(writer)
     for label in sorted(
         {int(np.frombuffer(label, "<f4")[0]) for label in set(listed.images.labels)} if classes else ()
     ):

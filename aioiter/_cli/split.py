@@ -6,6 +6,7 @@ import argparse
 
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input
 from aioiter._cli.copying import check_outputs, copy, open_stored, output_kind
+from aioiter._cli.interrupts import together
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +26,11 @@ def run(args: argparse.Namespace) -> int:
     if len(args.sizes) != len(args.outputs):
         raise UsageError(f"--sizes must have a number for each of the {len(args.outputs)} outputs")
     check_outputs(args, [args.file], args.outputs)
-    with open_stored(args, args.file, needs_labels=args.stratify) as stored:
+    with open_stored(args, args.file, needs_labels=args.stratify) as stored, together() as outputs:
         parts = stored.payloads.split(args.sizes, seed=args.seed, stratify=args.stratify)
         kind = output_kind([args.file])
         said = [
-            copy(part, kind, path, has_header=args.header, is_faces=stored.is_faces)
+            copy(outputs, part, kind, path, has_header=args.header, is_faces=stored.is_faces)
             for part, path in zip(parts, args.outputs, strict=True)
         ]
     print(*said, sep="\n")

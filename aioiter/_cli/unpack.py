@@ -16,6 +16,7 @@ import numpy as np
 import aioiter
 from aioiter._cli import fields, inputs
 from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_force, add_input, one_line, refuse_to_overwrite
+from aioiter._cli.interrupts import uninterrupted
 from aioiter._cli.salvage import sound_rows
 from aioiter._formats.image_list import list_line
 from aioiter._readers.reader import handle_of
@@ -51,11 +52,13 @@ def run(args: argparse.Namespace) -> int:
                     )
                 targets = [os.path.join(folder, each.relative_to(staging)) for each in staging.rglob("*")]
                 refuse_to_overwrite(True, *targets, inputs=inputs.with_indexes([args.file]))
-                shutil.copytree(staging, folder, copy_function=os.replace, dirs_exist_ok=True)
+                with uninterrupted():
+                    shutil.copytree(staging, folder, copy_function=os.replace, dirs_exist_ok=True)
             else:
                 staging.rename(folder)
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            with uninterrupted():
+                shutil.rmtree(staging, ignore_errors=True)
     print(f"{one_line(args.folder)}: {written:,} records" + (f"; {lost:,} damaged ones were left out" if lost else ""))
     return BAD_DATA if lost else SOUND
 

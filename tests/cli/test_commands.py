@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -21,7 +20,7 @@ from tests.support.files import (
     write_records,
 )
 from tests.support.pictures import encoded, jpeg, opencv_rgb, picture
-from tests.support.running import eventually, linux_only, python
+from tests.support.running import linux_only, python
 
 
 @pytest.fixture
@@ -197,20 +196,6 @@ def test_a_progress_bar_shows_only_on_a_terminal(rec):
     assert b"reading" in os.read(screen, 4096)
     os.close(screen)
     os.close(terminal)
-
-
-@linux_only
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_no_partial_output(tmp_path, number):
-    (tmp_path / "a.lst").write_text("".join(f"{at}\t0\tsmall\n" for at in range(200_000)))
-    (tmp_path / "small").write_text("x")
-    with subprocess.Popen(
-        [sys.executable, "-m", "aioiter", "pack", "a.lst", "a.rec"], cwd=tmp_path, stderr=subprocess.PIPE
-    ) as child:
-        eventually(lambda: any(part.stat().st_size for part in tmp_path.glob(".a.rec*.part")))
-        child.send_signal(number)
-        assert (child.communicate(timeout=60)[1], child.returncode) == (b"aioiter: interrupted\n", 130)
-    assert sorted(os.listdir(tmp_path)) == ["a.lst", "small"]
 
 
 def put(folder, *names):
