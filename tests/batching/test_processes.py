@@ -64,6 +64,19 @@ def test_workers_last_see_changes_between_epochs_and_end_with_close():
     eventually(lambda: not Path(f"/proc/{min(pids)}").exists())
 
 
+def test_a_workers_numeric_libraries_get_one_thread_unless_the_user_chose(monkeypatch):
+    names = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
+    for name in names:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("MKL_NUM_THREADS", "3")
+
+    def limits(sample, rng):
+        return np.array([int(os.environ[name]) for name in names])
+
+    with Batcher(NUMBERS, 1, transform=limits, processes=True, workers=1) as batcher:
+        assert next(batcher).data[0].tolist() == [[1, 1, 3]]
+
+
 def test_a_killed_worker_costs_no_batch():
     with Batcher(NUMBERS, 2, transform=transforms.with_pid, processes=True, workers=2, prefetch_bytes=0) as batcher:
         seen = []
