@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import glob
 import multiprocessing
 import pickle
 import stat
@@ -14,7 +15,7 @@ import aioiter
 from aioiter import ReadOptions, RecordReader
 from aioiter._cli.main import main
 from aioiter._core.urls import hide_secrets, reveal
-from tests.support.running import eventually, linux_only, script
+from tests.support.running import eventually, linux_only, script, wait_until_quiet
 
 LINK = "http://user:SECRET@127.0.0.1:1/a.rec?sig=SECRET"
 OPTIONS = {"headers": {"Authorization": "SECRET"}, "token": "SECRET", "endpoint_url": LINK, "region": "north"}
@@ -100,13 +101,15 @@ def test_the_cache_is_private_unless_it_is_shared(rec, tmp_path, shared, modes):
     if not shared:
         (tmp_path / "cache/aioiter-cache-1").mkdir(0o755, parents=True)
     list(RecordReader(rec, options=ReadOptions(cache_dir=tmp_path / "cache", cache_shared=shared)))
+    wait_until_quiet()
     assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "cache").rglob("*")} == modes
 
 
 @linux_only
 def test_closing_frees_an_inflated_copy_though_a_view_lives(tmp_path, monkeypatch):
     def copies():
-        return list(tmp_path.glob("aioiter-scratch*/*/*"))
+        # Unlike `Path.glob`, this passes over a folder that is removed while it looks.
+        return glob.glob("aioiter-scratch*/*/*", root_dir=tmp_path, include_hidden=True)
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
@@ -116,5 +119,5 @@ def test_closing_frees_an_inflated_copy_though_a_view_lives(tmp_path, monkeypatc
     with RecordReader(tmp_path / "a.rec.gz") as reader:
         view = reader.select([0])
         assert view[0].data == b"x"
-        assert ".block" in {path.suffix for path in copies()}
+        assert any(name.endswith(".block") for name in copies())
     eventually(lambda: not copies())

@@ -132,7 +132,10 @@ def wait_until_quiet():
 
 
 def open_files(folder):
-    links = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+    links = []
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):  # It has been closed since the listing.
+            links.append(os.readlink(f"/proc/self/fd/{number}"))
     return [link for link in links if link.startswith(str(folder))]
 
 

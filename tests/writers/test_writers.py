@@ -9,7 +9,7 @@ import pytest
 from aioiter import AsyncRecordWriter, RecordReader, RecordWriter, write_idx
 from tests.golden import scenario
 from tests.support.files import GOLDEN, IDX_CODES, idx_bytes
-from tests.support.running import eventually, linux_only, script
+from tests.support.running import linux_only, script, wait_until_quiet
 
 
 def snapshot(folder):
@@ -129,7 +129,8 @@ async def test_cancelling_at_any_point_leaves_old_or_complete_files(rec):
             await asyncio.sleep(0)
         task.cancel()
         await asyncio.wait([task])
-        eventually(lambda: len(os.listdir(rec.parent)) == 2)
+        wait_until_quiet()
+        assert len(os.listdir(rec.parent)) == 2
     assert [set(sample.data) for sample in RecordReader(rec)] == [{0}, {1}, {2}, {3}] and turns > 5
 
 

@@ -26,6 +26,7 @@ from tests.support.running import (
     real_labels,
     script,
     started_script,
+    wait_until_quiet,
 )
 
 pytestmark = pytest.mark.usefixtures("clean_environment")
@@ -210,6 +211,8 @@ def test_no_secret_in_a_log_a_state_the_cache_or_a_command(bucket, url, tmp_path
     assert "retrying" in caplog.text and "a.rec" in printed
     assert "hush" not in caplog.text + printed + repr([options, batcher, batcher.state_dict()])
     assert pickle.loads(pickle.dumps(reader))[500].data == content(500, 9000)
+    batcher.close()
+    wait_until_quiet()  # Reading ahead adds and renames files in the cache.
     assert not any(b"hush" in bytes(path) + path.read_bytes() for path in tmp_path.glob("cache/**/*") if path.is_file())
 
 
