@@ -1,7 +1,6 @@
 """Local files that are worked out from some data, once for all the processes of a machine.
 
-They are entries of the cache if there is a private one. Otherwise they lie in a temporary folder, which its last user
-removes. Every user holds a shared lock on that folder, so the next one can tell what a killed process has left.
+They are entries of the cache if there is a private one. Otherwise they lie in a `SharedFolder`.
 """
 
 from __future__ import annotations
@@ -11,21 +10,20 @@ import errno
 import os
 import shutil
 import sys
-import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
-from aioiter._storage.cache_folder import CacheFolder, private_folder
+from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.local.folder_lock import is_at
+from aioiter._storage.shared_folder import SharedFolder, try_lock
 
 if sys.platform != "win32":
     import fcntl
 
 _LOCK_SECONDS = 0.02
-_REMOVAL_ATTEMPTS = 100
 
 
 class _Entry(NamedTuple):
@@ -45,13 +43,9 @@ class Scratch:
         if cache is not None:
             self.folder = cache.prepare(name)
             return
-        root = private_folder(os.path.join(tempfile.gettempdir(), "aioiter-scratch"))
-        os.makedirs(root, 0o700, exist_ok=True)
-        for other in os.listdir(root):
-            with contextlib.suppress(OSError):
-                _leave(os.open(os.path.join(root, other), os.O_RDONLY), os.path.join(root, other), os.getpid())
-        self.folder = os.path.join(root, name)
-        self._leave = weakref.finalize(self, _leave, _enter(self.folder), self.folder, os.getpid())
+        self._shared = SharedFolder(name)
+        self.folder = self._shared.path
+        weakref.finalize(self, self._shared.leave)
 
     def room(self) -> int:
         """How many bytes of this data fit, counting those that are there."""
@@ -150,7 +144,7 @@ class Scratch:
 
     def close(self) -> None:
         if self._cache is None:
-            self._leave()
+            self._shared.leave()
 
 
 @contextlib.contextmanager
@@ -167,34 +161,6 @@ def _lockable(path: str) -> Iterator[IO[bytes]]:
 def _locked(path: str, cancel: CancelToken) -> Iterator[IO[bytes] | None]:
     """None if the file was removed while this waited for it."""
     with _lockable(path) as file:
-        while not _try_lock(file.fileno()):
+        while not try_lock(file.fileno()):
             cancel.sleep(_LOCK_SECONDS)
         yield file if is_at(file.fileno(), path) else None
-
-
-def _try_lock(descriptor: int) -> bool:
-    with contextlib.suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
-
-
-def _enter(folder: str) -> int:
-    while True:
-        os.makedirs(folder, 0o700, exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):  # Its last user has just removed it.
-            descriptor = os.open(folder, os.O_RDONLY)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-            if is_at(descriptor, folder):
-                return descriptor
-            os.close(descriptor)
-
-
-def _leave(descriptor: int, folder: str, owner: int) -> None:
-    if os.getpid() == owner and _try_lock(descriptor):
-        # Closing does not wait for the jobs that are under way, and they can add files until the folder is gone.
-        for _ in range(_REMOVAL_ATTEMPTS):
-            if not is_at(descriptor, folder):
-                break
-            shutil.rmtree(folder, ignore_errors=True)
-    os.close(descriptor)

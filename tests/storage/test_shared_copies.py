@@ -1,6 +1,7 @@
 """Compressed shards are inflated when first needed, once for a machine, within a bounded disk."""
 
 import contextlib
+import glob
 import gzip
 import os
 import tempfile
@@ -15,7 +16,7 @@ from aioiter._cli.main import main
 from aioiter._core.cancel import CancelToken
 from aioiter._storage.shared_copies import SharedCopies
 from aioiter._storage.store import FileInfo
-from tests.support.running import linux_only, real_labels, script
+from tests.support.running import eventually, linux_only, real_labels, script
 
 pytestmark = linux_only
 fcntl = pytest.importorskip("fcntl")
@@ -45,7 +46,8 @@ def reader_of(folder, **options):
 
 
 def copies(folder):
-    return list(folder.parent.glob("aioiter-scratch*/*/*.block*"))
+    """Unlike `Path.glob`, this passes over a folder that is removed while it looks."""
+    return [folder.parent / name for name in glob.glob("aioiter-scratch*/*/*.block*", root_dir=folder.parent)]
 
 
 def bytes_in_use(folder):
@@ -80,7 +82,7 @@ def test_processes_share_the_copies_and_the_last_removes_them(folder):
         inodes = {path.stat().st_ino for path in copies(folder)}
         assert script(f"import aioiter; print(len(list(aioiter.TarReader({str(folder)!r}))))").stdout.strip() == "120"
         assert {path.stat().st_ino for path in copies(folder)} == inodes and len(inodes) == SHARDS
-    assert not copies(folder)
+    eventually(lambda: not copies(folder))  # Closing waits only briefly.
 
 
 @pytest.mark.parametrize("shuffle", [False, BufferShuffle(30)])
