@@ -3,6 +3,7 @@
 import errno
 import gzip
 import os
+import re
 import subprocess
 import sys
 
@@ -54,7 +55,10 @@ def test_a_rewrite_that_the_attribute_cache_hides(mount, remote, tmp_path, is_ca
     more, error = until_error(batcher, StorageError)
     assert "changed" in str(error)
     assert all(batch.data[0] == [content(at, 9000) for at in batch.index.tolist()] for batch in batches + more)
-    assert not any(b"1!1" in entry.read_bytes() for entry in tmp_path.glob("*/*.block"))
+    # The pattern is too long for the four bytes of a page's checksum to form it by chance.
+    rewritten, entries = re.compile(rb"!\d+!\d+!\d+!"), list(tmp_path.glob("*/*.block"))
+    assert rewritten.search(changed) and bool(entries) == is_cached
+    assert not any(rewritten.search(entry.read_bytes()) for entry in entries)
 
 
 @linux_only
