@@ -1,5 +1,6 @@
 import compileall
 import contextlib
+import errno
 import gc
 import importlib.util
 import os
@@ -49,6 +50,17 @@ def pytest_collection_finish():
 def rec(tmp_path):
     """100 small records with an index."""
     return numbered(tmp_path / "data.rec", 100)
+
+
+@pytest.fixture
+def no_renames(monkeypatch):
+    """Renaming fails, as it does on some mounts of buckets."""
+
+    def refuse(*names):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    for name in "rename", "replace":
+        monkeypatch.setattr(os, name, refuse)
 
 
 @pytest.fixture

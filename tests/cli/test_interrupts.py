@@ -12,8 +12,8 @@ import pytest
 from aioiter import write
 from aioiter._cli.interrupts import interruptible, uninterrupted
 from aioiter._cli.main import main
-from tests.support.files import numbered
-from tests.support.interrupts import check_that_ctrl_c_leaves_all_or_nothing, contents
+from tests.support.files import numbered, snapshot
+from tests.support.interrupts import check_that_ctrl_c_leaves_all_or_nothing
 from tests.support.pictures import jpeg
 from tests.support.running import eventually, linux_only
 
@@ -56,9 +56,9 @@ def test_outputs_that_belong_together_are_replaced_together(folder, command):
 
 def test_a_split_whose_last_part_fails_replaces_no_part(run, folder):
     run("split", "../4.rec", "a.rec", "b.rec", "--sizes", 2, 2)
-    before = contents(folder)
+    before = snapshot(folder)
     run("split", "../6.rec", "a.rec", "b.tar", "--sizes", 3, 3, "--force", status=2)
-    assert contents(folder) == before
+    assert snapshot(folder) == before
 
 
 def test_a_signal_that_lands_in_a_finaliser_is_not_lost():

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import glob
 import multiprocessing
 import pickle
 import stat
@@ -15,6 +14,7 @@ import aioiter
 from aioiter import ReadOptions, RecordReader
 from aioiter._cli.main import main
 from aioiter._core.urls import hide_secrets, reveal
+from tests.support.files import scratch_files
 from tests.support.running import eventually, linux_only, script, wait_until_quiet
 
 LINK = "http://user:SECRET@127.0.0.1:1/a.rec?sig=SECRET"
@@ -107,10 +107,6 @@ def test_the_cache_is_private_unless_it_is_shared(rec, tmp_path, shared, modes):
 
 @linux_only
 def test_closing_frees_an_inflated_copy_though_a_view_lives(tmp_path, monkeypatch):
-    def copies():
-        # Unlike `Path.glob`, this passes over a folder that is removed while it looks.
-        return glob.glob("aioiter-scratch*/*/*", root_dir=tmp_path, include_hidden=True)
-
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     with aioiter.RecordWriter(tmp_path / "a.rec.gz") as writer:
@@ -119,5 +115,5 @@ def test_closing_frees_an_inflated_copy_though_a_view_lives(tmp_path, monkeypatc
     with RecordReader(tmp_path / "a.rec.gz") as reader:
         view = reader.select([0])
         assert view[0].data == b"x"
-        assert any(name.endswith(".block") for name in copies())
-    eventually(lambda: not copies())
+        assert scratch_files(tmp_path, "*.block")
+    eventually(lambda: not scratch_files(tmp_path))

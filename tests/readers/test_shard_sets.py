@@ -11,7 +11,7 @@ import aioiter
 from aioiter import Batcher, FormatError, RecordReader, TarReader, TFRecordReader
 from aioiter._cli.main import main
 from tests.golden.sorted_ranges import batcher_for, labels_of, write_shards
-from tests.support.files import GOLDEN, numbered, overwrite
+from tests.support.files import GOLDEN, numbered, overwrite, snapshot
 from tests.support.shards import tar_bytes
 
 FORMATS = {
@@ -219,7 +219,7 @@ def test_no_command_replaces_an_input(tmp_path, monkeypatch, force):
     aioiter.write_idx("b.idx", np.zeros(2, np.uint8))
     shutil.copy("items", "image.rec")
     (tmp_path / "a.lst").write_text("0\t0\timage.rec\n")
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    before = snapshot(tmp_path)
     for command in [
         "convert a-1.rec a-%d.rec --shard-bytes 60",
         "convert a-1.rec a-1.idx --to tar",
@@ -231,7 +231,7 @@ def test_no_command_replaces_an_input(tmp_path, monkeypatch, force):
     ]:
         assert main([*command.split(), *force]) == 2, command
     assert main(["convert", "items", "a-%d.rec", "--shard-bytes", "60"]) == 2
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert snapshot(tmp_path) == before
 
 
 @pytest.mark.parametrize("suffix", ["tar", "tfrecord"])

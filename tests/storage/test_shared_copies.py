@@ -1,7 +1,6 @@
 """Compressed shards are inflated when first needed, once for a machine, within a bounded disk."""
 
 import contextlib
-import glob
 import gzip
 import os
 import tempfile
@@ -16,6 +15,7 @@ from aioiter._cli.main import main
 from aioiter._core.cancel import CancelToken
 from aioiter._storage.shared_copies import SharedCopies
 from aioiter._storage.store import FileInfo
+from tests.support.files import scratch_files
 from tests.support.running import eventually, linux_only, real_labels, script
 
 pytestmark = linux_only
@@ -46,8 +46,7 @@ def reader_of(folder, **options):
 
 
 def copies(folder):
-    """Unlike `Path.glob`, this passes over a folder that is removed while it looks."""
-    return [folder.parent / name for name in glob.glob("aioiter-scratch*/*/*.block*", root_dir=folder.parent)]
+    return scratch_files(folder.parent, "*.block*")
 
 
 def bytes_in_use(folder):

@@ -1,5 +1,6 @@
 """Test files, written with nothing of aioiter's so that the two can disagree."""
 
+import glob
 import struct
 from pathlib import Path
 
@@ -77,3 +78,14 @@ def face_records(counts, rounded_from=1):
 def write_keyed(path, records):
     write_records(path, [record[1:] for record in records], [record[0] for record in records])
     return path
+
+
+def snapshot(folder):
+    """Everything under the folder, by relative name: a file's bytes, or None for a folder."""
+    return {str(path.relative_to(folder)): None if path.is_dir() else path.read_bytes() for path in folder.rglob("*")}
+
+
+def scratch_files(temporary, pattern="*"):
+    """Unlike `Path.glob`, this passes over a folder that is removed while it looks."""
+    names = glob.glob(f"aioiter-scratch*/*/{pattern}", root_dir=temporary, include_hidden=True)
+    return [temporary / name for name in names]

@@ -7,12 +7,10 @@ import shutil
 import signal
 import sys
 
+from tests.support.files import snapshot
+
 # A signal most often arrives during one of these, and Python acts on it when the call returns.
 SLOW_CALLS = {"open", "close", "write", "stat", "fsync", "flock", "chmod", "mkdir", "rename", "replace", "remove"}
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @contextlib.contextmanager
@@ -54,7 +52,7 @@ def check_that_ctrl_c_leaves_all_or_nothing(model, job):
         assert has_stopped == bool(sent), sent
         if not sent:
             break
-        outcomes[f"call {number}, {sent[0]}"] = contents(folder)
-    old, new = contents(model), contents(folder)
-    assert {place: sorted(map(str, left)) for place, left in outcomes.items() if left not in (old, new)} == {}
+        outcomes[f"call {number}, {sent[0]}"] = snapshot(folder)
+    old, new = snapshot(model), snapshot(folder)
+    assert {place: sorted(left) for place, left in outcomes.items() if left not in (old, new)} == {}
     assert old != new and old in outcomes.values() and new in outcomes.values()

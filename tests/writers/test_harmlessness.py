@@ -116,12 +116,7 @@ def test_permissions_pipes_and_long_names(tmp_path):
         write_idx(tmp_path / "pipe", ZEROS)
 
 
-def test_where_nothing_can_be_renamed(tmp_path, monkeypatch):
-    def refuse(*names):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
-    for name in "os.rename", "os.replace":
-        monkeypatch.setattr(name, refuse)
+def test_where_nothing_can_be_renamed(tmp_path, no_renames):
     write(tmp_path / "a.rec", [4, 5])
     with pytest.raises(FileExistsError, match="cannot rename"):
         RecordWriter(tmp_path / "a.rec").write(b"")

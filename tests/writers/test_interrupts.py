@@ -1,8 +1,5 @@
 """Whenever Ctrl-C comes, a writer leaves the old files or the new ones, and nothing else."""
 
-import errno
-import os
-
 import numpy as np
 import pytest
 
@@ -43,10 +40,5 @@ def test_ctrl_c_after_any_call(folder, write, replaces):
 
 
 @pytest.mark.parametrize("write", [write_records, write_shards])
-def test_ctrl_c_where_nothing_can_be_renamed(folder, monkeypatch, write):
-    def refuse(*names):
-        raise OSError(errno.ENOSYS, "Function not implemented")
-
-    for name in "rename", "replace":
-        monkeypatch.setattr(os, name, refuse)
+def test_ctrl_c_where_nothing_can_be_renamed(folder, no_renames, write):
     check_that_ctrl_c_leaves_all_or_nothing(folder, lambda: write(2))

@@ -8,12 +8,8 @@ import pytest
 
 from aioiter import AsyncRecordWriter, RecordReader, RecordWriter, write_idx
 from tests.golden import scenario
-from tests.support.files import GOLDEN, IDX_CODES, idx_bytes
+from tests.support.files import GOLDEN, IDX_CODES, idx_bytes, snapshot
 from tests.support.running import linux_only, script, wait_until_quiet
-
-
-def snapshot(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 @pytest.mark.asyncio
