@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -40,6 +42,15 @@ class CancelToken:
         while (left := end - time.monotonic()) > 0:
             self.raise_if_cancelled()
             time.sleep(min(left, _NAP_SECONDS))
+
+    @contextlib.contextmanager
+    def holding(self, lock: threading.Lock | threading.Semaphore) -> Iterator[None]:
+        while not lock.acquire(timeout=_NAP_SECONDS):
+            self.raise_if_cancelled()
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 NEVER_CANCELLED = CancelToken()

@@ -8,6 +8,7 @@ import os
 import pickle
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, NamedTuple, TypeAlias
@@ -125,6 +126,7 @@ class StoredRows:
     def __init__(self, scratch: Scratch, decode: Decode, row_counts: Indices) -> None:
         self.scratch, self._decode, self._row_counts = scratch, decode, row_counts
         self._files = Opener(ReadOptions()).open()
+        weakref.finalize(self, self._files.close)  # At exit, Windows could not remove files that are still open.
         self._lock = process_lock()
         self._stored = np.full((len(row_counts), len(_Stored._fields)), -1)
         self._infos: list[FileInfo] = []

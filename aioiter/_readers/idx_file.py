@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable
 
 import numpy as np
 
@@ -100,38 +101,37 @@ class IdxFile:
 
     def _inflate(self, cancel: CancelToken) -> int:
         """Returns the inflated size."""
-        compressed, pieces = self._file, self._inflated_pieces(cancel)
-        held = bytearray()
-        for piece in pieces:
-            held += piece
-            if len(held) > self._files.options.memory_bytes:
-                self._file = self._files.spill(self.path, itertools.chain([bytes(held)], pieces))
-                size = self._file.size
-                break
-        else:
-            size = len(held)
-            shape = self.header.whole_items(size), *self.header.shape[1:]
-            items: Array = np.ndarray(shape, self.header.dtype, held, self.header.nbytes)
-            self._memory = items if items.flags.aligned else items.copy()  # Or `take` would copy it all, every time.
-        self._files.release(compressed)
-        return size
+        with contextlib.closing(_inflated_idx(self._files.chunks(self._file, cancel))) as pieces:
+            held = bytearray(next(pieces))
+            self.header = parse_header(bytes(held[:HEAD_BYTES]))
+            if self.header.file_bytes > self._files.options.memory_bytes:
+                self._file = self._files.inflated(self._file, cancel, _inflated_idx)
+                return self._file.size
+            for piece in pieces:
+                held += piece
+        shape = self.header.whole_items(len(held)), *self.header.shape[1:]
+        items: Array = np.ndarray(shape, self.header.dtype, held, self.header.nbytes)
+        self._memory = items if items.flags.aligned else items.copy()  # Or `take` would copy it all, every time.
+        self._files.release(self._file)
+        return len(held)
 
-    def _inflated_pieces(self, cancel: CancelToken) -> Iterator[bytes]:
-        inflater = Inflater(is_kept=True)
-        chunks = itertools.chain(self._files.chunks(self._file, cancel), [b""])
-        pieces = itertools.chain.from_iterable(map(inflater.feed, chunks))
-        head, size = b"", 0
-        while len(head) < HEAD_BYTES and (piece := next(pieces, b"")):
-            head += piece
-        if len(head) < 4:
-            inflater.require_end()
-        self.header = parse_header(head)
-        for piece in itertools.chain([head], pieces):
-            yield piece
-            if (size := size + len(piece)) > self.header.file_bytes:
-                return  # The file will be refused, so the rest is not needed.
-        if size == self.header.file_bytes:  # With less, the items that are there come before the error.
-            inflater.require_end()
+
+def _inflated_idx(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+    """The first piece holds the header. A file that is cut off is no error here, since its items come first."""
+    inflater = Inflater(is_kept=True)
+    pieces = itertools.chain.from_iterable(map(inflater.feed, itertools.chain(chunks, [b""])))
+    head, size = b"", 0
+    while len(head) < HEAD_BYTES and (piece := next(pieces, b"")):
+        head += piece
+    if len(head) < 4:
+        inflater.require_end()
+    file_bytes = parse_header(head).file_bytes
+    for piece in itertools.chain([head], pieces):
+        yield piece
+        if (size := size + len(piece)) > file_bytes:
+            return  # The file will be refused, so the rest is not needed.
+    if size == file_bytes:
+        inflater.require_end()
 
 
 def _stat(files: Files, path: str, cancel: CancelToken) -> FileInfo:

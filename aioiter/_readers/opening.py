@@ -170,11 +170,11 @@ class _ShardOpener:
         ]
         head, digest, index_file = files.each(lambda at: steps[at](), len(steps), cancel)
         shard = Shard(file, head, digest=digest, rank_by_name=wanted.rank_by_name)
-        if kind := compression_around(self._format, shard.head):
+        if compression_around(self._format, shard.head):
             shard.compressed_bytes = file.size
             if not inflates:
                 return replace(shard, head=b"", deferred=partial(self.open, wanted._replace(file=file)))
-            shard.file = files.inflated(file, kind, cancel)
+            shard.file = files.inflated(file, cancel)
             shard.head = files.read_at(shard.file, 0, HEAD_BYTES, cancel)
         if wanted.listing and shard.file.size != wanted.listing.shard.content_bytes:
             raise wanted.listing.misfit(f"it inflates to {shard.file.size:,} bytes")

@@ -28,9 +28,9 @@ def recognise_format(files: Files, name: str, formats: Sequence[Format], cancel:
     """By the file's first bytes, inflated if need be. Where those are damaged or say nothing, by its name."""
     file = files.stat(name, cancel)
     heads = [files.read_at(file, 0, HEAD_BYTES, cancel)]
-    if kind := compression_of(heads[0]):
+    if compression_of(heads[0]):
         with contextlib.suppress(FormatError):
-            heads.append(next(inflated(files.chunks(file, cancel), kind), b"")[:HEAD_BYTES])
+            heads.append(next(inflated(files.chunks(file, cancel)), b"")[:HEAD_BYTES])
     for shown_name, head in [*(("", head) for head in heads), (plain_name(name), heads[-1])]:
         for stored in formats:
             with contextlib.suppress(ModuleNotFoundError):  # Without its extra, a format is known by its name alone.

@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aioiter._core.cancel import CancelToken
-from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.manifest import DIGEST_END_BYTES, shard_digest
 from aioiter._formats.records import RecordIndex
 from aioiter._readers.shard_sets import Listing
-from aioiter._storage.compression import compression_of
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 
@@ -82,8 +80,12 @@ class Shards:
 
     def require_room_to_inflate(self) -> None:
         """Call this once the samples are counted."""
-        if inflated := {shard.file.name: shard.file.size for shard in self._shards if shard.compressed_bytes}:
-            self.files.require_room_to_inflate(next(iter(inflated)), sum(inflated.values()))
+        inflated = {shard.file.name: shard.file.size for shard in self._shards if shard.compressed_bytes}
+        self.files.copies.require_room(
+            sum(inflated.values()),
+            "shuffling compressed shards needs all of them inflated",
+            ". Or use shuffle=BufferShuffle(size), which reads them in turn",
+        )
 
 
 def file_digest(files: Files, file: FileInfo, cancel: CancelToken) -> str:
@@ -95,6 +97,4 @@ def file_digest(files: Files, file: FileInfo, cancel: CancelToken) -> str:
 def reopen(files: Files, shard: Shard, cancel: CancelToken) -> Shard:
     """A shard that another process has opened, and whose index it has sent."""
     file = files.stat(shard.file.name, cancel)
-    if shard.compressed_bytes and (kind := compression_of(files.read_at(file, 0, HEAD_BYTES, cancel))):
-        file = files.inflated(file, kind, cancel)
-    return replace(shard, file=file)
+    return replace(shard, file=files.inflated(file, cancel) if shard.compressed_bytes else file)

@@ -19,7 +19,7 @@ from typing import BinaryIO
 from filelock import FileLock
 
 from aioiter._storage.cache_entries import encode_entry, read_entry
-from aioiter._storage.local.folder_lock import require_locks
+from aioiter._storage.local.locks import require_locks
 from aioiter._threads.forks import process_lock
 
 _SUBFOLDER = "aioiter-cache-1"
@@ -36,7 +36,7 @@ class CacheFolder:
 
     def __init__(self, parent: str, limit: int | None, *, shared: bool = False) -> None:
         folder = os.path.join(os.path.abspath(os.path.expanduser(parent)), _SUBFOLDER)
-        self._folder = f"{folder}-shared" if shared else private_folder(folder)
+        self.folder = f"{folder}-shared" if shared else private_folder(folder)
         self._folder_mode, self._file_mode = (0o777, 0o666) if shared else (0o700, 0o600)
         self.limit = limit
         self._own: set[str] = set()
@@ -52,7 +52,7 @@ class CacheFolder:
         return time.monotonic() >= self._disabled_until
 
     def path(self, name: str, block: int) -> str:
-        return f"{self._folder}{os.sep}{name}-{block}.block"
+        return f"{self.folder}{os.sep}{name}-{block}.block"
 
     def protect(self, name: str) -> str:
         """Never evict the entries of this name, which belong to the data that is being read."""
@@ -74,9 +74,9 @@ class CacheFolder:
         """A cache that fails only makes reading slower. An entry that is half written fails its checksums."""
         try:
             self._make_folder()
-            if self._evictable is None:  # filelock would fall back on a marker file, which a kill leaves behind.
+            if self._evictable is None:
                 self._create(self._file("lock")).close()
-                require_locks(self._file("lock"))
+                require_locks(self._file("lock"))  # filelock would fall back on a marker file, which a kill leaves.
             with self._lock(), FileLock(self._file("lock"), _LOCK_SECONDS, self._file_mode):
                 if not self._reserve(path, len(entry)):
                     self._disabled_until = time.monotonic() + _DISABLED_SECONDS
@@ -94,7 +94,7 @@ class CacheFolder:
             self._disabled_until = time.monotonic() + _DISABLED_SECONDS
             if not self._warned:
                 self._warned = True
-                _log.warning("cannot write to the cache in %s, so reading goes on without it: %s", self._folder, error)
+                _log.warning("cannot write to the cache in %s, so reading goes on without it: %s", self.folder, error)
         finally:
             self._unwritten.pop(path, None)
 
@@ -102,7 +102,7 @@ class CacheFolder:
         """The folder, for a caller that writes the entries of this name itself."""
         self.protect(name)
         self._make_folder()
-        return self._folder
+        return self.folder
 
     def count_in(self, path: str, size: int) -> bool:
         """Make room for an entry that such a caller is about to add, and say whether there is any."""
@@ -111,8 +111,8 @@ class CacheFolder:
 
     def _make_folder(self) -> None:
         with contextlib.suppress(FileExistsError):
-            os.makedirs(self._folder, self._folder_mode)
-            os.chmod(self._folder, self._folder_mode)  # The umask may have narrowed it.
+            os.makedirs(self.folder, self._folder_mode)
+            os.chmod(self.folder, self._folder_mode)  # The umask may have narrowed it.
 
     def _create(self, path: str) -> BinaryIO:
         """Open a file for writing, and keep what it holds. A link that another user has planted is not followed."""
@@ -146,12 +146,12 @@ class CacheFolder:
     def _fits(self, used: int, size: int) -> bool:
         if self.limit is not None:
             return used + _TOTAL_BYTES + size <= self.limit
-        disk = shutil.disk_usage(self._folder)
+        disk = shutil.disk_usage(self.folder)
         return disk.free - sum(self._unwritten.copy().values()) - size >= disk.total // 10
 
     def _scan_folder(self) -> int:
         used, victims = 0, []
-        with os.scandir(self._folder) as entries:
+        with os.scandir(self.folder) as entries:
             for entry in entries:
                 if (match := _ENTRY.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
                     status = entry.stat()
@@ -174,7 +174,7 @@ class CacheFolder:
             file.write(_encode_total(max(used, 0)))
 
     def _file(self, name: str) -> str:
-        return os.path.join(self._folder, name)
+        return os.path.join(self.folder, name)
 
 
 def private_folder(folder: str) -> str:

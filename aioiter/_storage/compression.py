@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import itertools
 import lzma
 import sys
 import zlib
@@ -66,10 +67,10 @@ def compressor_for(name: str) -> Any:
     return next((each.compressor() for each in _METHODS.values() if name.lower().endswith(each.suffixes)), None)
 
 
-def inflated(chunks: Iterable[bytes], kind: str) -> Iterator[bytes]:
+def inflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """For a caller that keeps the result, so a file that inflates beyond all reason is refused."""
-    inflater = Inflater(kind, is_kept=True)
-    for chunk in chunks:
+    inflater = Inflater(is_kept=True)
+    for chunk in itertools.chain(chunks, [b""]):
         yield from inflater.feed(chunk)
     inflater.require_end()
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -23,13 +23,12 @@ from aioiter._core.urls import hide_secrets, join, scheme_of
 from aioiter._storage import compression
 from aioiter._storage.cache_entries import entry_name
 from aioiter._storage.cache_folder import CacheFolder
+from aioiter._storage.copies import Copies
 from aioiter._storage.options import ReadOptions
 from aioiter._storage.ranges import file_and_offset, merge_ranges
 from aioiter._storage.recent import RecentBytes
 from aioiter._storage.retry import require_same_version
 from aioiter._storage.scratch import Scratch
-from aioiter._storage.shared_copies import SharedCopies, SharedCopy
-from aioiter._storage.spill import Spilled, SpillFile
 from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
 from aioiter._storage.stores import open_store
 from aioiter._threads.executor import JobQueue, executor
@@ -39,6 +38,7 @@ from aioiter._threads.parallel import parallel_map
 from aioiter._threads.prefetcher import Prefetcher
 
 T = TypeVar("T")
+Inflate: TypeAlias = Callable[[Iterable[bytes]], Iterator[bytes]]
 
 CHUNK_BYTES = 1 << 20
 _OPENING_ATTEMPTS = 5
@@ -111,8 +111,8 @@ class Files:
         self._unlistable: set[str] = set()
         self.manifests: dict[FileInfo, Any] = {}  # Those that have been parsed.
         self.bytes_read, self._counting = 0, process_lock()
-        self._spill, self._buffers = SpillFile(), BufferPool()
-        self._copies: Lazy[SharedCopies] = Lazy()
+        self._buffers = BufferPool()
+        self.copies: Copies[Files] = Copies(options.scratch_bytes)
         self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
 
     @property
@@ -122,11 +122,7 @@ class Files:
     @property
     def is_portable(self) -> bool:
         """Whether another process can read as well as this one. Slow storage needs this one's many requests."""
-        return not (self.plan.has_latency or self._has_copies or self.options.stores)
-
-    @property
-    def _has_copies(self) -> bool:
-        return self._spill.is_used or self._copies.value is not None
+        return not (self.plan.has_latency or self.copies or self.options.stores)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Files, (self.folder, self.options, self._root), {"versions": self.versions.copy(), "plan": self.plan}
@@ -327,50 +323,13 @@ class Files:
         finally:
             queue.close()
 
-    def spill(self, name: str, pieces: Iterable[bytes]) -> FileInfo:
-        """Keep bytes on the local disk, as a file that can be read like the others."""
-        return self._spill.add(name, pieces)
-
-    def inflated(self, file: FileInfo, kind: str, cancel: CancelToken) -> FileInfo:
+    def inflated(self, file: FileInfo, cancel: CancelToken, inflate: Inflate = compression.inflated) -> FileInfo:
         """What a compressed file inflates to, as a file that can be read like the others."""
-        pieces = partial(self._inflated_pieces, file, kind, cancel)
-        if (copies := self._shared_copies(file.name)) is None:
-            return self.spill(file.name, pieces())
+        group = entry_name("inflated", self.location(file.name).rpartition("/")[0])
         # Times on object stores have whole seconds, so the first bytes help to tell versions apart.
-        version = self._value_name(entry_name("head", self.read_at(file, 0, 4096, cancel), file.inode), [file])
-        with copies.opened(file, version, pieces, cancel) as descriptor:
-            return SharedCopy(file.name, os.fstat(descriptor).st_size, (version, kind))
-
-    def require_room_to_inflate(self, name: str, nbytes: int) -> None:
-        """Raise unless the inflated copies of a data set, which has a file of this name, can all be kept at once."""
-        if copies := self._shared_copies(name):
-            copies.require_room(nbytes)
-
-    def _shared_copies(self, name: str) -> SharedCopies | None:
-        folder = self.location(name).rpartition("/")[0]
-        with contextlib.suppress(OSError):  # Sharing takes file locks, which not every system has.
-            return self._copies.get(lambda: SharedCopies(entry_name("inflated", folder), self.options.scratch_bytes))
-        return None
-
-    def _inflated_pieces(self, file: FileInfo, kind: str, cancel: CancelToken) -> Iterator[bytes]:
-        def chunks() -> Iterator[bytes]:
-            for chunk in self.chunks(file, cancel):
-                yield chunk
-                bar.update(len(chunk))
-
-        what = f"inflating {file.name} to the local disk"
-        with errors_in(file.name), contextlib.closing(progress.begin(what, file.size)) as bar:
-            yield from compression.inflated(chunks(), kind)
-        self.release(file)
-
-    def _read_copies(self, reads: Reads, cancel: CancelToken) -> None:
-        copies = self._copies.value
-        assert copies is not None
-        for part in reads.by_file():
-            original, (version, kind) = self.versions[part.first_file.name], part.first_file.stamp
-            pieces = partial(self._inflated_pieces, original, kind, cancel)
-            with copies.opened(original, version, pieces, cancel) as descriptor:
-                copies.read(descriptor, part)
+        head = self.read_at(file, 0, 4096, cancel)
+        version = self._value_name(entry_name(inflate.__name__, head, file.inode), [file])
+        return self.copies.add(file, group, version, partial(_inflated_pieces, file, inflate), self, cancel)
 
     def scratch(self, kind: str, files: Sequence[FileInfo]) -> Scratch:
         """For what is worked out from these files. Other users can write to a shared cache, so that is not used."""
@@ -391,9 +350,7 @@ class Files:
 
     def close(self) -> None:
         self.recent.clear()
-        self._spill.close()
-        if self._copies.value is not None:
-            self._copies.value.close()
+        self.copies.close()
         for store in list(self._stores.values()):
             store.close()
 
@@ -440,18 +397,36 @@ class Files:
             if kept and kept.chunks and not reads.fresh:
                 kept.serve(reads)
                 reads = reads.take(~reads.done)
-        if not self._has_copies and len(self._stores) == 1 and len(reads.sizes):
+        if not self.copies and len(self._stores) == 1 and len(reads.sizes):
             self._stores[""].read(reads, cancel)
             return
         first = 0
-        for read, group in itertools.groupby(reads.by_file(), lambda part: self._reader_of(part.first_file)):
-            read(reads.take(slice(first, first := first + sum(len(part.sizes) for part in group))), cancel)
+        for store, parts in itertools.groupby(reads.by_file(), self._store_for):
+            if store is None:
+                for part in parts:
+                    self.copies.read(part, self, cancel)
+                    first += len(part.sizes)
+            else:
+                start, first = first, first + sum(len(part.sizes) for part in parts)
+                store.read(reads.take(slice(start, first)), cancel)
 
     def _count(self, nbytes: int) -> None:
         with self._counting():
             self.bytes_read += nbytes
 
-    def _reader_of(self, file: FileInfo) -> Callable[[Reads, CancelToken], None]:
-        if isinstance(file, SharedCopy):
-            return self._read_copies
-        return self._spill.read if isinstance(file, Spilled) else self._store(file.name).read
+    def _store_for(self, reads: Reads) -> Store | None:
+        """None for a copy."""
+        file = reads.first_file
+        return None if file in self.copies else self._store(file.name)
+
+
+def _inflated_pieces(file: FileInfo, inflate: Inflate, files: Files, cancel: CancelToken) -> Iterator[bytes]:
+    def chunks() -> Iterator[bytes]:
+        for chunk in files.chunks(file, cancel):
+            yield chunk
+            bar.update(len(chunk))
+
+    what = f"inflating {file.name} to the local disk"
+    with errors_in(file.name), contextlib.closing(progress.begin(what, file.size)) as bar:
+        yield from inflate(chunks())
+    files.release(file)

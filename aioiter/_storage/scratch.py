@@ -1,6 +1,6 @@
 """Local files that are worked out from some data, once for all the processes of a machine.
 
-They are entries of the cache if there is a private one. Otherwise they lie in a `SharedFolder`.
+They are entries of the cache if there is a private one that has locks. Otherwise they lie in a `SharedFolder`.
 """
 
 from __future__ import annotations
@@ -9,21 +9,20 @@ import contextlib
 import errno
 import os
 import shutil
-import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
 from aioiter._storage.cache_folder import CacheFolder
-from aioiter._storage.local.folder_lock import is_at
-from aioiter._storage.shared_folder import SharedFolder, try_lock
+from aioiter._storage.local.locks import has_locks, is_at, locked
+from aioiter._storage.shared_folder import SharedFolder
+from aioiter._threads.forks import ProcessLocal
 
-if sys.platform != "win32":
-    import fcntl
-
-_LOCK_SECONDS = 0.02
+_CREATING = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 class _Entry(NamedTuple):
@@ -36,29 +35,31 @@ class Scratch:
     """`name` tells this data from any other, and `advice` is for a full disk. Making one does I/O."""
 
     def __init__(self, name: str, cache: CacheFolder | None, limit: int | None, advice: str) -> None:
-        if sys.platform == "win32":
-            raise StorageError(errno.ENOTSUP, f"local copies cannot be shared on Windows. {advice}", name)
-        self._name, self._cache, self._advice = name, cache, advice
-        self._limit = limit if cache is None else cache.limit
-        if cache is not None:
-            self.folder = cache.prepare(name)
-            return
-        self._shared = SharedFolder(name)
-        self.folder = self._shared.path
-        weakref.finalize(self, self._shared.leave)
+        self._name, self._advice = name, advice
+        self._cache = cache if cache is not None and has_locks(cache.prepare(name)) else None
+        self._limit = limit if self._cache is None else self._cache.limit
+        self._thread_locks: ProcessLocal[dict[str, threading.Lock]] = ProcessLocal(dict)
+        if self._cache is None:
+            self._shared = SharedFolder(name)
+            weakref.finalize(self, self._shared.leave)
+
+    @property
+    def folder(self) -> str:
+        return self._shared.path if self._cache is None else self._cache.folder
 
     def room(self) -> int:
         """How many bytes of this data fit, counting those that are there."""
+        self._restore()
         return self._room_with(sum(entry.size for entry in self._entries()))
 
-    def append(self, file: IO[bytes], piece: bytes) -> list[str] | None:
+    def append(self, file: IO[bytes], piece: bytes, cancel: CancelToken) -> list[str] | None:
         """Add to a file that `obtain` is making, and remove the oldest ones if that needs their room.
 
-        If unfinished files hold the room, this empties `file`, and returns the others for `wait_for`. So nobody waits
-        for one who is waiting already.
+        If unfinished files hold the room, this empties `file`, and returns their paths for `wait_for`. A writer that
+        waits thus holds no room, so two writers never wait for each other.
         """
-        with _lockable(os.path.join(self.folder, "total")) as total:
-            fcntl.flock(total, fcntl.LOCK_EX)
+        path = os.path.join(self.folder, "total")
+        with self._locked(path, cancel), open(os.open(path, _CREATING, 0o600), "r+b") as total:
             # The total is raised before a file grows, so a kill leaves it too high, which only brings a recount.
             used = int.from_bytes(total.read(8))
             if used + len(piece) > self._room_with(used):
@@ -66,7 +67,8 @@ class Scratch:
                 if used + len(piece) > self._room_with(used):
                     file.truncate(file.seek(0))
                     return [entry.path for entry in self._entries() if entry.path.endswith(".part")]
-            os.pwrite(total.fileno(), (used + len(piece)).to_bytes(8), 0)
+            total.seek(0)
+            total.write((used + len(piece)).to_bytes(8))
             file.truncate(file.tell() + len(piece))
         file.write(piece)
         return None
@@ -74,9 +76,8 @@ class Scratch:
     def wait_for(self, unfinished: list[str], cancel: CancelToken) -> None:
         """Those that a killed process has left are removed."""
         for path in unfinished:
-            with _locked(path, cancel) as file:
-                if file is not None:
-                    os.remove(path)
+            with self._locked(path, cancel):
+                Path(path).unlink(missing_ok=True)
 
     def _evict(self, nbytes: int, written: int) -> int:
         """Make room for more of a file that has `written` bytes, and return what is then in use."""
@@ -90,9 +91,9 @@ class Scratch:
         for entry in sorted(entry for entry in entries if entry.path.endswith(".block")):
             if used + nbytes <= room - room // 8:  # Freeing more than is needed saves doing it again at once.
                 break
-            with contextlib.suppress(FileNotFoundError):
-                os.remove(entry.path)
-            used -= entry.size
+            with contextlib.suppress(PermissionError):  # Windows cannot remove a file that is being read.
+                Path(entry.path).unlink(missing_ok=True)
+                used -= entry.size
         return used
 
     def _room_with(self, used: int) -> int:
@@ -106,7 +107,6 @@ class Scratch:
         listed = os.listdir(self.folder) + os.listdir(self.folder)
         entries = []
         for name in {each.removesuffix(".part") for each in listed if each.startswith(self._name)}:
-            # While a file has both names, removing the final one would free nothing.
             for path in os.path.join(self.folder, f"{name}.part"), os.path.join(self.folder, name):
                 with contextlib.suppress(FileNotFoundError):
                     if (status := os.stat(path)).st_size:
@@ -116,51 +116,53 @@ class Scratch:
 
     def obtain(self, number: int | str, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> str:
         """The path of one file. Unless another thread or process has made it, `write` does."""
-        path = os.path.join(self.folder, f"{self._name}-{number}.block")
-        while not os.path.exists(path):
-            with _locked(f"{path}.part", cancel) as file:
-                if file is None:
-                    continue
-                try:
-                    if not os.path.exists(path):
-                        self._fill(file, write, path)
-                finally:
-                    with contextlib.suppress(FileNotFoundError):
-                        os.remove(f"{path}.part")
+        name = f"{self._name}-{number}.block"
+        while not os.path.exists(path := os.path.join(self.folder, name)):
+            self._restore()
+            try:
+                self._make(os.path.join(self.folder, name), write, cancel)
+            except FileNotFoundError as error:  # Someone may be removing the folder, but `write` has its own errors.
+                if not str(error.filename).startswith(self.folder):
+                    raise
         return path
 
-    def _fill(self, file: IO[bytes], write: Callable[[IO[bytes]], None], path: str) -> None:
+    def _restore(self) -> None:
+        if self._cache is None:
+            self._shared.restore()
+        else:
+            self._cache.prepare(self._name)
+
+    def _make(self, path: str, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> None:
+        part = f"{path}.part"
+        with self._locked(part, cancel), contextlib.ExitStack() as unless_done:
+            unless_done.callback(Path(part).unlink, missing_ok=True)
+            if not os.path.exists(path):
+                self._fill(part, write, path)
+                unless_done.pop_all()  # The name may be another writer's by now.
+
+    def _fill(self, part: str, write: Callable[[IO[bytes]], None], path: str) -> None:
         try:
-            file.truncate(0)
-            write(file)
-            file.flush()
-            if self._cache is not None and not self._cache.count_in(path, file.tell()):
+            with open(os.open(part, _CREATING | os.O_TRUNC, 0o600), "wb") as file:
+                write(file)
+            if self._cache is not None and not self._cache.count_in(path, os.path.getsize(part)):
                 raise OSError(errno.ENOSPC, "the cache is full")
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or isinstance(error, StorageError):
                 raise
             raise StorageError(error.errno, f"{error.strerror}. {self._advice}", self.folder) from error
-        os.link(f"{path}.part", path)
+        os.replace(part, path)
+
+    @contextlib.contextmanager
+    def _locked(self, path: str, cancel: CancelToken) -> Iterator[None]:
+        """Keep other threads and processes from a file, which the lock may create."""
+        with cancel.holding(self._thread_locks().setdefault(path, threading.Lock())):
+            while self._cache is not None or self._shared.has_locks:
+                with locked(path, _CREATING, cancel) as descriptor:
+                    if is_at(descriptor, path):  # Otherwise the last holder has renamed or removed it.
+                        yield
+                        return
+            yield
 
     def close(self) -> None:
         if self._cache is None:
             self._shared.leave()
-
-
-@contextlib.contextmanager
-def _lockable(path: str) -> Iterator[IO[bytes]]:
-    """A file, made if need be. Any lock on it is released at the end, though a forked child may still have it open."""
-    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
-        try:
-            yield file
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)
-
-
-@contextlib.contextmanager
-def _locked(path: str, cancel: CancelToken) -> Iterator[IO[bytes] | None]:
-    """None if the file was removed while this waited for it."""
-    with _lockable(path) as file:
-        while not try_lock(file.fileno()):
-            cancel.sleep(_LOCK_SECONDS)
-        yield file if is_at(file.fileno(), path) else None

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aioiter._core.errors import StorageError
-from aioiter._storage.local.folder_lock import folder_lock
+from aioiter._storage.local.locks import folder_lock
 from aioiter._writers.claim import Claim
 from aioiter._writers.interrupts import INTERRUPTS
 

@@ -8,7 +8,7 @@ import re
 import secrets
 import sys
 
-from aioiter._storage.local.folder_lock import is_at
+from aioiter._storage.local.locks import is_at
 from aioiter._writers.interrupts import INTERRUPTS, to_the_end
 
 _MARKING_ATTEMPTS = 20

@@ -12,7 +12,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.read_plan import ReadPlan
 from aioiter._storage.local import system
 from aioiter._storage.local.descriptors import close_all
-from aioiter._storage.local.folder_lock import folder_lock
+from aioiter._storage.local.locks import folder_lock
 from aioiter._storage.local.methods import RangeReader
 from aioiter._storage.local.mounts import choose_plan, file_system
 from aioiter._storage.local.open_files import OpenFiles, closing_on_error, open_named, regular_file

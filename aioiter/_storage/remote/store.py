@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import secrets
 import tempfile
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from aioiter._core import progress
@@ -16,13 +16,13 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
 from aioiter._core.read_plan import ReadPlan
 from aioiter._core.urls import reveal, scheme_of
+from aioiter._storage.copies import Copies
 from aioiter._storage.options import ReadOptions, with_overrides
 from aioiter._storage.remote.answers import stated_size, version_of
 from aioiter._storage.remote.client import Exchange
 from aioiter._storage.remote.fetching import Fetcher, Wanted
 from aioiter._storage.remote.services import bucket_and_key
 from aioiter._storage.retry import changed, require_same_version
-from aioiter._storage.spill import SpillFile
 from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
 from aioiter._threads.forks import Lazy, ProcessLocal
 
@@ -32,13 +32,6 @@ _INDEX_HEAD_BYTES = 256 << 10  # An index is wanted whole, and most are smaller 
 _REFUSES_RANGE = "the server refuses a range that lies within the file"
 
 
-class _Download(NamedTuple):
-    """The local copy of a file whose server ignores ranges."""
-
-    file: FileInfo
-    copy: FileInfo
-
-
 class RemoteStore(Store):
     """The files of one scheme. Every answer is compared with the version that was asked for, before it is used."""
 
@@ -46,8 +39,11 @@ class RemoteStore(Store):
         self._scheme, self._plan = scheme, with_overrides(_PLAN, options)
         self._fetcher = ProcessLocal(partial(Fetcher, scheme, options.storage_options or {}, self._plan.concurrency))
         self._heads: OrderedDict[FileInfo, bytes] = OrderedDict()  # A file's start is wanted right after its size.
-        self._downloads: dict[str, Lazy[_Download]] = {}
-        self._copies, self._is_closed = SpillFile(), False
+        # Where a server ignores ranges: each file's local copy, and the version that was downloaded.
+        self._downloads: dict[str, Lazy[FileInfo]] = {}
+        self._downloaded: dict[str, FileInfo] = {}
+        self._copies: Copies[RemoteStore] = Copies(None)
+        self._is_closed = False
         headers = (options.storage_options or {}).get("headers") or {}
         self._headers = sorted(f"{name}: {value}" for name, value in headers.items())
 
@@ -75,7 +71,8 @@ class RemoteStore(Store):
                 if len(self._heads) > _KEPT_HEADS:
                     self._heads.popitem(last=False)
                 return file
-        return self._download(name, cancel).file
+        self._copy_of(name, cancel)
+        return self._downloaded[name]
 
     def _is_folder(self, name: str, answer: Exchange, cancel: CancelToken) -> bool:
         """Azure's hierarchical namespace, and some tools elsewhere, keep an empty object for each folder."""
@@ -116,9 +113,10 @@ class RemoteStore(Store):
             if not reads.fresh and offset + size <= len(head := self._heads.get(file, b"")):
                 buffer[starts[row] : starts[row] + size] = head[offset : offset + size]
             elif file.name in self._downloads:
-                require_same_version(file, (download := self._download(file.name, cancel)).file)
+                copy = self._copy_of(file.name, cancel)
+                require_same_version(file, self._downloaded[file.name])
                 into = reads.buffer[starts[row] : starts[row] + size]
-                self._copies.read(single_read(download.copy, offset, size, into), cancel)
+                self._copies.read(single_read(copy, offset, size, into), self, cancel)
             else:
                 wanted.append(Wanted(file.name, (offset, size), row, was_there=True))
                 continue
@@ -178,10 +176,21 @@ class RemoteStore(Store):
         ((_, answer),) = self._fetcher().fetch([item], cancel)
         return answer
 
-    def _download(self, name: str, cancel: CancelToken) -> _Download:
-        return self._downloads.setdefault(name, Lazy()).get(lambda: self._download_now(name, cancel))
+    def _copy_of(self, name: str, cancel: CancelToken) -> FileInfo:
+        def add() -> FileInfo:
+            # Only the download shows which version it is of, so no other reader can be given this copy.
+            own = secrets.token_hex(16)
+            copy = self._copies.add(
+                FileInfo(name, 0, ()), own, own, lambda store, token: store._download(name, token), self, cancel
+            )
+            total = sum(file.size for file in self._downloaded.copy().values())
+            self._copies.require_room(total, "the server ignores ranges, so its files are downloaded whole")
+            return copy
 
-    def _download_now(self, name: str, cancel: CancelToken) -> _Download:
+        return self._downloads.setdefault(name, Lazy()).get(add)
+
+    def _download(self, name: str, cancel: CancelToken) -> Iterator[bytes]:
+        """The thread of all requests writes to a plain file, as it must not wait for room among the copies."""
         copy = tempfile.TemporaryFile(prefix="aioiter-")  # noqa: SIM115
         bars: dict[Exchange, progress.Progress | None] = {}
         failures = []
@@ -205,8 +214,9 @@ class RemoteStore(Store):
 
         try:
             file = version_of(self._fetch_one(Wanted(name, sink=write), cancel), name, self._headers, copy.tell())
-            copy.seek(0)  # Downloads run side by side, and are then joined so that they take one descriptor.
-            return _Download(file, self._copies.add(name, iter(partial(copy.read, 1 << 20), b"")))
+            require_same_version(self._downloaded.setdefault(name, file), file)
+            copy.seek(0)
+            yield from iter(partial(copy.read, 1 << 20), b"")
         except BaseException:
             for error in failures:
                 reason = f"{error.strerror}, while downloading {name} here; set TMPDIR to a folder with room"

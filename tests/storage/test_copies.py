@@ -3,7 +3,9 @@
 import contextlib
 import gzip
 import os
+import shutil
 import tempfile
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,10 +15,10 @@ import aioiter
 from aioiter import Batcher, BlockShuffle, BufferShuffle, FormatError, ReadOptions, StorageError, TarReader
 from aioiter._cli.main import main
 from aioiter._core.cancel import CancelToken
-from aioiter._storage.shared_copies import SharedCopies
-from aioiter._storage.store import FileInfo
+from aioiter._storage.copies import Copies
+from aioiter._storage.store import FileInfo, single_read
 from tests.support.files import scratch_files
-from tests.support.running import eventually, linux_only, real_labels, script
+from tests.support.running import ROOT, eventually, linux_only, need, real_labels, script
 
 pytestmark = linux_only
 fcntl = pytest.importorskip("fcntl")
@@ -50,7 +52,7 @@ def copies(folder):
 
 
 def bytes_in_use(folder):
-    """While this holds the lock, no copy grows or is evicted. A finished one has two names for a moment."""
+    """While this holds the lock, no copy grows or is evicted. One may be seen before and after its rename."""
     sizes = {}
     for path in folder.parent.glob("aioiter-scratch*/*/total"):
         with open(path) as total:
@@ -106,16 +108,17 @@ def test_readers_that_evict_each_others_copies_stay_right(folder):
 
 def test_copies_that_grow_side_by_side_keep_within_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    shared, peaks = SharedCopies("set", limit=3000), []
+    shared, peaks = Copies(limit=3000), []
 
     def copy(number):
-        def pieces():
+        def pieces(owner, cancel):
             for _ in range(20):
                 yield bytes([number]) * 100
                 peaks.append(bytes_in_use(tmp_path / "set"))
 
-        with shared.opened(FileInfo("shard", 50, ()), str(number), pieces, CancelToken()) as descriptor:
-            return os.read(descriptor, 9999)
+        file = shared.add(FileInfo(f"shard {number}", 50, ()), "set", str(number), pieces, None, CancelToken())
+        shared.read(reads := single_read(file, 0, file.size), None, CancelToken())
+        return reads.buffer.tobytes()
 
     with contextlib.closing(shared), ThreadPoolExecutor(8) as threads:
         copy(99)
@@ -144,3 +147,80 @@ def test_a_damaged_shard_is_an_error_when_it_is_reached(folder):
         for batch in Batcher(reader_of(folder), 2, on_error="skip"):
             labels += batch.label[0].tolist()
     assert labels == list(range(5 * EACH))
+
+
+def test_copies_that_are_deleted_are_made_again(folder):
+    with reader_of(folder) as reader:
+        assert len(reader) == COUNT
+        shutil.rmtree(next(folder.parent.glob("aioiter-scratch*")))
+        assert [sample.data for sample in reader] == list(map(content, range(COUNT)))
+    eventually(lambda: not copies(folder))
+
+
+def test_a_forked_child_reads_an_inflated_idx_file_after_its_parent_has_closed(tmp_path):
+    aioiter.write_idx(tmp_path / "a.gz", np.arange(3000, dtype=np.int32))
+    code = """
+        import aioiter, os, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # Later Pythons warn of every fork beside threads.
+        reader, (closed, tell) = aioiter.IdxReader("a.gz", options=aioiter.ReadOptions(memory_bytes=0)), os.pipe()
+        reader[0]
+        if os.fork():
+            reader._handle.close().wait()
+            os.write(tell, b"!")
+            os.wait()
+        else:
+            os.read(closed, 1)
+            print(reader[2999].data)
+    """
+    assert script(code, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}).stdout == "2999\n"
+    assert not scratch_files(tmp_path)
+
+
+def test_without_locks_each_reader_has_its_own_copies(folder):
+    code = """
+        import aioiter, errno, fcntl, glob, sys
+
+        def refuse(*arguments):
+            raise OSError(errno.ENOLCK, "No locks available")
+
+        fcntl.flock = refuse
+        readers = [aioiter.TarReader(sys.argv[1]) for _ in range(2)]
+        print(*(len(list(reader)) for reader in readers), len(glob.glob("aioiter-scratch*/*/*.block")))
+    """
+    assert script(code, folder, cwd=folder.parent).stdout == f"{COUNT} {COUNT} {2 * SHARDS}\n"
+    assert not scratch_files(folder.parent)
+
+
+def as_on_windows(code, folder):
+    prelude = "from tests.support import windows\nimport aioiter, os, sys\nwindows.pretend()\n"
+    done = script(prelude + textwrap.dedent(code), folder, cwd=ROOT)
+    assert not done.stderr
+    return done.stdout.strip()
+
+
+def test_on_windows_copies_keep_within_the_limit_and_those_of_a_killed_job_go(folder):
+    code = f"""
+        options = aioiter.ReadOptions(scratch_bytes={3 * SHARD_BYTES})
+        reader = aioiter.TarReader(sys.argv[1], label="cls", options=options)
+        print([int(sample.label) for sample in reader], flush=True)
+    """
+    assert as_on_windows(code + "    os._exit(0)", folder) == str(list(range(COUNT)))
+    assert 0 < sum(path.stat().st_size for path in copies(folder)) <= 3 * SHARD_BYTES
+    as_on_windows(code, folder)
+    assert not scratch_files(folder.parent)
+
+
+@pytest.mark.parametrize("cache", [None, "cache"])
+def test_on_windows_parquet_is_shuffled_exactly(tmp_path, monkeypatch, cache):
+    need("pyarrow", "parquet")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    aioiter.write([{"id": at, "text": f"{at:05}" * 4000} for at in range(2500)], tmp_path / "a.parquet")
+    code = f"""
+        options = aioiter.ReadOptions(cache_dir={cache and str(tmp_path / cache)!r})
+        readers = [aioiter.ParquetReader(sys.argv[1], options=options) for _ in range(2)]
+        for batches in zip(*(aioiter.Batcher(reader, 500, shuffle=True) for reader in readers)):
+            print(*(int(text[-5:]) for batch in batches for text in batch["text"]))
+    """
+    numbers = list(map(int, as_on_windows(code, tmp_path / "a.parquet").split()))
+    assert numbers != sorted(numbers) == sorted([*range(2500)] * 2)
+    assert not scratch_files(tmp_path)

@@ -1,0 +1,124 @@
+"""Local copies that are read in the place of files that are compressed, or whose server ignores ranges.
+
+Where room runs out, the copies that were read longest ago are removed. Any that is gone is made again when needed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from aioiter._core.cancel import CancelToken
+from aioiter._core.errors import StorageError
+from aioiter._storage.local import system
+from aioiter._storage.local.page_cache import BulkReader
+from aioiter._storage.scratch import Scratch
+from aioiter._storage.store import FileInfo, Reads
+from aioiter._threads.cores import usable_cores
+from aioiter._threads.forks import Lazy, ProcessLocal
+
+# What reads the originals. It owns the copies, so each call passes it, and no circle of references keeps it alive.
+Owner = TypeVar("Owner")
+
+_ADVICE = "Set TMPDIR to a folder with room, or raise scratch_bytes if that is set"
+_SMALL_BYTES = 1 << 20
+
+
+class _Recipe(NamedTuple, Generic[Owner]):
+    """How to make one copy."""
+
+    original: FileInfo
+    version: str
+    content: Callable[[Owner, CancelToken], Iterable[bytes]]
+
+
+class Copies(Generic[Owner]):
+    """The copies of one data set. The processes of a machine share them, and the last one removes them."""
+
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit
+        self._scratch: Lazy[Scratch] = Lazy()
+        self._recipes: dict[str, _Recipe[Owner]] = {}  # By the file's name.
+        self._turns = ProcessLocal(lambda: threading.Semaphore(max(usable_cores(), 2)))
+        self._reader = BulkReader(waits=True)
+        self._is_closed = False
+
+    def __len__(self) -> int:
+        return len(self._recipes)
+
+    def __contains__(self, file: FileInfo) -> bool:
+        return file.name in self._recipes and file.stamp == (self._recipes[file.name].version,)
+
+    def add(
+        self,
+        original: FileInfo,
+        group: str,
+        version: str,
+        content: Callable[[Owner, CancelToken], Iterable[bytes]],
+        owner: Owner,
+        cancel: CancelToken,
+    ) -> FileInfo:
+        """Make a copy, which has the original's name. `group` names the data set, and `version` this content."""
+        self._scratch.get(lambda: Scratch(group, None, self._limit, f"Local copies are kept here. {_ADVICE}"))
+        self._recipes[original.name] = _Recipe(original, version, content)
+        with self._opened(original.name, owner, cancel) as descriptor:
+            return FileInfo(original.name, os.fstat(descriptor).st_size, (version,))
+
+    def require_room(self, nbytes: int, need: str, otherwise: str = "") -> None:
+        """For reads that jump between the copies, and would make a whole one again for every few records."""
+        scratch = self._scratch.value
+        if scratch is not None and nbytes > (room := scratch.room()):
+            reason = f"{need}, which takes {nbytes / 1e6:,.0f} MB, but there is room for {room / 1e6:,.0f}"
+            raise StorageError(errno.ENOSPC, f"{reason}. {_ADVICE}{otherwise}", scratch.folder)
+
+    def read(self, reads: Reads, owner: Owner, cancel: CancelToken) -> None:
+        """The ranges are all of one copy."""
+        with self._opened(reads.first_file.name, owner, cancel) as descriptor:
+            missing = self._reader.read(np.full(len(reads.sizes), descriptor), reads)
+            for file, offset, into in reads.take(missing):
+                if system.read_into(descriptor, into, offset) < len(into):
+                    raise StorageError(errno.EIO, "its local copy was cut off", file.name)
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._scratch.value is not None:
+            self._scratch.value.close()
+
+    @contextlib.contextmanager
+    def _opened(self, name: str, owner: Owner, cancel: CancelToken) -> Iterator[int]:
+        """A descriptor of the copy. It is not kept, as it would hold on to the room of a copy that was removed."""
+        scratch = self._scratch.value
+        assert scratch is not None
+        recipe = self._recipes[name]
+        descriptor = None
+        while descriptor is None:
+            if self._is_closed:
+                raise ValueError("the reader is closed")
+            path = scratch.obtain(recipe.version, partial(self._write, scratch, recipe, owner, cancel), cancel)
+            with contextlib.suppress(FileNotFoundError):  # Another writer has needed its room already.
+                os.utime(path)
+                descriptor = system.open_for_reading(path)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def _write(
+        self, scratch: Scratch, recipe: _Recipe[Owner], owner: Owner, cancel: CancelToken, file: IO[bytes]
+    ) -> None:
+        while True:
+            # A copy that is still growing cannot be removed, so only a few large ones grow at once.
+            with cancel.holding(self._turns()) if recipe.original.size > _SMALL_BYTES else contextlib.nullcontext():
+                for piece in recipe.content(owner, cancel):
+                    if (in_the_way := scratch.append(file, piece, cancel)) is not None:
+                        break
+                else:
+                    return
+            scratch.wait_for(in_the_way, cancel)
