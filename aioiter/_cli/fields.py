@@ -47,6 +47,8 @@ def open_reader(args: argparse.Namespace, kind: str, **arguments: Any) -> aioite
     stored = replace(stored, inputs=Inputs.of(None, arguments.get("label")))
     if kind == "tokens":
         stored = replace(stored, dtype=numeric_dtype("--dtype", args.dtype))
+    if kind == TFRECORD:
+        return aioiter.TFRecordReader(args.file, label=arguments.get("label"), index=index, options=options)
     return FormatReader(ShardNames.of(args.file, index), stored, options)
 
 

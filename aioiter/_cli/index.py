@@ -20,7 +20,7 @@ from aioiter._core.arguments import numeric_dtype
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import errors_in
 from aioiter._formats.diagnose import HEAD_BYTES
-from aioiter._formats.format import Format
+from aioiter._formats.format import Blocks, Format
 from aioiter._formats.manifest import ListedShard, Manifest, manifest_names, parse_manifest
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.records import RecordFormat
@@ -28,11 +28,10 @@ from aioiter._formats.tar import index as tar_index
 from aioiter._formats.tar.format import sample_members
 from aioiter._formats.tfrecord.format import index_line as tfrecord_index_line
 from aioiter._formats.tokens import Tokens
-from aioiter._readers.block_table import BlockTable
 from aioiter._readers.faces import find_layouts
+from aioiter._readers.file_source import FileSource
 from aioiter._readers.opening import ShardNames, open_shards
-from aioiter._readers.sharded_records import ShardedRecords
-from aioiter._readers.shards import Shards, file_digest
+from aioiter._readers.shards import file_digest, listed_with
 from aioiter._readers.source import read_sound
 from aioiter._storage.files import Files
 from aioiter._writers.atomic import replacing
@@ -124,11 +123,11 @@ def _describe(path: str, stored: Format, files: Files, cancel: CancelToken) -> L
     file = files.stat(path, cancel)
     listed = ListedShard(os.path.basename(path), file.size, shard.file.size, 0, file_digest(files, file, cancel), True)
     if not isinstance(stored, RecordFormat):
-        return BlockTable(Shards(files, shards), stored, cancel).described(listed, 0)
-    records = ShardedRecords(files, shards, RecordIO(header=False) if isinstance(stored, RecordIO) else stored, cancel)
+        return listed_with(listed, shard.blocks or Blocks((), ()))
+    records = FileSource(files, shards, RecordIO(header=False) if isinstance(stored, RecordIO) else stored, cancel)
     count = records.count(cancel)
     read_sound(records, np.array([0, count - 1] if count else [], np.int64), cancel)
-    is_faces = isinstance(stored, RecordIO) and find_layouts(records.decoded_as(stored), {0: range(count)}, cancel)
+    is_faces = isinstance(stored, RecordIO) and find_layouts(records.decoded_as(stored), [0], cancel)
     return listed._replace(records=count, plain=records.storage_order() is None and not is_faces)
 
 
@@ -162,7 +161,7 @@ def _index_file(args: argparse.Namespace, kind: str) -> None:
 def _write_index(name: str, kind: str, path: str, files: Files, cancel: CancelToken) -> int:
     stored = inputs.format_of(kind)
     assert isinstance(stored, RecordFormat)
-    records = ShardedRecords(files, open_shards(files, ShardNames.of(name, False), stored, cancel), stored, cancel)
+    records = FileSource(files, open_shards(files, ShardNames.of(name, False), stored, cancel), stored, cancel)
     count, entries, file = records.count(cancel), records.table.entries, records.shards[0].file
     with replacing(path) as index, errors_in(name):
         index.write(tar_index.index_title(count) if kind == fields.TAR else b"")

@@ -17,14 +17,14 @@ from aioiter._cli.salvage import sound_rows, surveyed
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import errors_in, with_location
+from aioiter._formats.format import Blocks
 from aioiter._formats.labels import are_pixels, parse_objects
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.index import distances_to_next, parse_index
-from aioiter._formats.records import RecordIndex
+from aioiter._readers.file_source import FileSource
 from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import handle_of
 from aioiter._readers.records import every_label
-from aioiter._readers.sharded_records import ShardedRecords
 from aioiter._readers.shards import Shard
 from aioiter._readers.survey import Survey
 from aioiter._storage.files import Files
@@ -157,10 +157,12 @@ def _check_list(args: argparse.Namespace) -> tuple[int, list[FormatError]]:
 
 
 def _read_labels(args: argparse.Namespace, found: Survey, files: Files, cancel: CancelToken) -> list[bytes]:
-    stored = RecordIO(parts=args.parts, contents=False)
+    stored = RecordIO(
+        parts=args.parts,
+    )
     file = open_shards(files, ShardNames.of(args.file, False), stored, cancel)[0].file
-    shard = Shard(file, b"", RecordIndex(found.offsets, distances_to_next(found.offsets, file.size)))
-    return list(every_label(ShardedRecords(files, [shard], stored, cancel), cancel))
+    shard = Shard(file, b"", Blocks(found.offsets, distances_to_next(found.offsets, file.size)))
+    return list(every_label(FileSource(files, [shard], stored, cancel), cancel))
 
 
 def _box_faults(labels: list[bytes], in_pixels: bool) -> dict[int, str]:

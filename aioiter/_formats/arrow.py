@@ -37,6 +37,7 @@ class Arrow(Format):
     inputs: Inputs = Inputs()  # noqa: RUF009
 
     name = "Arrow"
+    is_stable = True
 
     def matches(self, name: str, head: bytes) -> bool:
         is_stream = head.startswith(_CONTINUATION) and head[8:12] == b"\x10\0\0\0"

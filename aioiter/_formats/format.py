@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import Columns, Fields
+from aioiter._formats.scanning import Scanner
 
 
 class File(Protocol):
@@ -21,8 +22,19 @@ class File(Protocol):
     def size(self) -> int:
         """Its size in bytes."""
 
+    @property
+    def head(self) -> bytes | None:
+        """For `index`, its first 512 bytes. None where the reader has saved that request, as the set looks sound."""
+
+    @property
+    def index_file(self) -> File | None:
+        """For `index`, the one that the reader was given, or else that lies under one of the format's `index_names`."""
+
     def read(self, offset: int, size: int) -> bytes:
         """One range, or as much of it as the file has."""
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """As `read`, for a few bytes whose surroundings are not worth caching."""
 
     def read_ranges(self, offsets: Sequence[int], sizes: Sequence[int]) -> list[memoryview]:
         """Several ranges within the file, in merged and concurrent reads."""
@@ -45,6 +57,10 @@ class Blocks(NamedTuple):
         about: Whatever else the format wants to know of this file when it decodes.
         schema: The type of each field, which must be the same in all files that give one.
         token_bytes: If each block is one sequence, any stretch of which decodes by itself, the size of its items.
+        keys: The key of each block of one row, if an index gives those.
+        first_read: If the sizes are only upper bounds, how much of each block to fetch at first.
+        is_subset: Whether blocks were left out, so that the bounds are far above the true sizes.
+        scanner: In place of the offsets and sizes of a sequential file, what finds them as far as they are needed.
     """
 
     offsets: Sequence[int] | Indices
@@ -54,6 +70,10 @@ class Blocks(NamedTuple):
     about: Any = None
     schema: Mapping[str, str] = {}
     token_bytes: int | None = None
+    keys: Indices | None = None
+    first_read: int | None = None
+    is_subset: bool = False
+    scanner: Callable[[], Scanner] | None = None
 
 
 class Block(NamedTuple):
@@ -87,11 +107,33 @@ class Chosen(Protocol):
     def fetch(self) -> tuple[Array, Indices, Indices]:
         """One buffer, and the start and the size of each block in it."""
 
+    def part(self, which: Sequence[int], sizes: Sequence[int] | None = None) -> Chosen:
+        """Some of these blocks, by their places among them. With `sizes`, so many bytes are fetched of each."""
+
+    def warn(self, which: int, flaw: str) -> None:
+        """Log what is wrong with a block of one row that can still be used."""
+
 
 class Format(ABC):
-    """A way of storing samples in files. Any thread may call any method. Wrong bytes raise `FormatError`."""
+    """A way of storing samples in files. Any thread may call any method. Wrong bytes raise `FormatError`.
 
-    may_be_compressed = True  # False for a format whose plain files can start with any bytes.
+    Attributes:
+        may_be_compressed: False if its plain files can start with any bytes.
+        is_stable: Whether formats with the same `repr` give the same samples in every run, and count them as manifests
+            do. Shards are then opened only when they are needed, and what was decoded is kept in `cache_dir`.
+        is_sequential: Whether a file is only one record after another, each a block that decodes by itself. Files are
+            then counted only as far as is needed, and a block of size 0 stands for damage.
+        has_lines: Whether such records are lines, so that an error can name its line.
+        stores_keys: False if `decode` always gives `chosen.keys`, so that keys take no reading.
+        head_bytes: How much of each block `decode` usually needs, if that is not all.
+    """
+
+    may_be_compressed = True
+    is_stable = False
+    is_sequential = False
+    has_lines = False
+    stores_keys = True
+    head_bytes: int | None = None
 
     @property
     def name(self) -> str:
@@ -125,7 +167,3 @@ class Format(ABC):
     def only(self, fields: Fields) -> Format:
         """A format that decodes at least these fields, and as little else as it can."""
         return self
-
-
-def is_built_in_format(stored: Format) -> bool:
-    return type(stored).__module__.startswith("aioiter.")

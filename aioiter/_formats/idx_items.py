@@ -111,6 +111,8 @@ class Idx(Format):
     """IDX files with no labels, for `FileReader`. Each item is a block."""
 
     name = "IDX"
+    is_stable = True
+    stores_keys = False
 
     def matches(self, name: str, head: bytes) -> bool:
         return bool(re.match(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x20]", head))

@@ -18,9 +18,10 @@ from aioiter._core.errors import FormatError, missing
 from aioiter._core.extras import needs_extra
 from aioiter._formats.diagnose import recognise, signature
 from aioiter._formats.fields import Inputs, unfitting_index
+from aioiter._formats.format import Blocks
 from aioiter._formats.number_pairs import parse_pairs
-from aioiter._formats.records import Decoded, RecordFormat, RecordIndex, ScannedRecords
-from aioiter._formats.scanning import MAX_RECORD_BYTES
+from aioiter._formats.records import Decoded, RecordFormat
+from aioiter._formats.scanning import MAX_RECORD_BYTES, ScannedRecords
 from aioiter._items.stacking import exact_array
 
 _OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
@@ -49,8 +50,8 @@ class Jsonl(RecordFormat):
     least_record_bytes = 1
     has_lines = True
 
-    def is_named(self, name: str) -> bool:
-        return super().is_named(name) or name.lower().endswith((".ndjson", ".json"))
+    def matches(self, name: str, head: bytes) -> bool:
+        return super().matches(name, head) or name.lower().endswith((".ndjson", ".json"))
 
     def may_be_shard(self, name: str) -> bool:
         """A .json with no number in its name is some tool's metadata."""
@@ -70,13 +71,13 @@ class Jsonl(RecordFormat):
     def index_names(self, name: str) -> list[str]:
         return [f"{name}.lines.idx"]  # Other tools keep indexes of their own as name.idx.
 
-    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
+    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> Blocks:
         offsets, sizes = parse_pairs(chunks, MAX_RECORD_BYTES, "an offset and a size")
         if not len(sizes) or sizes[-1] or offsets[-1] != file_bytes:
             raise unfitting_index(f"it is cut off, or is not of a file of {file_bytes:,} bytes")
         if not sizes[:-1].all() or offsets[0] < 0 or (offsets[:-1] + sizes[:-1] > offsets[1:]).any():
             raise unfitting_index("its lines overlap")
-        return RecordIndex(offsets[:-1], sizes[:-1].astype(np.uint32), is_exact=True)
+        return Blocks(offsets[:-1], sizes[:-1].astype(np.uint32))
 
     def scanner(self, max_record_bytes: int | None = None) -> LineScanner:
         return LineScanner(MAX_RECORD_BYTES if max_record_bytes is None else max_record_bytes)
@@ -154,6 +155,8 @@ def with_arrays(value: Any) -> Any:
 
 class LineScanner:
     """Finds the lines that are not blank. Each includes its line feed."""
+
+    variant = ""
 
     def __init__(self, limit: int) -> None:
         self.fed, self._limit = 0, limit

@@ -47,6 +47,7 @@ class Parquet(Format):
     _footers: _Footers = field(default_factory=_Footers, repr=False, compare=False)
 
     name = "Parquet"
+    is_stable = True
 
     def matches(self, name: str, head: bytes) -> bool:
         return head.startswith(_MAGIC) or name.lower().endswith((".parquet", ".parq", ".pq"))

@@ -2,54 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
-from aioiter._core.columns import Columns, Fields
-from aioiter._core.errors import FormatError
-from aioiter._formats.diagnose import CUT_OFF
-from aioiter._formats.format import Blocks, Chosen, File, Format
+from aioiter._core.columns import Columns
+from aioiter._core.errors import FormatError, errors_in
+from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES, describe
+from aioiter._formats.format import Block, Blocks, Chosen, File, Format
+from aioiter._formats.scanning import MAX_RECORD_BYTES, Scanner
 
-
-class RecordIndex(NamedTuple):
-    """Where records are. A size is an upper bound, and is 0 for a record that is damaged or past the file's end."""
-
-    offsets: Indices
-    sizes: Array
-    keys: Indices | None = None  # Without them, keys are positions or come from the records.
-    is_exact: bool = False  # It lists every record, and each is read with just its size.
-
-
-class ScannedRecords(NamedTuple):
-    """Records in file order. A damaged one has size 0, and the reason is in `damage` under its start."""
-
-    starts: Indices
-    sizes: Indices
-    damage: dict[int, str]
-
-
-class Scanner(Protocol):
-    """Finds the records in bytes that arrive in pieces. `copy.copy` gives an independent checkpoint."""
-
-    fed: int  # The offset at which the next piece must start.
-
-    @property
-    def keep_from(self) -> int:
-        """No record that is still to be reported starts before this offset."""
-
-    @property
-    def next_needed(self) -> int:
-        """It has no use for the bytes before this offset, so a caller may move `fed` up to it."""
-
-    def feed(self, chunk: bytes) -> ScannedRecords:
-        """The records that end within this piece. An empty piece marks the end of the file."""
+_SEARCHED_BYTES = 1 << 20  # A file whose start is damaged must show a record this early.
 
 
 class Decoded(NamedTuple):
@@ -61,23 +29,19 @@ class Decoded(NamedTuple):
 
 
 class RecordFormat(Format):
-    """Each record is a block of one row. Apart from `index`, it does no I/O."""
+    """Each record is a block of one row, whose `about` is the name of its file's index, if that has one."""
 
+    is_sequential = is_stable = True
+    stores_keys = False
     suffix: str  # What the names of its files usually contain, such as ".rec".
     least_record_bytes = 8
-    keys_are_stored = False
-    has_lines = False  # Whether it is text, so that an error names its line.
 
     @abstractmethod
     def check_start(self, head: bytes) -> bool:
         """Whether a record starts the file. Raises if these first bytes show that it is of another kind."""
 
     @abstractmethod
-    def index_names(self, name: str) -> list[str]:
-        """Where the file's index may be, best first."""
-
-    @abstractmethod
-    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> RecordIndex: ...
+    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> Blocks: ...
 
     @abstractmethod
     def scanner(self, max_record_bytes: int | None = None) -> Scanner: ...
@@ -88,37 +52,76 @@ class RecordFormat(Format):
 
     @abstractmethod
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
-        """Decode records, each from a range that starts at its first byte and may go on past its last."""
-
-    def only(self, fields: Fields) -> RecordFormat:
-        return self
-
-    @property
-    def head_bytes(self) -> int | None:
-        """How much of a record this decoder usually needs, if that is not all."""
-        return None
-
-    def fitted_to(self, file: File) -> RecordFormat:
-        """The decoder for a data set that starts with this file."""
-        return self
-
-    def is_named(self, name: str) -> bool:
-        """Whether a file has this format's suffix, perhaps before a shard's number."""
-        pattern = rf"{re.escape(self.suffix)}s?([-.]\d.*)?$"
-        return bool(re.search(pattern, os.path.basename(name).lower()))
+        """The parser, which streams use too. Each range starts at a record's first byte, and may go past its last."""
 
     def matches(self, name: str, head: bytes) -> bool:
-        return self.is_named(name) or self.record_bytes(head) is not None
+        """The suffix may come before a shard's number."""
+        is_named = re.search(rf"{re.escape(self.suffix)}s?([-.]\d.*)?$", os.path.basename(name).lower())
+        return bool(is_named) or self.record_bytes(head) is not None
 
     def index(self, file: File) -> Blocks:
-        scanner = self.scanner()
-        found = [scanner.feed(chunk) for chunk in itertools.chain(file.chunks(), [b""])]
-        for piece in found:
-            for offset, reason in piece.damage.items():
-                raise FormatError(reason, offset=offset)
-        return Blocks(np.concatenate([each.starts for each in found]), np.concatenate([each.sizes for each in found]))
+        head, index = file.head, file.index_file
+        starts_well = head is None or self.check_start(head)
+        if index is None:
+            if not starts_well and not self.scanner().feed(file.read(0, _SEARCHED_BYTES)).sizes.any():
+                raise FormatError(f"not a {self.name} file: {describe(head or b'')}", offset=0)
+            return Blocks((), (), scanner=self.scanner)
+        with errors_in(index.name):
+            blocks = self.parse_index(index.chunks(), file.size)
+        if head and len(blocks.offsets):
+            self._mark_cut_record(file, np.asarray(blocks.offsets), np.asarray(blocks.sizes))
+        elif head and self.record_bytes(head) is not None:
+            reason = f"the index lists no record, but {file.name} is not empty; pass index=False to do without it"
+            raise FormatError(reason, path=index.name, line=1)
+        return blocks._replace(about=index.name)
+
+    def _mark_cut_record(self, file: File, offsets: Indices, sizes: Array) -> None:
+        """Give size 0 to the last listed record, if the file ends inside it."""
+        if offsets[last := offsets.argmax()] >= file.size:
+            last = np.where(offsets < file.size, offsets, -1).argmax()
+        if (left := file.size - int(offsets[last])) > 0:
+            needed = self.record_bytes(file.peek(int(offsets[last]), HEAD_BYTES)) or 0
+            if left < max(needed, self.least_record_bytes):
+                sizes[last] = 0
 
     def decode(self, chosen: Chosen) -> Columns:
-        columns, incomplete, _ = self.decode_records(*chosen.fetch(), chosen.keys)
-        columns.errors |= {row: FormatError(CUT_OFF) for row in incomplete}
-        return columns
+        """Records that turn out to be longer than what was fetched of them are fetched again."""
+        buffer, starts, sizes = chosen.fetch()
+        columns, incomplete, flaws = self.decode_records(buffer, starts, sizes, chosen.keys)
+        for row, flaw in flaws.items():
+            chosen.warn(row, flaw)
+        if not columns.errors and not incomplete:
+            return columns
+        longer, doubtful = {}, list({**columns.errors, **incomplete})
+        for row, block in zip(doubtful, chosen.part(doubtful).blocks, strict=True):
+            head = buffer[starts[row] : starts[row] + min(sizes[row], HEAD_BYTES)].tobytes()
+            if row in incomplete:
+                try:
+                    longer[row] = min(max(incomplete[row], 2 * sizes[row]), self._room_for(block, incomplete[row]))
+                except FormatError as error:
+                    columns.errors[row] = error.with_traceback(None)
+            elif block.about and head and not self.has_lines and self.record_bytes(head) is None:
+                columns.errors[row].reason += f", or the index {block.about} belongs to another file"
+        if not longer:
+            return columns
+        again = self.decode(chosen.part(list(longer), list(longer.values())))
+        columns.errors |= dict.fromkeys(longer, FormatError(CUT_OFF))  # This marks the rows that are replaced.
+        rows = np.arange(len(columns))
+        rows[list(longer)] = len(columns) + np.arange(len(longer))
+        return Columns.join([columns, again]).take(rows)
+
+    def _room_for(self, block: Block, needed: int) -> int:
+        """How long a record can be. It may outgrow its entry only if it is the index's next entry that is wrong."""
+        if needed <= block.size:
+            return block.size
+        if block.offset >= block.file.size:
+            raise FormatError(
+                f"the file ends at byte {block.file.size:,}, before this record: it is truncated, or the index "
+                f"{block.about} belongs to another file"
+            )
+        if block.size and self.record_bytes(block.file.read(block.offset + block.size, HEAD_BYTES)) is not None:
+            raise FormatError("the record's length runs over the start of the next record; the file is damaged")
+        room = min(block.file.size - block.offset, MAX_RECORD_BYTES)
+        if not block.size or needed > room:
+            raise FormatError(CUT_OFF)
+        return room

@@ -1,14 +1,42 @@
-"""What the scanners of formats with a header before each piece of content share."""
+"""Find the records of a file from its bytes alone."""
 
 from __future__ import annotations
 
+from typing import NamedTuple, Protocol
+
 import numpy as np
 
+from aioiter._core.arrays import Indices
 from aioiter._formats.diagnose import CUT_OFF
-from aioiter._formats.records import ScannedRecords
 from aioiter._formats.tar.members import SORTING_ADVICE
 
 MAX_RECORD_BYTES = 2**31 - 4
+
+
+class ScannedRecords(NamedTuple):
+    """Records in file order. A damaged one has size 0, and the reason is in `damage` under its start."""
+
+    starts: Indices
+    sizes: Indices
+    damage: dict[int, str]
+
+
+class Scanner(Protocol):
+    """Finds the records in bytes that arrive in pieces. `copy.copy` gives an independent checkpoint."""
+
+    fed: int  # The offset at which the next piece must start.
+    variant: str  # What tells its findings from those of the format's other scanners, in the cache.
+
+    @property
+    def keep_from(self) -> int:
+        """No record that is still to be reported starts before this offset."""
+
+    @property
+    def next_needed(self) -> int:
+        """It has no use for the bytes before this offset, so a caller may move `fed` up to it."""
+
+    def feed(self, chunk: bytes) -> ScannedRecords:
+        """The records that end within this piece. An empty piece marks the end of the file."""
 
 
 class Findings:
@@ -28,6 +56,8 @@ class Findings:
 
 class HeaderScanner:
     """A `Scanner` that holds only the bytes of a header that is not yet whole."""
+
+    variant = ""
 
     def __init__(self, max_record_bytes: int | None) -> None:
         self.fed = 0

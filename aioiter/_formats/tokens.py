@@ -64,6 +64,8 @@ class Tokens(Format):
     dtype: np.dtype[Any] | None = None
 
     name = "tokens"
+    is_stable = True
+    stores_keys = False
     may_be_compressed = False
 
     def matches(self, name: str, head: bytes) -> bool:
@@ -77,7 +79,7 @@ class Tokens(Format):
             if name != FIELD:
                 raise missing("field", name, [FIELD])
         head = file.read(0, 16384)
-        index = None if head.startswith(_NPY_MAGIC) else file.beside(self.index_names(file.name)[0])
+        index = None if head.startswith(_NPY_MAGIC) else file.index_file or file.beside(self.index_names(file.name)[0])
         offsets: Any
         if index is not None:
             with errors_in(index.name):

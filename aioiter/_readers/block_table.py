@@ -1,129 +1,258 @@
-"""Where the blocks of a data set are, in any `Format`, and which rows each holds."""
+"""Where the blocks of all shards are, end to end, and which samples each holds.
+
+With a manifest, the counts are known at once, and a shard's entries are filled in when it is first read. Without one,
+the table grows from shard to shard, and files that have no index are scanned only as far as is needed.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices
+from aioiter._core import progress
+from aioiter._core.arrays import Array, Indices, is_ascending
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, errors_in
 from aioiter._formats.format import Blocks, Format
-from aioiter._formats.manifest import ListedShard, in_runs
-from aioiter._formats.records import RecordIndex
-from aioiter._readers.entries import CountedTable, Entries
-from aioiter._readers.open_file import OpenFile, require_within
+from aioiter._formats.manifest import ListedShard
+from aioiter._readers.entries import Entries, size_type
+from aioiter._readers.scanning import ShardScan
 from aioiter._readers.shards import Shards
+from aioiter._storage.ranges import address
+from aioiter._threads.forks import Lazy, process_lock
 
-_CHECKED_AT_ONCE = 1 << 20
-
-
-class _Facts(NamedTuple):
-    """What a shard's index says, apart from where its blocks are."""
-
-    about: Any
-    row_bytes: int  # 0 if the format does not say.
-    token_bytes: int | None
-    decoded_bytes: int
-    records: int
-    rows: Indices | None
-    tokens: int | None
+_SCANS_AT_ONCE = 8
+_UNKNOWN = np.iinfo(np.int64).max
 
 
-class BlockTable(CountedTable):
-    """The blocks of all shards, end to end. With a manifest, a shard is opened when it is first read."""
+class _Extent(NamedTuple):
+    """It is replaced as a whole, so that readers need no lock, and a failure or a fork sees no half-made step."""
+
+    entries: Entries
+    spare: Entries  # The arrays that `entries` is the start of.
+    shards: int  # How many are wholly counted.
+    first_damaged: int | None = None
+
+
+class BlockTable:
+    """Blocks are numbered across all shards. Unless there are `edges`, a block's number is its sample's position."""
 
     def __init__(self, shards: Shards, stored: Format, cancel: CancelToken) -> None:
+        self.shards = shards
         self._format = stored
-        self._facts: list[_Facts | None] = [None] * len(shards)
-        self._schema: dict[str, tuple[str, str]] = {}  # Each field's type, and the shard that showed it.
+        self._lock = process_lock()
+        self._fillings: dict[int, Lazy[None]] = {}
+        self._scans: dict[int, Lazy[ShardScan | None]] = {}
+        self.damage: dict[int, str] = {}  # What scans have found wrong, by address.
+        self._is_filled = np.full(len(shards), not shards.listings)
+        self._are_all_filled = not shards.listings
         if shards.listings:
             rows = [_listed_rows(listing.shard) for listing in shards.listings]
             records = [listing.shard.records for listing in shards.listings]
             counts = [count if own is None else len(own) for own, count in zip(rows, records, strict=True)]
-            super().__init__(shards, counts, None)
+            self._extent = self._room(sum(counts))
         else:
-            self.shards = shards
-            indexes = shards.files.each(lambda number: self._read_index(number, cancel), len(shards), cancel)
-            counts, rows = [len(index.sizes) for index in indexes], [facts and facts.rows for facts in self._facts]
-            super().__init__(shards, counts, Entries.joined(indexes))
-
+            counted = next((number for number, shard in enumerate(shards) if not shard.is_counted), len(shards))
+            indexes = [shards.take_blocks(number) for number in range(counted)]
+            rows = [None if each.rows is None else np.asarray(each.rows) for each in indexes]
+            counts = [len(each.sizes) for each in indexes]
+            entries = Entries.joined(indexes)
+            self._extent = _Extent(entries, entries, counted, self._first_damaged(entries.sizes, 0))
+        self.is_indexed = self.is_complete  # Whether the count took no scan.
+        self.firsts = np.full(len(shards) + 1, _UNKNOWN)  # The number of each shard's first block, and their count.
+        self.firsts[: len(counts) + 1] = np.cumsum([0, *counts])
         self.edges: Indices | None = None  # The first position of each block, and the count, unless all have one row.
         if any(own is not None for own in rows):
             every = [np.ones(count, np.int64) if own is None else own for own, count in zip(rows, counts, strict=True)]
             self.edges = np.append(0, np.concatenate(every).cumsum())
-        self.count = int(self.firsts[-1] if self.edges is None else self.edges[-1])
+        # Orders rest on `total_bytes`, so that must not depend on a manifest. One shard stands for the unopened ones.
+        self._model = 0 if stored.is_sequential else int(shards.sizes.argmax())
+        self.open(np.array([self._model]), cancel)
 
-        # Orders rest on `total_bytes`, so it must not depend on a manifest. The largest shard stands for the others.
-        self._largest = int(shards.sizes.argmax())
-        self.open(np.array([self._largest]), cancel)
-        model = self.facts(self._largest)
-        self.token_bytes = model.token_bytes
-        self.total_bytes = model.decoded_bytes * int(shards.sizes.sum()) // max(shards.infos[self._largest].size, 1)
+    def __getstate__(self) -> dict[str, Any]:
+        """Unless all are filled in, a copy opens its shards for itself."""
+        unfilled = {} if self._are_all_filled else {"_extent": None, "_is_filled": np.zeros_like(self._is_filled)}
+        return vars(self) | {"_fillings": {}, "_scans": {}} | unfilled
 
-    def facts(self, shard: int | None) -> _Facts:
-        """Those of the largest shard stand in for those of one that is not open."""
-        found = (None if shard is None else self._facts[shard]) or self._facts[self._largest]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._extent = state["_extent"] or self._room(int(self.firsts[-1]))
+
+    @property
+    def count(self) -> int:
+        """The samples that are known so far."""
+        return len(self._extent.entries.sizes) if self.edges is None else int(self.edges[-1])
+
+    @property
+    def entries(self) -> Entries:
+        """Those that are known so far. They mean nothing for a shard that is not open."""
+        return self._extent.entries
+
+    @property
+    def is_complete(self) -> bool:
+        return self._extent.shards == len(self.shards)
+
+    @property
+    def first_damaged(self) -> int | None:
+        return self._extent.first_damaged
+
+    @property
+    def total_bytes(self) -> int:
+        """About how much memory all samples take."""
+        stored_bytes, model = int(self.shards.sizes.sum()), self.shards[self._model]
+        if self._format.is_sequential:
+            return stored_bytes
+        return model.decoded_bytes * stored_bytes // max(model.file.size, 1)
+
+    def facts(self, shard: int | None = None) -> Blocks:
+        """What `index` said of a shard, apart from where its blocks are. Another stands in for one that is not open."""
+        found = (None if shard is None else self.shards[shard].blocks) or self.shards[self._model].blocks
         assert found is not None
         return found
+
+    def shards_of(self, blocks: Indices) -> Indices:
+        return self.firsts.searchsorted(blocks, "right") - 1
 
     def blocks_of(self, positions: Indices) -> Indices:
         return positions if self.edges is None else self.edges.searchsorted(positions, "right") - 1
 
-    def positions_in(self, blocks: Indices) -> Indices:
-        if self.edges is None or not len(blocks):
-            return blocks
-        return np.concatenate([np.arange(*self.edges[block : block + 2]) for block in blocks.tolist()])
+    def take(self, blocks: Indices, cancel: CancelToken) -> Entries:
+        """This opens the shards that hold them."""
+        if not self._are_all_filled:
+            self.open(self.shards_of(blocks), cancel)
+        return self.entries.take(blocks)
+
+    def sizes(self, blocks: Indices) -> Array:
+        """This does no I/O, so in a shard that is not open yet, each has the mean size."""
+        if self._are_all_filled:
+            return self.entries.sizes[blocks]
+        numbers = self.shards_of(blocks)
+        sizes: Indices = self.shards.sizes[numbers] // (self.firsts[numbers + 1] - self.firsts[numbers])
+        are_known = self._is_filled[numbers]
+        sizes[are_known] = self.entries.sizes[blocks[are_known]]
+        return sizes
 
     def row_bytes(self, positions: Indices) -> Array:
         """About how much memory each of these samples takes. This does no I/O."""
-        blocks = self.blocks_of(positions)
         if self.edges is None:
-            return self.sizes(blocks)
+            return self.sizes(positions)
+        blocks = self.blocks_of(positions)
         numbers, which = np.unique(self.shards_of(blocks), return_inverse=True)
-        stated = np.array([self.facts(number).row_bytes for number in numbers.tolist()], np.int64)[which]
+        stated = np.array([self.facts(number).row_bytes or 0 for number in numbers.tolist()], np.int64)[which]
         return np.where(stated, stated, self.sizes(blocks) // (self.edges[blocks + 1] - self.edges[blocks]) + 1)
 
-    def described(self, listed: ListedShard, number: int) -> ListedShard:
-        """A manifest's entry, with what the index of an opened shard says."""
-        facts = self.facts(number)
-        blocks = None if facts.rows is None else in_runs(facts.rows.tolist())
-        return listed._replace(records=facts.records, blocks=blocks, tokens=facts.tokens)
+    def storage_order(self) -> Indices | None:
+        """Only an index that gives keys can be in another order, and a manifest lists no such shard."""
+        if self.entries.keys is None or self.shards.listings or is_ascending(self.entries.addresses):
+            return None
+        return self.entries.addresses.argsort(kind="stable")
 
-    def _room(self, count: int) -> Entries:
-        return Entries.empty(count, _size_type(self.shards.sizes.max()), has_keys=False)
+    def open(self, numbers: Indices, cancel: CancelToken) -> None:
+        """See to it that these shards are open."""
+        is_listed = bool(self.shards.listings)
+        wanted = np.unique(numbers[~self._is_filled[numbers]] if is_listed else numbers).tolist()
 
-    def _read_index(self, number: int, cancel: CancelToken) -> RecordIndex:
-        file = self.shards.open(number, cancel).file
-        with errors_in(file.name):
-            index = self._format.index(OpenFile(self.shards.files, file, cancel))
-        offsets, sizes = np.asarray(index.offsets, np.int64), np.asarray(index.sizes)
-        for at in range(0, len(sizes), _CHECKED_AT_ONCE):
-            part = slice(at, at + _CHECKED_AT_ONCE)
-            require_within(offsets[part], sizes[part].astype(np.int64), file)
-        self._require_one_schema(index.schema, file.name)
-        self._facts[number] = _facts_of(index, int(sizes.sum(dtype=np.int64)))
-        for listing in self.shards.listings[number : number + 1]:
-            if self.described(listing.shard, number) != listing.shard:
-                raise listing.misfit("it has another number of rows, blocks or tokens")
-        return RecordIndex(offsets, sizes.astype(_size_type(sizes.max(initial=0)), copy=False))
+        def open_once(at: int) -> None:
+            if is_listed:
+                self._fillings.setdefault(wanted[at], Lazy()).get(partial(self._fill, wanted[at], cancel))
+            else:
+                self._scan_of(wanted[at], cancel)
 
-    def _require_one_schema(self, schema: Mapping[str, str], name: str) -> None:
-        for field, kind in schema.items():
-            other_kind, other_name = self._schema.setdefault(field, (kind, name))
-            if kind != other_kind:
-                reason = f"the shards differ in {field}: {kind} here, and {other_kind} in {other_name}"
-                raise FormatError(f"{reason}. Name the fields that they share with data=", path=name)
+        if wanted:
+            self.shards.files.each(open_once, len(wanted), cancel)
+            self._are_all_filled = bool(self._is_filled.all())
 
+    def extend(self, limit: int | None, cancel: CancelToken, *, allow_damage: bool) -> None:
+        """Go on until `limit` samples or all are known or, unless it is allowed, until damage is met."""
+        if limit is None and not self._suffices(limit, allow_damage):
+            numbers = range(self._extent.shards, len(self.shards))
+            self._scan([number for number in numbers if not self.shards[number].is_counted], cancel, allow_damage)
+        while not self._suffices(limit, allow_damage):
+            with self._lock():
+                if not self._suffices(limit, allow_damage):
+                    self._grow(cancel)
 
-def _facts_of(index: Blocks, stored_bytes: int) -> _Facts:
-    rows = None if index.rows is None else np.asarray(index.rows, np.int64)
-    records = len(index.sizes) if rows is None else int(rows.sum())
-    row_bytes = 0 if rows is None else index.row_bytes or 0
-    tokens = stored_bytes // index.token_bytes if index.token_bytes else None
-    return _Facts(index.about, row_bytes, index.token_bytes, row_bytes * records or stored_bytes, records, rows, tokens)
+    def _suffices(self, limit: int | None, allow_damage: bool) -> bool:
+        has_enough = limit is not None and self.count >= limit
+        return self.is_complete or has_enough or (self.first_damaged is not None and not allow_damage)
+
+    def _room(self, count: int) -> _Extent:
+        """For the entries of all listed shards."""
+        is_sequential = self._format.is_sequential
+        sizes = np.uint32 if is_sequential else size_type(self.shards.sizes.max())
+        entries = Entries.empty(count, sizes, has_keys=is_sequential)
+        return _Extent(entries, entries, len(self.shards))
+
+    def _first_damaged(self, sizes: Array, before: int) -> int | None:
+        return None if not self._format.is_sequential or sizes.all() else before + int(sizes.argmin())
+
+    def _fill(self, number: int, cancel: CancelToken) -> None:
+        self._scans.pop(number, None)  # After a failure, the shard is opened again.
+        if self._scan_of(number, cancel) is not None:
+            self._scan([number], cancel, allow_damage=True)
+        _, blocks = self._next_blocks(number, cancel)
+        self.shards.require_as_listed(number, blocks)
+        self.entries.put(int(self.firsts[number]), number, blocks)
+        self._is_filled[number] = True
+
+    def _grow(self, cancel: CancelToken) -> None:
+        """Add the blocks that come next."""
+        entries, spare, number, first_damaged = self._extent
+        is_finished, more = self._next_blocks(number, cancel)
+        count = len(entries.sizes)
+        total = count + len(more.sizes)
+        if total > len(spare.sizes):
+            spare = Entries.empty(max(total, 2 * count))
+            spare.put(0, 0, Blocks(entries.addresses, entries.sizes, keys=entries.keys))
+        if total > count:
+            spare.put(count, number, more)
+        if is_finished:
+            self.firsts[number + 1] = total
+        if first_damaged is None:
+            first_damaged = self._first_damaged(np.asarray(more.sizes), count)
+        self._extent = _Extent(spare.take(slice(total)), spare, number + is_finished, first_damaged)
+
+    def _next_blocks(self, number: int, cancel: CancelToken) -> tuple[bool, Blocks]:
+        """Whether the shard has no more, and those of its blocks that have not been taken yet."""
+        if (scan := self._scan_of(number, cancel)) is None:
+            return True, self.shards.take_blocks(number)
+        if not scan.found and not scan.is_finished:
+            scan.advance(cancel, keep_bytes=True)
+        is_finished, found = scan.take_found()
+        self.damage |= {address(number, offset): reason for offset, reason in found.damage.items()}
+        return is_finished, Blocks(found.starts, found.sizes)
+
+    def _scan_of(self, number: int, cancel: CancelToken) -> ShardScan | None:
+        """Open a shard, once. None if it needs no scan."""
+
+        def begin() -> ShardScan | None:
+            file = self.shards.open(number, cancel).file
+            scanner = self.facts(number).scanner
+            return None if scanner is None else ShardScan(self.shards.files, file, self._format.name, scanner())
+
+        return self._scans.setdefault(number, Lazy()).get(begin)
+
+    def _scan(self, numbers: Sequence[int], cancel: CancelToken, allow_damage: bool) -> None:
+        """Take these shards' scans to their ends, side by side."""
+        files = self.shards.files
+        threads = min(len(numbers), _SCANS_AT_ONCE, max(files.plan.jobs, 2))
+        sizes = [self.shards[number].stored_bytes for number in numbers]
+
+        def finish(at: int) -> None:
+            scan, shown = self._scan_of(numbers[at], cancel), 0
+            while scan and not scan.is_finished and (allow_damage or not scan.has_damage):
+                scan.advance(cancel, jobs=max(files.plan.jobs // threads, 1))
+                reached = round(scan.share_done * sizes[at])
+                bar.update(reached - shown)
+                shown = reached
+            bar.update(sizes[at] - shown)
+
+        what = "scanning files that have no index or manifest; `aioiter index` saves doing that again"
+        with contextlib.closing(progress.begin(what, sum(sizes))) as bar:
+            files.each(finish, len(numbers), cancel, threads=threads)
 
 
 def _listed_rows(listed: ListedShard) -> Indices | None:
@@ -131,7 +260,3 @@ def _listed_rows(listed: ListedShard) -> Indices | None:
         return None
     rows, repeats = np.array(listed.blocks, np.int64).reshape(-1, 2).T
     return np.repeat(rows, repeats)
-
-
-def _size_type(largest: int) -> type:
-    return np.uint32 if largest < 2**32 else np.int64

@@ -6,7 +6,6 @@ records around each bound decide.
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 from dataclasses import replace
 from functools import partial
@@ -18,12 +17,18 @@ from aioiter._core.arrays import Array, Indices, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import LABELS, Columns, Fields
 from aioiter._core.errors import FormatError, warn, with_location
+from aioiter._formats.format import Blocks
 from aioiter._formats.labels import is_range
+from aioiter._formats.recordio import frames
 from aioiter._formats.recordio.format import RecordIO
+from aioiter._formats.recordio.index import distances_to_next
+from aioiter._readers.file_source import FileSource
 from aioiter._readers.selection import Selection
-from aioiter._readers.sharded_records import ShardedRecords
+from aioiter._readers.shards import Shard
 from aioiter._readers.source import Fingerprint, read_in_parts, require_sound
-from aioiter._storage.ranges import OFFSET_BITS
+from aioiter._readers.survey import survey
+from aioiter._storage.files import Files
+from aioiter._storage.store import FileInfo
 from aioiter._threads.forks import Lazy
 
 _EXACT_UP_TO = 2**24
@@ -38,8 +43,42 @@ class FaceLayout(NamedTuple):
     ranges: Indices | range
 
 
-def find_layouts(records: ShardedRecords, shards: dict[int, range], cancel: CancelToken) -> dict[int, FaceLayout]:
-    """The layout of each of these shards that is a face set. `records` gives packed labels, and `shards` positions."""
+def has_range_at_one_end(files: Files, shard: Shard, stored: RecordIO, cancel: CancelToken) -> bool:
+    """That is how a face set with no index shows."""
+    tail = files.read_at(shard.file, max(shard.file.size - 44, 0), 44, cancel)
+    last = tail[max(tail.rfind(frames.MAGIC_BYTES), 0) :]
+    second = shard.head[stored.record_bytes(shard.head) or 0 :]
+    first_is, last_is, second_is = (_is_range(each, stored.parts) for each in (shard.head, last, second))
+    return (first_is or last_is) and not (first_is and second_is)
+
+
+def _is_range(stored: bytes, parts: str) -> bool:
+    try:
+        label, content = frames.split_header(frames.unframe(stored, parts)[0])
+    except (frames.Incomplete, FormatError):
+        return False
+    return is_range(label, bytes(content)) and all(map(float.is_integer, np.frombuffer(label, "<f4").tolist()))
+
+
+def blocks_by_ids(files: Files, file: FileInfo, parts: str, cancel: CancelToken) -> Blocks:
+    """In a face set with no index, the ids in the records stand for their keys."""
+    found = survey(files, file, parts, cancel, int, ids=True)
+    if found.ids is None or found.damage or len(np.unique(found.ids)) < len(found.ids):
+        raise FormatError(
+            "this looks like a face set, but it has no index, and its records' ids cannot stand for one. Put its "
+            ".idx beside it, or pass faces=False to read every record",
+            path=file.name,
+        )
+    return Blocks(found.offsets, distances_to_next(found.offsets, file.size), keys=found.ids.view("<i8"))
+
+
+def find_layouts(records: FileSource, numbers: list[int], cancel: CancelToken) -> dict[int, FaceLayout]:
+    """The layout of each of these shards that is a face set. `records` gives packed labels."""
+    if not numbers:
+        return {}
+    if numbers[-1] >= len(numbers):  # A file with no index comes before one that may be a face set.
+        records.count(cancel, allow_damage=True)
+    shards = {number: _span(records, number) for number in numbers}
     keys = records.table.entries.keys_at()
     zeros = {number: span.start + np.flatnonzero(keys[span.start : span.stop] == 0) for number, span in shards.items()}
     headers = {number: int(found[0]) for number, found in zeros.items() if len(found) == 1}
@@ -54,7 +93,7 @@ def find_layouts(records: ShardedRecords, shards: dict[int, range], cancel: Canc
 
 
 def _split(
-    records: ShardedRecords, span: range, header: int, claimed: int, lists_no_identity: bool, cancel: CancelToken
+    records: FileSource, span: range, header: int, claimed: int, lists_no_identity: bool, cancel: CancelToken
 ) -> FaceLayout | None:
     all_keys = records.table.entries.keys_at()
     rest: Indices | range = span[1:] if header == span.start else span[:-1]
@@ -87,8 +126,9 @@ def _split(
 class FaceSet(Selection):
     """A view of the images in some record files, of which at least one is a face set."""
 
-    def __init__(self, records: ShardedRecords, packed: ShardedRecords, layouts: list[FaceLayout]) -> None:
+    def __init__(self, records: FileSource, packed: FileSource, found: dict[int, FaceLayout]) -> None:
         """`packed` is the same records with packed labels. A file that is no face set has only images."""
+        layouts = [found.get(at, FaceLayout(_span(records, at), range(0))) for at in range(len(records.shards))]
         images = layouts[0].images if len(layouts) == 1 else np.concatenate([_array(each.images) for each in layouts])
         super().__init__(records, images)
         self._records, self._heads, self._layouts = records, _labels_only(packed), layouts
@@ -169,19 +209,14 @@ class FaceSet(Selection):
         return np.stack([changes[:-1], changes[1:]], axis=1)
 
 
-def shard_spans(records: ShardedRecords) -> list[range]:
-    """The positions of each shard, as far as they are known."""
-    edges = [0]
-    addresses = records.table.entries.addresses
-    for number in range(len(records.shards)):
-        # Within a shard the addresses may be in any order, but the shards themselves are in order.
-        edges.append(bisect.bisect(addresses, number, edges[-1], key=lambda address: address >> OFFSET_BITS))
-    return list(map(range, edges, edges[1:]))
+def _span(records: FileSource, shard: int) -> range:
+    """The positions of a shard that has been counted."""
+    return range(*records.table.firsts[shard : shard + 2].tolist())
 
 
-def _labels_only(records: ShardedRecords) -> ShardedRecords:
+def _labels_only(records: FileSource) -> FileSource:
     assert isinstance(records.format, RecordIO)
-    return records.decoded_as(replace(records.format, contents=False), _HEADER_BYTES)
+    return records.decoded_as(replace(records.format, contents=False, head_bytes=_HEADER_BYTES))
 
 
 def _array(positions: Indices | range) -> Indices:

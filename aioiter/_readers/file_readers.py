@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import StrPath, numeric_dtype, shown
@@ -14,24 +15,21 @@ from aioiter._core.errors import FormatError, MaybeAbsent
 from aioiter._formats.arrow import Arrow
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs, names_of
-from aioiter._formats.format import Format, is_built_in_format
+from aioiter._formats.format import Format
 from aioiter._formats.idx_items import Idx
 from aioiter._formats.jsonl import Jsonl
-from aioiter._formats.label_options import LabelOptions
 from aioiter._formats.parquet import Parquet
 from aioiter._formats.recordio.format import RecordIO
-from aioiter._formats.records import RecordFormat
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._formats.tokens import Tokens
-from aioiter._readers.blocks import BlockSource
+from aioiter._readers.file_source import FileSource
 from aioiter._readers.open_file import OpenFile
 from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import Reader
 from aioiter._readers.recognising import is_of_format, recognise_format
-from aioiter._readers.records import RecordsOpening
+from aioiter._readers.records import open_records
 from aioiter._readers.shard_sets import find_shards
-from aioiter._readers.sharded_records import ShardedRecords
 from aioiter._readers.source import Source
 from aioiter._readers.views import Picked
 from aioiter._storage.files import Files, Opener
@@ -39,32 +37,43 @@ from aioiter._storage.options import ReadOptions, read_options
 
 
 def built_in_formats(inputs: Inputs) -> list[Format]:
-    return [
-        RecordIO(),
-        Tar(inputs),
-        TFRecord(inputs),
-        Parquet(inputs),
-        Arrow(inputs),
-        Idx(),
-        Tokens(inputs),
-        Jsonl(inputs),
-    ]
+    return [RecordIO(), *_formats_that_pick(inputs), Idx()]
+
+
+def _formats_that_pick(inputs: Inputs) -> list[Format]:
+    """These decode only the fields that `inputs` names."""
+    return [Tar(inputs), TFRecord(inputs), Parquet(inputs), Arrow(inputs), Tokens(inputs), Jsonl(inputs)]
 
 
 class FormatReader(Reader):
-    def __init__(self, names: ShardNames, stored: Format, options: ReadOptions | None) -> None:
+    def __init__(
+        self,
+        names: ShardNames,
+        stored: Format,
+        options: ReadOptions | None,
+        opening: Callable[..., Source] | None = None,
+    ) -> None:
         opener = Opener(read_options(options))
-        super().__init__(partial(opener.open_with, partial(open_format, names, stored)), names.paths[0])
+        super().__init__(partial(opener.open_with, partial(opening or open_format, names, stored)), names.paths[0])
 
 
-def open_format(names: ShardNames, stored: Format, files: Files, cancel: CancelToken) -> Source:
-    if isinstance(stored, RecordIO):  # Its labels take their shape from its records.
-        return RecordsOpening(names, stored, LabelOptions(None, None, None, False, None), None).run(files, cancel)
-    shards = open_shards(files, names, stored, cancel, may_defer=is_built_in_format(stored))
-    if not isinstance(stored, RecordFormat):
-        return BlockSource(files, shards, stored, cancel)
-    records = ShardedRecords(files, shards, stored, cancel)
-    return records.decoded_as(stored.fitted_to(OpenFile(files, records.first_file(cancel), cancel)))
+def open_format(names: ShardNames, stored: Format, files: Files, cancel: CancelToken) -> FileSource:
+    return FileSource(files, open_shards(files, names, stored, cancel, may_defer=True), stored, cancel)
+
+
+def _open_tfrecords(names: ShardNames, stored: TFRecord, files: Files, cancel: CancelToken) -> Source:
+    """The first file that is not empty shows which features are lists."""
+    source = open_format(names, stored, files, cancel)
+    for number, file in enumerate(source.shards.infos):
+        if file.size:
+            source.table.open(np.array([number]), cancel)
+        if source.shards.infos[number].size:  # A compressed file may have turned out to be empty.
+            return source.decoded_as(stored.fitted_to(OpenFile(files, source.shards.infos[number], cancel)))
+    return source
+
+
+# The files of these formats do not say what shape their fields have, so their readers look at some records first.
+_OPENINGS: dict[str, Callable[..., Source]] = {RecordIO.name: open_records, TFRecord.name: _open_tfrecords}
 
 
 class FileReader(Reader):
@@ -94,10 +103,11 @@ class FileReader(Reader):
         super().__init__(partial(Opener(read_options(options)).open_with, opening), names.paths[0])
 
 
-def _open_any(names: ShardNames, stored: Format | None, inputs: Inputs, files: Files, cancel: CancelToken) -> Source:
-    stored = stored or _format_of_all(names, built_in_formats(inputs), files, cancel)
-    source = open_format(names, stored, files, cancel)
-    return source if inputs == Inputs() or hasattr(stored, "inputs") else Picked(source, inputs)
+def _open_any(names: ShardNames, given: Format | None, inputs: Inputs, files: Files, cancel: CancelToken) -> Source:
+    stored = given or _format_of_all(names, built_in_formats(inputs), files, cancel)
+    opening = open_format if given else _OPENINGS.get(stored.name, open_format)
+    source = opening(names, stored, files, cancel)
+    return source if inputs == Inputs() or stored in _formats_that_pick(inputs) else Picked(source, inputs)
 
 
 def _format_of_all(names: ShardNames, formats: list[Format], files: Files, cancel: CancelToken) -> Format:
@@ -150,9 +160,8 @@ class TFRecordReader(FormatReader):
         index: StrPath | Iterable[StrPath | bool | None] | bool | None = None,
         options: ReadOptions | None = None,
     ) -> None:
-        super().__init__(
-            ShardNames.of(paths, index), TFRecord(Inputs.of(data, label), names_of("lists", lists)), options
-        )
+        stored = TFRecord(Inputs.of(data, label), names_of("lists", lists))
+        super().__init__(ShardNames.of(paths, index), stored, options, _open_tfrecords)
 
 
 class TarReader(FormatReader):

@@ -14,7 +14,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, warn
 from aioiter._core.urls import join
 from aioiter._formats.diagnose import HEAD_BYTES
-from aioiter._formats.records import RecordFormat
+from aioiter._formats.format import Format
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 from aioiter._threads.forks import Lazy
@@ -25,8 +25,8 @@ _RECORD_SUFFIXES = ".rec", ".tar", ".tfrecord", ".tfrecords"
 class IndexFinder:
     """Looks beside files, and lists each folder at most once."""
 
-    def __init__(self, files: Files, record_format: RecordFormat) -> None:
-        self._files, self._format = files, record_format
+    def __init__(self, files: Files, stored: Format) -> None:
+        self._files, self._format = files, stored
         self._listings: dict[str, Lazy[dict[str, list[str]]]] = {}
         self._warned: set[str] = set()
 
@@ -91,7 +91,7 @@ class IndexFinder:
             return True
         with contextlib.suppress(PermissionError, FormatError):
             if file := self._stat(name, cancel):
-                return self._format.record_bytes(self._files.read_at(file, 0, HEAD_BYTES, cancel)) is not None
+                return self._format.matches("", self._files.read_at(file, 0, HEAD_BYTES, cancel))
         return False
 
     def _stat(self, name: str, cancel: CancelToken) -> FileInfo | None:

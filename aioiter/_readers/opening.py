@@ -14,22 +14,21 @@ import numpy as np
 
 from aioiter._core.arguments import file_path
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, MaybeAbsent, errors_in
+from aioiter._core.errors import FormatError, MaybeAbsent
 from aioiter._core.urls import scheme_of
-from aioiter._formats.diagnose import HEAD_BYTES, describe
-from aioiter._formats.format import Format
+from aioiter._formats.diagnose import HEAD_BYTES
+from aioiter._formats.format import Blocks, Format
 from aioiter._formats.manifest import ListedShard
-from aioiter._formats.records import RecordFormat, RecordIndex
 from aioiter._readers.indexes import IndexFinder
+from aioiter._readers.open_file import OpenFile, checked_index
 from aioiter._readers.recognising import compression_around, is_of_format, plain_name
 from aioiter._readers.shard_sets import Listing, find_shards, listings_of
 from aioiter._readers.shards import Shard, file_digest
-from aioiter._storage.files import CHUNK_BYTES, Files
+from aioiter._storage.files import Files
 from aioiter._storage.patterns import Matches, expand
 from aioiter._storage.ranges import MAX_FILES
 from aioiter._storage.store import FileInfo
 
-_LEAST_FIRST_READ = 64 << 10
 _MANY_SHARDS = 32  # Fewer open side by side in the time of one, and then any damage shows at once.
 
 
@@ -72,25 +71,31 @@ def open_shards(
 ) -> list[Shard]:
     """With `may_defer`, what a manifest lists and what is compressed can wait until it is needed."""
     wanted = _find(files, names, stored, cancel)
-    is_alone = [each.name for each in wanted] == names.paths[:1]
-    opener = (
-        _RecordShardOpener(files, stored, is_alone) if isinstance(stored, RecordFormat) else _ShardOpener(files, stored)
-    )
+    opener = _ShardOpener(files, stored, is_alone=[each.name for each in wanted] == names.paths[:1])
+    may_defer = may_defer and stored.is_stable
     are_many = may_defer and len(wanted) > _MANY_SHARDS
-    listed = [each.listing.shard for each in wanted if each.listing and opener.can_plan_with(each, each.listing.shard)]
+    listed = [each.listing.shard for each in wanted if each.listing and _suffices(each.listing.shard, each, stored)]
     are_compressed = may_defer and any(shard.bytes != shard.content_bytes for shard in listed)
     if len(listed) == len(wanted) and (are_many or are_compressed):
         return list(map(opener.from_manifest, wanted))
-
     _list_folders(files, [each.name for each in wanted], cancel)
     first = [opener.open(wanted[0], cancel)] if are_many else []
 
     def open_other(at: int) -> Shard:
         number = len(first) + at
         shard = opener.like(first[0], wanted[number], cancel) if first else None
-        return shard or opener.open(wanted[number], cancel, inflates=not (may_defer and number))
+        return shard or opener.open(
+            wanted[number], cancel, inflates=not (may_defer and stored.is_sequential and number)
+        )
 
     return first + files.each(open_other, len(wanted) - len(first), cancel)
+
+
+def _suffices(listed: ListedShard, wanted: _Wanted, stored: Format) -> bool:
+    """Whether a manifest's entry tells all that an epoch's order depends on."""
+    if stored.is_sequential:
+        return listed.plain and wanted.given_index is True
+    return listed.blocks is not None or listed.tokens is not None
 
 
 def _find(files: Files, names: ShardNames, stored: Format, cancel: CancelToken) -> list[_Wanted]:
@@ -133,14 +138,11 @@ def _list_folders(files: Files, names: list[str], cancel: CancelToken) -> None:
 
 
 class _ShardOpener:
-    """Opens the shards of a format that finds its samples by itself."""
+    """Finds each shard's index, and has the format find its blocks. A file that `is_alone` may be empty."""
 
-    def __init__(self, files: Files, stored: Format) -> None:
-        self._files, self._format = files, stored
-
-    def can_plan_with(self, wanted: _Wanted, listed: ListedShard) -> bool:
-        """Whether a manifest's entry tells all that an epoch's order depends on."""
-        return listed.blocks is not None or listed.tokens is not None
+    def __init__(self, files: Files, stored: Format, *, is_alone: bool) -> None:
+        self._files, self._format, self._is_alone = files, stored, is_alone
+        self._finder = IndexFinder(files, stored)
 
     def from_manifest(self, wanted: _Wanted) -> Shard:
         """This does no I/O."""
@@ -157,7 +159,17 @@ class _ShardOpener:
         )
 
     def like(self, first: Shard, wanted: _Wanted, cancel: CancelToken) -> Shard | None:
-        """The shard, if `first` makes it needless to ask for the file itself."""
+        """From its index alone, with no request for its head. None if anything suggests that it differs."""
+        is_usual = wanted.given_index is True and not wanted.listing and plain_name(wanted.name) == wanted.name
+        if not is_usual or first.compressed_bytes or first.index_name is None:
+            return None
+        file = self._files.listed_version(wanted.name, first.file, cancel)
+        if file is None or (index := self._finder.find(wanted.name, cancel)) is None:
+            return None
+        with contextlib.suppress(FormatError):
+            blocks = self._blocks(file, None, index, cancel)
+            if len(blocks.sizes) and np.all(blocks.sizes):
+                return Shard(file, b"", blocks, index.name, rank_by_name=wanted.rank_by_name)
         return None
 
     def open(self, wanted: _Wanted, cancel: CancelToken, *, inflates: bool = True) -> Shard:
@@ -178,8 +190,23 @@ class _ShardOpener:
             shard.head = files.read_at(shard.file, 0, HEAD_BYTES, cancel)
         if wanted.listing and shard.file.size != wanted.listing.shard.content_bytes:
             raise wanted.listing.misfit(f"it inflates to {shard.file.size:,} bytes")
-        self._add_index(shard, wanted, index_file, cancel)
+        shard.blocks = self._blocks(shard.file, shard.head, index_file, cancel)
+        shard.index_name = index_file and index_file.name
+        # If a writer has swapped the file and its index meanwhile, this raises. A server's answers do so unasked.
+        if index_file and not scheme_of(wanted.name):
+            files.stat(wanted.name, cancel)
+        is_blank = not shard.is_counted and not any(shard.head)
+        if is_blank and not (self._is_alone or wanted.listing or self._finder.find(wanted.name, cancel)):
+            raise FormatError(
+                "the shard is empty or starts with zeros, as a failed copy leaves it. If it is meant to have no "
+                "records, give it an index with `aioiter index`",
+                path=wanted.name,
+            )
         return shard
+
+    def _blocks(self, file: FileInfo, head: bytes | None, index: FileInfo | None, cancel: CancelToken) -> Blocks:
+        index_file = index and OpenFile(self._files, index, cancel)
+        return checked_index(self._format, OpenFile(self._files, file, cancel, head, index_file))
 
     def _stat(self, wanted: _Wanted, cancel: CancelToken) -> FileInfo:
         try:
@@ -199,96 +226,11 @@ class _ShardOpener:
         return listing.shard.digest
 
     def _index_file(self, wanted: _Wanted, cancel: CancelToken) -> FileInfo | None:
-        return None
-
-    def _add_index(self, shard: Shard, wanted: _Wanted, index_file: FileInfo | None, cancel: CancelToken) -> None:
-        pass
-
-
-class _RecordShardOpener(_ShardOpener):
-    """Also gives each shard the index beside it. A file that `is_alone` may be empty."""
-
-    _format: RecordFormat
-
-    def __init__(self, files: Files, record_format: RecordFormat, is_alone: bool) -> None:
-        super().__init__(files, record_format)
-        self._finder, self._is_alone = IndexFinder(files, record_format), is_alone
-
-    def can_plan_with(self, wanted: _Wanted, listed: ListedShard) -> bool:
-        return listed.plain and wanted.given_index is True
-
-    def like(self, first: Shard, wanted: _Wanted, cancel: CancelToken) -> Shard | None:
-        """From its index alone, with no head. None if anything suggests that it differs from the first."""
-        is_usual = wanted.given_index is True and not wanted.listing and plain_name(wanted.name) == wanted.name
-        if not is_usual or first.compressed_bytes or first.index is None:
-            return None
-        file = self._files.listed_version(wanted.name, first.file, cancel)
-        if file is None or (index_file := self._finder.find(wanted.name, cancel)) is None:
-            return None
-        try:
-            index = self._parse_index(index_file, file, cancel)
-        except FormatError:
-            return None
-        if not len(index.sizes) or not index.sizes.all():
-            return None
-        return replace(
-            first,
-            file=file,
-            head=b"",
-            index=index,
-            index_name=index_file.name,
-            digest="",
-            rank_by_name=wanted.rank_by_name,
-        )
-
-    def _add_index(self, shard: Shard, wanted: _Wanted, index_file: FileInfo | None, cancel: CancelToken) -> None:
-        files, name = self._files, wanted.name
-        with errors_in(name):
-            starts_well = self._format.check_start(shard.head)
-        if index_file:
-            self._read_index(shard, index_file, cancel)
-            # If a writer has swapped both files meanwhile, this raises. A server's next answer does so unasked.
-            if not scheme_of(name):
-                files.stat(name, cancel)
-        elif not starts_well and not self._has_records_early(shard, cancel):
-            raise FormatError(f"not a {self._format.name} file: {describe(shard.head)}", path=name, offset=0)
-        elif not (any(shard.head) or self._is_alone or wanted.listing or self._finder.find(name, cancel)):
-            raise FormatError(
-                "the shard is empty or starts with zeros, as a failed copy leaves it. If it is meant to have no "
-                "records, give it an index with `aioiter index`",
-                path=name,
-            )
-
-    def _index_file(self, wanted: _Wanted, cancel: CancelToken) -> FileInfo | None:
         if isinstance(wanted.given_index, str):
             return self._files.stat(wanted.given_index, cancel)
-        if not wanted.given_index:
+        names = self._format.index_names(wanted.name)
+        if not wanted.given_index or not names:
             return None
         # Whoever made the manifest has seen to it that the usual name is no other file's, which saves asking.
-        usual = wanted.listing and self._files.stat_if_there(self._format.index_names(wanted.name)[0], cancel)
+        usual = wanted.listing and self._files.stat_if_there(names[0], cancel)
         return usual or self._finder.find(wanted.name, cancel)
-
-    def _has_records_early(self, shard: Shard, cancel: CancelToken) -> bool:
-        return bool(self._format.scanner().feed(self._files.read_at(shard.file, 0, CHUNK_BYTES, cancel)).sizes.any())
-
-    def _parse_index(self, index_file: FileInfo, file: FileInfo, cancel: CancelToken) -> RecordIndex:
-        with errors_in(index_file.name):
-            index = self._format.parse_index(self._files.chunks(index_file, cancel), file.size)
-        self._files.release(index_file)
-        return index
-
-    def _read_index(self, shard: Shard, index_file: FileInfo, cancel: CancelToken) -> None:
-        index, size = self._parse_index(index_file, shard.file, cancel), self._format.record_bytes(shard.head)
-        if not len(index.offsets):
-            if size is not None:
-                reason = (
-                    f"the index lists no record, but {shard.file.name} is not empty; pass index=False to do without it"
-                )
-                raise FormatError(reason, path=index_file.name, line=1)
-        elif not index.is_exact:
-            # The first record shows whether entries follow one another, as they do unless the index is of a subset.
-            first, size = int(index.offsets.argmin()), size or 0
-            shard.lists_most_records = not index.offsets[first] and index.sizes[first] <= size + _LEAST_FIRST_READ // 16
-            usual = 8 * int(np.mean(index.sizes[:4096])) if shard.lists_most_records else 2 * size
-            shard.first_read = max(usual, _LEAST_FIRST_READ)
-        shard.index, shard.index_name = index, index_file.name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,24 +14,23 @@ from aioiter._core.arrays import Indices, read_only
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import LABELS
 from aioiter._core.errors import FormatError, errors_in, warn, with_location
+from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.label_options import LabelOptions
-from aioiter._formats.labels import Identities, LabelForm, is_range
+from aioiter._formats.labels import Identities, LabelForm
 from aioiter._formats.recordio import frames
 from aioiter._formats.recordio.format import RecordIO
-from aioiter._formats.recordio.index import distances_to_next
-from aioiter._formats.records import RecordIndex
-from aioiter._readers.faces import FaceLayout, FaceSet, find_layouts, shard_spans
+from aioiter._readers.faces import FaceSet, blocks_by_ids, find_layouts, has_range_at_one_end
+from aioiter._readers.file_source import FileSource
 from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import Reader
-from aioiter._readers.sharded_records import ShardedRecords
-from aioiter._readers.shards import Shard
 from aioiter._readers.source import Source
-from aioiter._readers.survey import survey
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
+from aioiter._storage.ranges import file_and_offset
 
 _PROBED_RECORDS = 1024  # If none of these is sound, the file is not what the arguments say.
 _LABELS_AT_ONCE = 4096
+_AS_STORED = LabelOptions(None, None, None, False, None)
 
 
 class RecordReader(Reader):
@@ -72,8 +71,8 @@ class RecordReader(Reader):
         if not header and (faces or detection or label_width):
             raise ValueError("faces, detection and label_width read labels, so they need header=True")
         is_faces = choice("faces", faces, (None, True, False)) if labels.could_be_faces(faces) and header else False
-        opening = RecordsOpening(names, stored, labels, is_faces)
-        super().__init__(partial(Opener(read_options(options)).open_with, opening.run), names.paths[0])
+        opening = partial(open_records, names, stored, labels=labels, faces=is_faces)
+        super().__init__(partial(Opener(read_options(options)).open_with, opening), names.paths[0])
 
     @property
     def identities(self) -> Indices | None:
@@ -92,88 +91,51 @@ def _identities(source: Source, cancel: CancelToken) -> Indices | None:
     return read_only(source.identities(cancel)) if isinstance(source, FaceSet) else None
 
 
-@dataclass(frozen=True)
-class RecordsOpening:
-    """Opens the files, and finds out whether they are face sets and what shape their labels have."""
+def open_records(
+    names: ShardNames,
+    stored: RecordIO,
+    files: Files,
+    cancel: CancelToken,
+    labels: LabelOptions = _AS_STORED,
+    faces: bool | None = None,
+) -> Source:
+    """Open the files, and find out whether they are face sets and what shape their labels have."""
+    shards = open_shards(files, names, stored, cancel, may_defer=not faces)
+    may_be_faces = faces is not False and not shards[0].listing  # A manifest would have told of a face set.
 
-    names: ShardNames
-    stored: RecordIO
-    labels: LabelOptions
-    faces: bool | None
+    def look_into(number: int) -> None:
+        shard = shards[number] = shards[number].opened(cancel)
+        if not shard.is_counted and (faces or has_range_at_one_end(files, shard, stored, cancel)):
+            shard.blocks = blocks_by_ids(files, shard.file, stored.parts, cancel)
 
-    def run(self, files: Files, cancel: CancelToken) -> Source:
-        shards = open_shards(files, self.names, self.stored, cancel, may_defer=not self.faces)
+    def labelled(form: LabelForm) -> FileSource:
+        return packed.decoded_as(replace(stored, label_form=form, label_dtype=labels.dtype, layouts=labels.layouts))
 
-        def look_into(number: int) -> None:
-            shards[number] = shards[number].opened(cancel)
-            self._index_if_faces(files, shards[number], cancel)
-
-        if self.faces is not False and not shards[0].listing:  # A manifest would have told of a face set.
-            files.each(look_into, len(shards), cancel)
-        indexed = [number for number, shard in enumerate(shards) if shard.index is not None]
-        packed = ShardedRecords(files, shards, self.stored, cancel)
-        if not self.stored.header:
-            return packed
-        if self.faces is not False and indexed:
-            if indexed[-1] >= len(indexed):  # A file with no index comes before one that may be a face set.
-                packed.count(cancel, allow_damage=True)
-            spans = shard_spans(packed)
-            if layouts := find_layouts(packed, {number: spans[number] for number in indexed}, cancel):
-                packed.count(cancel, allow_damage=True)
-                if len(layouts) > 1 and not self.faces:
-                    first, second = (shards[at].file.name for at in list(layouts)[:2])
-                    raise FormatError(
-                        f"this and {first} are both face sets, so one label may stand for different people. "
-                        "aioiter.concat([...], offset_labels=True) keeps them apart. If they number people alike, "
-                        "pass faces=True",
-                        path=second,
-                    )
-                every = [layouts.get(at, FaceLayout(span, span[:0])) for at, span in enumerate(shard_spans(packed))]
-                return FaceSet(self._labelled(packed, Identities()), packed, every)
-        label, is_vector = _first_label(packed, cancel)
-        with errors_in(shards[0].file.name):
-            if self.faces:
-                _check_identities(label, shards[0].file.name)
-                return self._labelled(packed, Identities())
-            return self._labelled(packed, self.labels.form(label, is_vector, partial(every_label, packed, cancel)))
-
-    def _labelled(self, packed: ShardedRecords, form: LabelForm) -> ShardedRecords:
-        labels = self.labels
-        return packed.decoded_as(
-            replace(self.stored, label_form=form, label_dtype=labels.dtype, layouts=labels.layouts)
-        )
-
-    def _index_if_faces(self, files: Files, shard: Shard, cancel: CancelToken) -> None:
-        """A face set with no index shows by a range at one end. The ids in its records then stand for its keys."""
-        if shard.index is not None or not (self.faces or self._has_range_at_one_end(files, shard, cancel)):
-            return
-        found = survey(files, shard.file, self.stored.parts, cancel, int, ids=True)
-        if found.ids is not None and not found.damage and len(np.unique(found.ids)) == len(found.ids):
-            sizes = distances_to_next(found.offsets, shard.file.size)
-            shard.index = RecordIndex(found.offsets, sizes, found.ids.view("<i8"))
-        else:
+    files.each(look_into, len(shards) * may_be_faces, cancel)
+    indexed = [number for number, shard in enumerate(shards) if may_be_faces and shard.is_counted]
+    packed = FileSource(files, shards, stored, cancel)
+    if not stored.header:
+        return packed
+    if layouts := find_layouts(packed, indexed, cancel):
+        packed.count(cancel, allow_damage=True)
+        if len(layouts) > 1 and not faces:
+            first, second = (shards[at].file.name for at in list(layouts)[:2])
             raise FormatError(
-                "this looks like a face set, but it has no index, and its records' ids cannot stand for one. Put its "
-                ".idx beside it, or pass faces=False to read every record",
-                path=shard.file.name,
+                f"this and {first} are both face sets, so one label may stand for different people. "
+                "aioiter.concat([...], offset_labels=True) keeps them apart. If they number people alike, "
+                "pass faces=True",
+                path=second,
             )
-
-    def _has_range_at_one_end(self, files: Files, shard: Shard, cancel: CancelToken) -> bool:
-        tail = files.read_at(shard.file, max(shard.file.size - 44, 0), 44, cancel)
-        ends = [shard.head, tail[max(tail.rfind(frames.MAGIC_BYTES), 0) :]]
-        second = shard.head[self.stored.record_bytes(shard.head) or 0 :]
-        first_is, last_is, second_is = (self._is_range(each) for each in (*ends, second))
-        return (first_is or last_is) and not (first_is and second_is)
-
-    def _is_range(self, stored: bytes) -> bool:
-        try:
-            label, content = frames.split_header(frames.unframe(stored, self.stored.parts)[0])
-        except (frames.Incomplete, FormatError):
-            return False
-        return is_range(label, bytes(content)) and all(map(float.is_integer, np.frombuffer(label, "<f4").tolist()))
+        return FaceSet(labelled(Identities()), packed, layouts)
+    label, is_vector = _first_label(packed, cancel)
+    with errors_in(shards[0].file.name):
+        if faces:
+            _check_identities(label, shards[0].file.name)
+            return labelled(Identities())
+        return labelled(labels.form(label, is_vector, partial(every_label, packed, cancel)))
 
 
-def _first_label(packed: ShardedRecords, cancel: CancelToken) -> tuple[bytes, bool]:
+def _first_label(packed: FileSource, cancel: CancelToken) -> tuple[bytes, bool]:
     """The first sound record's label, and whether it is stored as a vector."""
     errors, heads = [], packed.only(LABELS)
     for position in range(_PROBED_RECORDS):
@@ -182,14 +144,20 @@ def _first_label(packed: ShardedRecords, cancel: CancelToken) -> tuple[bytes, bo
         columns = heads.read(np.array([position]), cancel)
         if not columns.errors:
             label = columns.fields["label"][0]
-            return label, len(label) > 4 or frames.has_vector_label(packed.head_of(position, cancel))
+            return label, len(label) > 4 or frames.has_vector_label(_head_of(packed, position, cancel))
         errors.append(with_location(columns.errors[0], key=columns.key(0), **packed.locate(position)))
     if errors:
         raise errors[0]
     return b"", False
 
 
-def every_label(packed: ShardedRecords, cancel: CancelToken) -> Iterator[bytes]:
+def _head_of(records: FileSource, position: int, cancel: CancelToken) -> bytes:
+    number, offset = file_and_offset(int(records.table.entries.addresses[position]))
+    shard = records.shards[number]
+    return (b"" if offset else shard.head) or records.files.read_at(shard.file, offset, HEAD_BYTES, cancel)
+
+
+def every_label(packed: FileSource, cancel: CancelToken) -> Iterator[bytes]:
     heads, start, stop = packed.only(LABELS), 0, 1
     while (count := heads.count(cancel, stop, allow_damage=True)) > start:
         yield from heads.read(np.arange(start, min(stop, count)), cancel).fields["label"]

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import CancelToken
 from aioiter._core.read_plan import ReadPlan
-from aioiter._formats.records import RecordFormat, RecordIndex, ScannedRecords
+from aioiter._formats.scanning import ScannedRecords, Scanner
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 from aioiter._threads.forks import ProcessLocal, process_lock
@@ -40,16 +41,14 @@ class _CurrentCaller(CancelToken):
 class ShardScan:
     """One file's scan. A failure or a cancellation loses nothing, and a finished scan is kept in the cache."""
 
-    def __init__(self, files: Files, file: FileInfo, record_format: RecordFormat) -> None:
-        self._files, self._file = files, file
-        self._scanner = record_format.scanner()
-        self._cache_key = f"records of {record_format.name} {getattr(record_format, 'parts', '')}"
+    def __init__(self, files: Files, file: FileInfo, format_name: str, scanner: Scanner) -> None:
+        self._files, self._file, self._scanner = files, file, scanner
+        self._cache_key = f"records of {format_name} {scanner.variant}"
         self._chunks: ProcessLocal[list[Iterator[bytes]]] = ProcessLocal(list)  # At most one, while it runs.
         self._caller, self._lock = _CurrentCaller(), process_lock()
         self._all_found: list[ScannedRecords] = []
         self.found: list[ScannedRecords] = []  # What `take_found` has not taken yet.
-        self.damage: dict[int, str] = {}
-        self.is_finished = False
+        self.has_damage = self.is_finished = False
         self._count, self._skips = 0, False  # Where records are large, only their headers are read.
 
     @property
@@ -78,19 +77,19 @@ class ShardScan:
             if keep_bytes and plan.has_latency:
                 self._files.recent.add(self._file, offset, chunk, 3 * plan.job_bytes + (16 << 20))
             self._scanner, self.is_finished = scanner, not chunk
-            self.damage |= found.damage
+            self.has_damage |= bool(found.damage)
             self._count += len(found.starts)
             self.found.append(found)
             if self._files.options.cache_dir is not None:
                 self._all_found.append(found)
-            if self.is_finished and not self.damage:
+            if self.is_finished and not self.has_damage:
                 self._files.remember(self._cache_key, [self._file], self._encode)
 
-    def take_found(self) -> tuple[bool, RecordIndex | None]:
+    def take_found(self) -> tuple[bool, ScannedRecords]:
         """Whether the scan is finished, and the records that it has found since the last call."""
         with self._lock():
             found, self.found = self.found, []
-            return self.is_finished, RecordIndex(*_joined(found)) if found else None
+            return self.is_finished, _joined(found)
 
     def _next_chunk(self, offset: int, cancel: CancelToken, jobs: int | None) -> bytes:
         running, self._caller.caller = self._chunks(), cancel
@@ -102,7 +101,7 @@ class ShardScan:
 
     def _encode(self) -> bytes:
         found, self._all_found = self._all_found, []
-        return _joined(found).astype("<i8").tobytes()
+        return np.array(_joined(found)[:2], "<i8").tobytes()
 
     def _recall(self) -> bool:
         if (stored := self._files.recall(self._cache_key, [self._file])) is not None:
@@ -111,6 +110,7 @@ class ShardScan:
         return self.is_finished
 
 
-def _joined(found: list[ScannedRecords]) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
-    """A row of starts and a row of sizes."""
-    return np.concatenate([(each.starts, each.sizes) for each in found], axis=1)
+def _joined(found: list[ScannedRecords]) -> ScannedRecords:
+    starts = np.concatenate([NO_POSITIONS, *(each.starts for each in found)])
+    sizes = np.concatenate([NO_POSITIONS, *(each.sizes for each in found)])
+    return ScannedRecords(starts, sizes, {at: reason for each in found for at, reason in each.damage.items()})

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aioiter._core.arrays import is_ascending
 from aioiter._core.cancel import CancelToken
-from aioiter._formats.manifest import DIGEST_END_BYTES, shard_digest
-from aioiter._formats.records import RecordIndex
+from aioiter._core.errors import FormatError, Warnings
+from aioiter._formats.format import Blocks
+from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, in_runs, shard_digest
 from aioiter._readers.shard_sets import Listing
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
@@ -21,17 +23,24 @@ class Shard:
 
     file: FileInfo
     head: bytes = b""
-    index: RecordIndex | None = None
+    blocks: Blocks | None = None  # A table takes their offsets, sizes and keys away.
     index_name: str | None = None
-    # An index may leave records out, so the bytes up to its next entry can be far more than a record has.
-    first_read: int = 2**31
-    lists_most_records: bool = True
+    decoded_bytes: int = 0  # About how much memory its samples take. It is set when the blocks are taken.
     compressed_bytes: int = 0
     digest: str = ""  # It is read when it is first needed.
     rank_by_name: tuple[int, str] = (0, "")  # Its place among the shards when every pattern's matches are sorted.
-    # With this, the shard has no head and no index yet, and only a `listing` makes the size of its `file` right.
+    # With this, the shard has no head and no blocks yet, and only a `listing` makes the size of its `file` right.
     deferred: Callable[[CancelToken], Shard] | None = None
     listing: Listing | None = None  # All the shards of a set have one, or none has.
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.compressed_bytes or self.file.size
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether its blocks are known, with no further opening or scan."""
+        return self.blocks is not None and self.blocks.scanner is None
 
     def opened(self, cancel: CancelToken) -> Shard:
         return self if self.deferred is None else self.deferred(cancel)
@@ -45,6 +54,8 @@ class Shards:
         self.infos = [shard.file for shard in shards]
         self.listings = [shard.listing for shard in shards if shard.listing]
         self.sizes = np.array([file.size for file in self.infos], np.int64)
+        self.warnings = Warnings()
+        self._schema: dict[str, tuple[str, str]] = {}  # Each field's type, and the shard that showed it.
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -56,7 +67,7 @@ class Shards:
         return iter(self._shards)
 
     def open(self, number: int, cancel: CancelToken) -> Shard:
-        """A table takes the index over, so a deferred shard stays one, and a pickled table can open it again."""
+        """A table takes the blocks over, so a deferred shard stays one, and a pickled table can open it again."""
         shard = self._shards[number]
         if shard.deferred is not None:
             opened = shard.deferred(cancel)
@@ -64,9 +75,30 @@ class Shards:
             self._shards[number], self.infos[number], self.sizes[number] = shard, shard.file, shard.file.size
         return shard
 
-    @property
-    def stored_sizes(self) -> list[int]:
-        return [shard.compressed_bytes or shard.file.size for shard in self._shards]
+    def take_blocks(self, number: int) -> Blocks:
+        """Those of an open shard, which keeps only what else they say, so that nothing large is held twice."""
+        shard = self._shards[number]
+        blocks = shard.blocks
+        assert blocks is not None
+        for field, kind in blocks.schema.items():
+            other_kind, other_name = self._schema.setdefault(field, (kind, shard.file.name))
+            if kind != other_kind:
+                reason = f"the shards differ in {field}: {kind} here, and {other_kind} in {other_name}"
+                raise FormatError(f"{reason}. Name the fields that they share with data=", path=shard.file.name)
+        stated = 0 if blocks.rows is None else int(np.sum(blocks.rows)) * (blocks.row_bytes or 0)
+        shard.decoded_bytes = stated or int(np.sum(blocks.sizes, dtype=np.int64))
+        shard.blocks = blocks._replace(offsets=(), sizes=(), keys=None)
+        return blocks
+
+    def require_as_listed(self, number: int, blocks: Blocks) -> None:
+        listing = self.listings[number]
+        found = listed_with(listing.shard, blocks)
+        if found.records != listing.shard.records and blocks.rows is None:
+            raise listing.misfit(f"it or its index has {found.records:,} records in place of {listing.shard.records:,}")
+        if found != listing.shard:
+            raise listing.misfit("it has another number of rows, blocks or tokens")
+        if blocks.keys is not None and not is_ascending(np.asarray(blocks.offsets)):
+            raise listing.misfit("its index is in another order")
 
     def digests(self, cancel: CancelToken) -> list[str]:
         unknown = [shard for shard in self._shards if not shard.digest]
@@ -86,6 +118,16 @@ class Shards:
             "shuffling compressed shards needs all of them inflated",
             ". Or use shuffle=BufferShuffle(size), which reads them in turn",
         )
+
+
+def listed_with(listed: ListedShard, blocks: Blocks) -> ListedShard:
+    """A manifest's entry, with the counts that a shard's blocks give."""
+    rows = None if blocks.rows is None else np.asarray(blocks.rows).tolist()
+    return listed._replace(
+        records=len(blocks.sizes) if rows is None else sum(rows),
+        blocks=None if rows is None else in_runs(rows),
+        tokens=int(np.sum(blocks.sizes, dtype=np.int64)) // blocks.token_bytes if blocks.token_bytes else None,
+    )
 
 
 def file_digest(files: Files, file: FileInfo, cancel: CancelToken) -> str:

@@ -14,7 +14,7 @@ from aioiter._core.errors import FormatError
 from aioiter._formats.gathering import gather
 from aioiter._formats.recordio import frames as recordio
 from aioiter._formats.recordio.scanner import RecordScanner
-from aioiter._formats.records import ScannedRecords
+from aioiter._formats.scanning import ScannedRecords
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 

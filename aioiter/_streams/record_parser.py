@@ -10,8 +10,8 @@ from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Warnings, costing, errors_in, with_location
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES
-from aioiter._formats.records import Decoded, RecordFormat, ScannedRecords
-from aioiter._formats.scanning import records_in_stretch
+from aioiter._formats.records import Decoded, RecordFormat
+from aioiter._formats.scanning import ScannedRecords, records_in_stretch
 from aioiter._readers.recognising import compression_around
 from aioiter._storage.compression import Inflater
 from aioiter._streams.stream import NO_ROWS, Parser, pieces

@@ -12,7 +12,6 @@ from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.errors import FormatError
 from aioiter._formats.format import Format
 from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, in_runs, shard_digest
-from aioiter._formats.records import RecordFormat
 from aioiter._readers.indexes import IndexFinder
 from aioiter._storage.compression import compressor_for
 from aioiter._storage.files import Files, Opener
@@ -27,9 +26,9 @@ _INDEX_START = re.compile(rb"MMIDIDX|[^\0]*?[\t ,;]\"?\d|\s*$")
 class IndexedFile:
     """`index` is a path, True for the usual name beside the file, or False. The file's suffix may compress it."""
 
-    def __init__(self, path: str, index: str | bool, record_format: Format, claim: Claim) -> None:
-        self._path, self._format = path, record_format
-        index_path = usable_index_name(path, record_format) if index is True else index
+    def __init__(self, path: str, index: str | bool, stored: Format, claim: Claim) -> None:
+        self._path, self._format = path, stored
+        index_path = usable_index_name(path, stored) if index is True else index
         if index_path and not may_replace_as_index(index_path):
             reason = "this file is no index, and the writer's index would replace it; pass index=False or another path"
             raise FileExistsError(errno.EEXIST, reason, index_path)
@@ -73,20 +72,15 @@ class IndexedFile:
         commit(self.data, self.index, stale)
 
 
-def indexes_of(path: str, record_format: Format) -> list[str]:
-    if not isinstance(record_format, RecordFormat):
-        return [name for name in record_format.index_names(path) if os.path.exists(name) and may_replace_as_index(name)]
-    found = _with_finder(record_format, lambda finder: finder.all_of(path, NEVER_CANCELLED))
+def indexes_of(path: str, stored: Format) -> list[str]:
+    found = _with_finder(stored, lambda finder: finder.all_of(path, NEVER_CANCELLED))
     return list(filter(may_replace_as_index, found))
 
 
-def usable_index_name(path: str, record_format: Format) -> str:
+def usable_index_name(path: str, stored: Format) -> str:
     """The usual name of a file's index. Raises if that name is another file's."""
-    name = record_format.index_names(path)[0]
-    if not isinstance(record_format, RecordFormat):
-        if os.path.exists(rival := os.path.splitext(path)[0] + ".rec"):
-            raise FileExistsError(errno.EEXIST, f"this is the index of {rival}; give {path} another name", name)
-    elif owners := _with_finder(record_format, lambda finder: finder.other_owners(path, name, NEVER_CANCELLED)):
+    name = stored.index_names(path)[0]
+    if owners := _with_finder(stored, lambda finder: finder.other_owners(path, name, NEVER_CANCELLED)):
         reason = f"this is the index of {owners[0]}, so it cannot be that of {path} too; give one of them another name"
         raise FileExistsError(errno.EEXIST, reason, name)
     return name
@@ -100,10 +94,10 @@ def may_replace_as_index(path: str) -> bool:
     return True
 
 
-def _with_finder(record_format: RecordFormat, ask: Callable[[IndexFinder], list[str]]) -> list[str]:
+def _with_finder(stored: Format, ask: Callable[[IndexFinder], list[str]]) -> list[str]:
     def run(files: Files, cancel: CancelToken) -> list[str]:
         with contextlib.closing(files), contextlib.suppress(FormatError, IsADirectoryError):
-            return ask(IndexFinder(files, record_format))
+            return ask(IndexFinder(files, stored))
         return []
 
     return Opener(ReadOptions()).open_with(run, NEVER_CANCELLED)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import aioiter
 from aioiter import FormatError
+from aioiter._cli.main import main
 from aioiter._formats.fields import Inputs
 from aioiter._formats.idx_items import Idx
 from aioiter._formats.recordio.format import RecordIO
@@ -139,3 +140,23 @@ def test_a_folder_of_several_formats_or_of_none(tmp_path):
     (tmp_path / "page").write_text("<html>")
     with pytest.raises(FormatError, match=r"not a file of a known format.*<html>"):
         len(aioiter.FileReader(tmp_path / "page"))
+
+
+@every_format
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_records_come_through_the_methods_that_a_user_writes(tmp_path, stored, write, is_indexed):
+    class Wrapped(Format):
+        """It has only the seam of the format that it wraps, and adds a mark to what that decodes."""
+
+        is_sequential = True
+        matches, index, index_names = stored.matches, stored.index, stored.index_names
+
+        def decode(self, chosen):
+            columns = stored.decode(chosen)
+            return Columns({"data": [each + b"!" for each in columns.fields["data"]]}, columns.keys, columns.errors)
+
+    contents = [bytes(30), b"short", b"long" * 100_000, *[b"x"] * 50]
+    (path := tmp_path / f"a{stored.suffix}").write_bytes(write(contents))
+    if is_indexed:
+        assert main(["index", "--no-header", str(path)]) == 0
+    assert [sample.data for sample in aioiter.FileReader(path, Wrapped())] == [each + b"!" for each in contents]

@@ -59,7 +59,7 @@ def plain(value):
 @pytest.fixture
 def on_disk(monkeypatch, tmp_path):
     """Even small data is decoded to the disk, under this folder."""
-    monkeypatch.setattr("aioiter._readers.blocks.RECENT_BYTES", 0)
+    monkeypatch.setattr("aioiter._readers.large_blocks.RECENT_BYTES", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
     (tmp_path / "tmp").mkdir()
     return tmp_path / "tmp"
@@ -171,7 +171,7 @@ def test_ranks_share_what_is_decoded_and_the_last_one_removes_it(tmp_path, on_di
 def test_what_a_killed_job_has_decoded_is_removed_by_the_next(tmp_path, on_disk):
     code = """
         import aioiter, os, sys
-        aioiter._readers.blocks.RECENT_BYTES = 0
+        aioiter._readers.large_blocks.RECENT_BYTES = 0
         next(aioiter.Batcher(reader := aioiter.ParquetReader(sys.argv[1], data="id"), 800, shuffle=True))
         os._exit(0)
     """

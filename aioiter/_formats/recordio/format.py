@@ -14,10 +14,13 @@ from aioiter._core.casts import cast_labels
 from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import recognise
+from aioiter._formats.format import Blocks, File
 from aioiter._formats.labels import LabelForm
 from aioiter._formats.recordio import frames, index
 from aioiter._formats.recordio.scanner import RecordScanner
-from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
+from aioiter._formats.records import Decoded, RecordFormat
+
+_LEAST_FIRST_READ = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class RecordIO(RecordFormat):
     label_dtype: np.dtype[Any] | None = None
     layouts: Mapping[str, str | None] = field(default_factory=dict)
     contents: bool = True
+    head_bytes: int | None = field(default=None, repr=False)
 
     name = "RecordIO"
     suffix = ".rec"
@@ -44,9 +48,20 @@ class RecordIO(RecordFormat):
     def index_names(self, name: str) -> list[str]:
         return index.index_names(name)
 
-    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
+    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> Blocks:
         keys, offsets = index.parse_index(chunks, index.MAX_OFFSET)
-        return RecordIndex(offsets, index.distances_to_next(offsets, file_bytes), keys)
+        return Blocks(offsets, index.distances_to_next(offsets, file_bytes), keys=keys)
+
+    def index(self, file: File) -> Blocks:
+        """An index may leave records out, so the bytes up to its next entry can be far more than a record has."""
+        blocks = super().index(file)
+        if file.head is None or not len(blocks.offsets):
+            return blocks
+        # The first record shows whether entries follow one another.
+        first, size = int(np.argmin(blocks.offsets)), self.record_bytes(file.head) or 0
+        is_subset = bool(blocks.offsets[first] or blocks.sizes[first] > size + _LEAST_FIRST_READ // 16)
+        usual = 2 * size if is_subset else 8 * int(np.mean(blocks.sizes[:4096]))
+        return blocks._replace(first_read=max(usual, _LEAST_FIRST_READ), is_subset=is_subset)
 
     def scanner(self, max_record_bytes: int | None = None) -> RecordScanner:
         return RecordScanner(self.parts, max_record_bytes)
@@ -57,12 +72,10 @@ class RecordIO(RecordFormat):
         return frames.frame_bytes(int.from_bytes(head[4:8], "little") & frames.LENGTH_MASK)
 
     def only(self, fields: Fields) -> RecordIO:
-        return self if "data" in fields.names else replace(self, contents=False)
-
-    @property
-    def head_bytes(self) -> int | None:
+        if "data" in fields.names:
+            return self
         values = 512 if self.label_form is None else 8 + math.prod(self.label_form.shape)
-        return None if self.contents else frames.FRAME.size + frames.HEADER.size + 4 * values
+        return replace(self, contents=False, head_bytes=frames.FRAME.size + frames.HEADER.size + 4 * values)
 
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         records = frames.decode(buffer, starts, sizes, header=self.header, parts=self.parts, contents=self.contents)

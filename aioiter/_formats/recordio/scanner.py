@@ -20,7 +20,7 @@ from aioiter._formats.recordio.frames import (
     frame_bytes,
     frame_fault,
 )
-from aioiter._formats.records import ScannedRecords
+from aioiter._formats.scanning import ScannedRecords
 
 _COPIED_BYTES = 256 << 10
 _OVERLAP = (
@@ -66,7 +66,7 @@ class RecordScanner:
 
     def __init__(self, parts: str, max_record_bytes: int | None = None) -> None:
         self.fed = 0
-        self._parts = parts
+        self.variant = parts
         self._limit = max_record_bytes
         self._tail = b""  # What was fed, and may still be the start of a frame's header.
         self._record: int | None = None  # Where the record under way starts.
@@ -118,7 +118,7 @@ class RecordScanner:
             return not self._lost
         if self._record is not None:
             # MXNet's writer never leaves an aligned magic in the data, so one proves the length wrong.
-            inside = frames.next_opener(self._body) if self._parts == "mxnet" else None
+            inside = frames.next_opener(self._body) if self.variant == "mxnet" else None
             if inside is not None and inside + 8 <= self._next:
                 self._give_up(_OVERLAP)
                 self._next = inside
@@ -144,7 +144,7 @@ class RecordScanner:
 
     def _enter_frame(self, magic: int, kind: int, length: int) -> None:
         continues = self._record is not None
-        if fault := frame_fault(magic, kind, length, continues=continues, parts=self._parts):
+        if fault := frame_fault(magic, kind, length, continues=continues, parts=self.variant):
             self._give_up(fault)
             self._next += 0 if continues else 4  # A frame that cuts a record short may start a sound one.
             return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import re
@@ -17,9 +18,10 @@ from aioiter._core.columns import KEYS, Column, Columns, Fields
 from aioiter._core.errors import FormatError, missing
 from aioiter._formats.diagnose import recognise
 from aioiter._formats.fields import Inputs, unfitting_index
+from aioiter._formats.format import Blocks
 from aioiter._formats.gathering import slices
 from aioiter._formats.jsonl import with_arrays
-from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
+from aioiter._formats.records import Decoded, RecordFormat
 from aioiter._formats.tar import index, members
 from aioiter._formats.tar.many_samples import common_fields
 from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK, Incomplete, Member
@@ -36,10 +38,11 @@ class Tar(RecordFormat):
     inputs: Inputs = Inputs()  # noqa: RUF009
     keys_only: bool = False
     decodes: bool = False
+    head_bytes: int | None = dataclasses.field(default=None, repr=False)
 
     name = "tar"
     suffix = ".tar"
-    keys_are_stored = True
+    stores_keys = True
 
     def check_start(self, head: bytes) -> bool:
         if not head:
@@ -53,7 +56,7 @@ class Tar(RecordFormat):
     def index_names(self, name: str) -> list[str]:
         return list(dict.fromkeys([f"{name}.idx", f"{os.path.splitext(name)[0]}.idx"]))
 
-    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
+    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> Blocks:
         return index.parse_index(chunks, file_bytes)
 
     def scanner(self, max_record_bytes: int | None = None) -> SampleScanner:
@@ -63,11 +66,8 @@ class Tar(RecordFormat):
         return BLOCK if members.is_header(head[:BLOCK]) else None
 
     def only(self, fields: Fields) -> Tar:
-        return replace(self, inputs=self.inputs.only(fields), keys_only=fields == KEYS)
-
-    @property
-    def head_bytes(self) -> int | None:
-        return 3 * BLOCK if self.keys_only else None
+        head_bytes = 3 * BLOCK if fields == KEYS else None
+        return replace(self, inputs=self.inputs.only(fields), keys_only=fields == KEYS, head_bytes=head_bytes)
 
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         if not self.keys_only and not self.decodes and (common := common_fields(buffer, starts, sizes)) is not None:

@@ -10,8 +10,8 @@ import numpy as np
 from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import describe
 from aioiter._formats.fields import unfitting_index
+from aioiter._formats.format import Blocks
 from aioiter._formats.lines import whole_lines
-from aioiter._formats.records import RecordIndex
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tar.members import BLOCK, Member, not_adjacent
 
@@ -32,7 +32,7 @@ _SAME_KEY = re.compile(
 )
 
 
-def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
+def parse_index(chunks: Iterable[bytes], file_bytes: int) -> Blocks:
     """A sample's range reaches back to the one before it, so that reading it shows any that the index left out."""
     title, ends, keys, others = None, list[int](), set[bytes](), 0
     for first, text in whole_lines(chunks):
@@ -74,7 +74,7 @@ def parse_index(chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
     bounds[-1] = file_bytes
     if (sizes := np.diff(bounds)).max(initial=0) > MAX_RECORD_BYTES:
         raise unfitting_index(f"it leaves a sample more than {MAX_RECORD_BYTES:,} bytes")
-    return RecordIndex(bounds[:-1], sizes.astype(np.uint32), is_exact=True)
+    return Blocks(bounds[:-1], sizes.astype(np.uint32))
 
 
 def _are_numbers(digits: bytes) -> bool:

@@ -13,10 +13,10 @@ from aioiter._core.columns import Column, Columns, Fields
 from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import HEAD_BYTES, recognise
 from aioiter._formats.fields import Inputs, unfitting_index
-from aioiter._formats.format import File
+from aioiter._formats.format import Blocks, File
 from aioiter._formats.gathering import slices
 from aioiter._formats.number_pairs import parse_pairs
-from aioiter._formats.records import Decoded, RecordFormat, RecordIndex
+from aioiter._formats.records import Decoded, RecordFormat
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tfrecord import frames
 from aioiter._formats.tfrecord.many_examples import take_features
@@ -45,14 +45,14 @@ class TFRecord(RecordFormat):
         stem = os.path.splitext(name)[0]
         return list(dict.fromkeys([f"{name}.idx", f"{stem}.idx", f"{stem}.tfindex"]))
 
-    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> RecordIndex:
+    def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> Blocks:
         offsets, sizes = parse_pairs(chunks, MAX_RECORD_BYTES, "an offset and a size")
         ends = sizes.cumsum()
         for row in np.flatnonzero((offsets != ends - sizes) | (sizes < frames.FRAME_BYTES))[:1].tolist():
             raise unfitting_index(f"its entry {row + 1} is no record that starts where the one before it ends")
         if (listed := int(sizes.sum())) != file_bytes:
             raise unfitting_index(f"it lists {listed:,} bytes, and the shard has {file_bytes:,}")
-        return RecordIndex(offsets, sizes.astype(np.uint32), is_exact=True)
+        return Blocks(offsets, sizes.astype(np.uint32))
 
     def scanner(self, max_record_bytes: int | None = None) -> frames.FrameScanner:
         return frames.FrameScanner(max_record_bytes)
@@ -64,7 +64,7 @@ class TFRecord(RecordFormat):
         return replace(self, inputs=self.inputs.only(fields))
 
     def fitted_to(self, file: File) -> TFRecord:
-        """A file does not say which features are lists, so its first records must show that."""
+        """The decoder for a data set that starts with this file, whose first records show which features are lists."""
         if self.lists is not None or not self.inputs.named:
             return self
         head = file.read(0, HEAD_BYTES)

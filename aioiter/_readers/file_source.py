@@ -1,0 +1,243 @@
+"""The `Source` for files of any `Format`: it turns positions into blocks, and has the format decode those."""
+
+from __future__ import annotations
+
+import copy
+import io
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from aioiter._core.arrays import Array, Indices, digest, equal_runs
+from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
+from aioiter._core.columns import Columns, Fields, Roles
+from aioiter._core.errors import FormatError
+from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
+from aioiter._formats.format import Format
+from aioiter._readers.block_table import BlockTable
+from aioiter._readers.chosen import ChosenBlocks
+from aioiter._readers.damage import line_of, scanned_damage
+from aioiter._readers.excerpts import Excerpt, reopened
+from aioiter._readers.large_blocks import LargeBlocks
+from aioiter._readers.open_file import OpenFile
+from aioiter._readers.shards import Shard, Shards, reopen
+from aioiter._readers.source import Fingerprint, Source, as_array, read_sound
+from aioiter._storage.files import Files
+from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, file_and_offset
+from aioiter._threads.forks import Lazy
+
+_GUESSED_SAMPLE_BYTES = 4096
+# A read makes many NumPy calls, however few the records, and most must win the GIL back. Large jobs pay for them.
+_LOCAL_JOB_BYTES = 16 << 20
+
+
+class FileSource(Source):
+    """Blocks of one row are decoded many at a time. Larger ones are decoded alone, once, and their rows are kept."""
+
+    def __init__(self, files: Files, shards: list[Shard], stored: Format, cancel: CancelToken) -> None:
+        self.files, self.format = files, stored
+        self.shards = Shards(files, shards)
+        self.table = BlockTable(self.shards, stored, cancel)
+        self.stores_keys = stored.stores_keys and self.table.edges is None
+        opened = [shard.blocks for shard in self.shards if shard.blocks]  # These stand for the others.
+        self._first_read = max((blocks.first_read or 0 for blocks in opened), default=0) or None
+        self._is_subset = any(blocks.is_subset for blocks in opened)
+        self._storage_order: Lazy[Indices | None] = Lazy()
+        self._closing = CancelToken()
+        self._large = None if self.table.edges is None else LargeBlocks(self.table, stored, self._closing)
+
+    def decoded_as(self, stored: Format) -> FileSource:
+        """The same blocks through another decoder."""
+        other = copy.copy(self)
+        other.format = stored
+        other._large = self._large and LargeBlocks(self.table, stored, self._closing)
+        vars(other).pop("_kept", None)
+        return other
+
+    def only(self, fields: Fields) -> FileSource:
+        return self.decoded_as(self.format.only(fields))
+
+    @property
+    def known_count(self) -> int | None:
+        return self.table.count if self.table.is_complete else None
+
+    def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
+        self.table.extend(limit, cancel, allow_damage=allow_damage)
+        count, damaged = self.table.count, self.table.first_damaged
+        if damaged is not None and (limit is None or damaged < limit) and not allow_damage:
+            read_sound(self, np.array([damaged]), cancel)  # This raises what is wrong with it.
+        return count
+
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
+        if self._large is not None and len(positions):
+            return self._large.read(positions, cancel)
+        columns = self._decode(positions, cancel)
+        for row, error in columns.errors.items():
+            columns.errors[row] = scanned_damage(self.table, int(positions[row]), cancel) or error
+            if self.format.has_lines:
+                columns.errors[row].line = line_of(self.table, int(positions[row]), cancel)
+        return columns
+
+    def _decode(self, blocks: Indices, cancel: CancelToken, *, fresh: bool = False) -> Columns:
+        """A format may raise for one block. That is found by halving, and its row then carries the error."""
+        head_bytes = self.format.head_bytes
+        first_read = head_bytes or self._first_read
+        chosen = ChosenBlocks(self.table, blocks, cancel, first_read, fresh=fresh, sparse=head_bytes is not None)
+        try:
+            columns = self.format.decode(chosen)
+        except FormatError as error:
+            if len(blocks) > 1:
+                return Columns.join([self._decode(half, cancel) for half in np.array_split(blocks, 2)])
+            columns = Columns({}, chosen.keys, {row: copy.copy(error) for row in range(len(blocks))})
+        if len(columns) != len(blocks) or any(len(each) != len(blocks) for each in columns.fields.values()):
+            raise ValueError(f"{self.format.name}.decode must give {len(blocks)} rows in each field")
+        # A mount that is restarting may answer with zeros, which can also lie unnoticed inside the other records.
+        if columns.errors and not fresh and any(map(_has_zeros, chosen.fetched_of(list(columns.errors)))):
+            return self._decode(blocks, cancel, fresh=True)
+        return columns
+
+    def sizes(self, positions: Indices) -> Array:
+        sizes = self.table.row_bytes(positions)
+        most = self.format.head_bytes or (self._first_read if self._is_subset else None)
+        return sizes if most is None else np.minimum(sizes, most)
+
+    def locate(self, position: int) -> dict[str, Any]:
+        entry = self.table.take(self.table.blocks_of(np.array([position])), self._closing)
+        shard, offset = file_and_offset(int(entry.addresses[0]))
+        return {"path": self.shards.infos[shard].name, "offset": offset}
+
+    def contents(self, cancel: CancelToken) -> list[str]:
+        return self.shards.digests(cancel)
+
+    def expect_scattered_reads(self, cancel: CancelToken) -> None:
+        if self._large is None:
+            self.shards.require_room_to_inflate()
+        else:
+            self._large.expect_scattered_reads()
+
+    def excerpt(self, positions: Indices) -> Excerpt | None:
+        """It holds these records' entries, as the indexes of the files that they are in."""
+        if not self.format.is_sequential:  # Such a block may need its number in its file.
+            return None
+        addresses, sizes, keys = self.table.take(positions, NEVER_CANCELLED)
+        shards = []
+        for run in equal_runs(addresses >> OFFSET_BITS):
+            number, _ = file_and_offset(int(addresses[run.start]))
+            facts, offsets = self.table.facts(number), addresses[run] & MAX_OFFSET
+            blocks = facts._replace(offsets=offsets, sizes=sizes[run], keys=np.asarray(keys)[run], scanner=None)
+            shards.append(replace(self.shards[number], blocks=blocks, deferred=None, listing=None))
+        opener = self.files.opener(shard.file.name for shard in shards)
+        return reopened(partial(opener.open_with, partial(_reopen, shards, self.format)), np.arange(len(positions)))
+
+    def close(self) -> None:
+        self._closing.cancelled = True
+        self.files.close()
+        if self._large is not None:
+            self._large.close()
+
+    def count_without_index(self, cancel: CancelToken) -> int:
+        self.table.open(np.arange(len(self.shards)), cancel)
+        shards = [
+            Shard(file, blocks=self.format.index(OpenFile(self.files, file, cancel))) for file in self.shards.infos
+        ]
+        return FileSource(self.files, shards, self.format, cancel).count(cancel, allow_damage=True)
+
+    @property
+    def sample_bytes(self) -> int:
+        if count := self.known_count:
+            return max(self.table.total_bytes // count, 1)
+        return int(self.table.entries.sizes[-1024:].mean()) + 1 if self.table.count else _GUESSED_SAMPLE_BYTES
+
+    @property
+    def plan(self) -> ReadPlan:
+        return with_local_jobs_of(self.files.plan, _LOCAL_JOB_BYTES) if self.format.is_sequential else self.files.plan
+
+    @property
+    def is_portable(self) -> bool:
+        return self.files.is_portable and self.table.is_complete and self._large is None
+
+    def fingerprint(self) -> Fingerprint:
+        samples = self.known_count if self.table.is_indexed else None
+        return Fingerprint(samples, [shard.stored_bytes for shard in self.shards])
+
+    def former_fingerprint(self, cancel: CancelToken) -> Fingerprint:
+        if not self.shards.listings:
+            self.table.open(np.arange(len(self.shards)), cancel)
+        sizes = [self.shards.infos[number].size for number in self._numbers_by_name()]
+        return self.fingerprint()._replace(sizes=sizes)
+
+    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
+        numbers = self._numbers_by_name()
+        if numbers == sorted(numbers):
+            return None
+        self.count(cancel, allow_damage=True)
+        return np.concatenate([np.arange(*self.table.firsts[number : number + 2]) for number in numbers])
+
+    def _numbers_by_name(self) -> list[int]:
+        return sorted(range(len(self.shards)), key=lambda number: self.shards[number].rank_by_name)
+
+    def keys_at(self, positions: Indices) -> Array:
+        if self.table.entries.keys is None:
+            return positions
+        return self.table.take(positions, self._closing).keys_at()
+
+    def through_cache(self, fields: Fields, read: Callable[[], Columns]) -> Columns:
+        return self.cached(str(fields), read)
+
+    def cached(self, kind: str, read: Callable[[], Columns]) -> Columns:
+        """Sound labels and keys are kept in `cache_dir`, if there is one."""
+        if self.files.options.cache_dir is None or not self.format.is_stable:
+            return read()
+        self.table.open(np.arange(len(self.shards)), self._closing)
+        name = f"columns {kind} {self.format} {digest(*self.table.entries[:2], self.table.entries.keys_at())}"
+        if (stored := self.files.recall(name, self.shards.infos)) is not None:
+            with np.load(io.BytesIO(stored), allow_pickle=False) as saved:
+                fields = {each: saved[f"arr_{number}"] for number, each in enumerate(saved["names"].tolist())}
+                return Columns(fields, saved["keys"], roles=Roles(tuple(fields)))
+        columns = read()
+
+        def encode() -> bytes:
+            file, names = io.BytesIO(), np.array(list(columns.fields), str)
+            np.savez(file, *columns.fields.values(), names=names, keys=np.asarray(columns.keys))
+            return file.getvalue()
+
+        if not columns.errors and not any(as_array(each).dtype.hasobject for each in columns.fields.values()):
+            self.files.remember(name, self.shards.infos, encode)
+        return columns
+
+    def storage_order(self) -> Indices | None:
+        return self._storage_order.get(self.table.storage_order)
+
+    def storages(self) -> list[Files]:
+        return [self.files]
+
+    def block_edges(self) -> Indices | None:
+        return self.table.edges
+
+    def lengths(self, positions: Indices) -> Indices | None:
+        if (token_bytes := self.table.facts().token_bytes) is None:
+            return None
+        return self.table.take(positions, self._closing).sizes.astype(np.int64) // token_bytes
+
+    def length_totals(self) -> tuple[Indices, Indices] | None:
+        totals = [listing.shard.tokens for listing in self.shards.listings]
+        return None if not totals or None in totals else (self.table.firsts, np.array(totals, np.int64))
+
+    def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:
+        if (token_bytes := self.table.facts().token_bytes) is None:
+            return None
+        chosen = ChosenBlocks(self.table, positions, cancel)
+        chosen.narrow(starts * token_bytes, (ends - starts) * token_bytes)
+        return self.format.decode(chosen)
+
+
+def _has_zeros(stored: bytes) -> bool:
+    return bool(stored) and (not any(stored[:16]) or bytes(512) in stored)
+
+
+def _reopen(shards: list[Shard], stored: Format, files: Files, cancel: CancelToken) -> Source:
+    opened = files.each(lambda at: reopen(files, shards[at], cancel), len(shards), cancel)
+    return FileSource(files, opened, stored, cancel)
