@@ -62,13 +62,13 @@ class _ReaderDatasource(ray.data.Datasource):
         return "Aioiter"
 
     def estimate_inmemory_data_size(self) -> int:
-        return self._count * int(self._handle.wait_until_open().sample_bytes)
+        return self._count * int(self._handle.wait_until_open().describe().sample_bytes)
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ray.data.ReadTask]:
         source, tasks = self._handle.wait_until_open(), []
-        stored = np.arange(self._count) if (order := source.storage_order()) is None else order
+        stored = np.arange(self._count) if (order := source.describe().storage_order()) is None else order
         for positions in np.array_split(stored, min(parallelism, self._count)) if self._count else ():
             size = None if self._transform else int(source.sizes(positions).sum())
             metadata = BlockMetadata(num_rows=len(positions), size_bytes=size, exec_stats=None, input_files=None)
@@ -106,7 +106,7 @@ class _Task:
 
 def _has_mixed_keys(source: Source, cancel: CancelToken) -> bool:
     """A column of Ray's has one type. One sample of each part shows what its keys are."""
-    if (parts := source.part_numbers()) is None:
+    if (parts := source.describe().part_numbers()) is None:
         return False
     columns = source.read_fields(KEYS, np.unique(parts[1], return_index=True)[1], cancel)
     return len({isinstance(columns.key(row), str) for row in range(len(columns))}) > 1

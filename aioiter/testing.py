@@ -53,9 +53,10 @@ def check_source(source: Source, expected: Sequence[Any]) -> None:
         list(threads.map(check_some, range(16)))
     again = [each[:2] for each in samples_of(source.read(np.arange(count), cancel))]
     assert_equal(again, [as_sample(each)[:2] for each in expected], "a read must give arrays of its own")
-    stored = source.storage_order()
+    facts = source.describe()
+    stored = facts.storage_order()
     assert_equal(np.arange(count) if stored is None else np.sort(stored), np.arange(count), "storage_order")
-    assert_equal((source.sample_bytes > 0, source.fingerprint()), (True, source.fingerprint()), "size and fingerprint")
+    assert_equal((facts.sample_bytes > 0, facts.fingerprint()), (True, facts.fingerprint()), "size and fingerprint")
 
 
 def check_store(store: Store, folder: str, contents: Mapping[str, bytes]) -> None:

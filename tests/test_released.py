@@ -1,12 +1,14 @@
-"""What users stored with version 0.1.0, and what it gave them, stays the same."""
+"""What users stored with a release, and what it gave them, stays the same."""
 
 import hashlib
 import json
 import os
 import zlib
 
-from aioiter import ImageListReader, ReadOptions, RecordReader
-from tests.golden import released, released_0_2
+import pytest
+
+from aioiter import FileReader, ImageListReader, ReadOptions, RecordReader
+from tests.golden import released, released_0_2, released_0_3
 from tests.support.files import GOLDEN, content
 from tests.support.running import need
 
@@ -19,6 +21,16 @@ def test_the_orders_splits_states_and_shards_of_the_second_release():
     need("google_crc32c", "tfrecord")
     results, states = (json.loads((released_0_2.FOLDER / f"{name}.json").read_text()) for name in ("results", "states"))
     assert released_0_2.results(states)[0] == results
+
+
+@pytest.mark.parametrize(("kind", "module"), [("parquet", "pyarrow"), ("jsonl", "msgspec"), ("tokens", "numpy")])
+def test_the_files_and_states_of_the_third_release(kind, module):
+    need(module, "test")
+    folder = released_0_3.FOLDER / kind
+    recorded = json.loads(folder.with_suffix(".json").read_text())
+    assert released_0_3.results(folder, {case: each["state"] for case, each in recorded.items()}) == recorded
+    found = [list(sample.data["input_ids"]) for sample in FileReader(folder)]
+    assert found == [released_0_3.tokens(number).tolist() for number in range(released_0_3.COUNT)]
 
 
 def entry_name(path, *traits):

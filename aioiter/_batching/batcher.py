@@ -223,7 +223,7 @@ class Batcher:
         totals = self._tally._asdict()
         del totals["cursor"], totals["skipped_in_epoch"]
         if isinstance(self._source, Reader) and (source := handle_of(self._source).opened) is not None:
-            totals |= {"read_plan": source.plan, "requests": self._source.statistics().requests}
+            totals |= {"read_plan": source.describe().plan, "requests": self._source.statistics().requests}
         return Statistics(wait_seconds=self._wait_seconds, **totals)
 
     def __iter__(self) -> Iterator[DataBatch]:
@@ -352,7 +352,7 @@ class Batcher:
             order = feed.order_in_use(cursor) if isinstance(feed, ReaderFeed) else None
             digest = order.digest if order else handle.call(partial(state.order_digest, cursor, settings))
         self._contents = self._contents or handle.call(state.contents_digest)
-        return state.save(cursor, settings, handle.wait_until_open().fingerprint(), digest, self._contents)
+        return state.save(cursor, settings, handle.wait_until_open().describe().fingerprint(), digest, self._contents)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from what `state_dict` gave. A state from other data, another seed or order is a `ValueError`."""

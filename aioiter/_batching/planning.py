@@ -54,22 +54,23 @@ class EpochPlan:
         if not settings.order.sequential or cursor.slot < 0 or settings.schedule.needs_length:
             self._epoch = epoch_at(cursor, source, settings, cancel)
             self.order = settings.order.arrange(self._epoch) if self._epoch.count else EpochOrder(0, np.asarray)
-        storage, batch_size = source.plan, settings.schedule.batch_size
+        facts = self.facts = source.describe()
+        storage, batch_size = facts.plan, settings.schedule.batch_size
         self._group_bytes = min(storage.job_bytes, settings.prefetch_bytes // 8)
         if settings.recipe.runs_user_code and not storage.has_latency:
             self._group_bytes = min(self._group_bytes, _TRANSFORMED_GROUP_BYTES)
         self._group_steps = _REMOTE_GROUP_STEPS
         if not (storage.has_latency and settings.order.sequential):
             self._group_steps = max(min(_SCATTERED_GROUP_SAMPLES // batch_size, _GROUP_STEPS), 1)
-        if source.most_samples is not None:
-            self._group_steps = min(self._group_steps, max(source.most_samples // batch_size, 1))
-        self.windows = self.order.windows if self.order and source.most_samples is None else None
-        self.jobs = storage.jobs_of(min(self._group_bytes, self._group_steps * batch_size * source.sample_bytes))
+        if facts.most_samples is not None:
+            self._group_steps = min(self._group_steps, max(facts.most_samples // batch_size, 1))
+        self.windows = self.order.windows if self.order and facts.most_samples is None else None
+        self.jobs = storage.jobs_of(min(self._group_bytes, self._group_steps * batch_size * facts.sample_bytes))
 
     def plan_steps(self, cursor: Cursor, cancel: CancelToken) -> list[PlannedGroup]:
         """One or more groups from the cursor on."""
         schedule = self._settings.schedule
-        fitting = self._group_bytes // (schedule.batch_size * self.source.sample_bytes)
+        fitting = self._group_bytes // (schedule.batch_size * self.source.describe().sample_bytes)
         wanted = max(min(fitting, self._group_steps), 1)
         if self.source.known_count is not None:  # A scan must not get far ahead of the reads that follow it.
             wanted *= max(min(_SAMPLES_AT_ONCE // schedule.batch_size, 512) // wanted, 4)
@@ -93,7 +94,7 @@ class EpochPlan:
         totals = np.append(0, self.source.sizes(positions).cumsum(dtype=np.int64))[edges]
         groups = []
         for first, end in self._group(totals, cursor.steps - self._start.steps):
-            nbytes = int(totals[end] - totals[first]) if self.source.most_samples is None else None
+            nbytes = int(totals[end] - totals[first]) if self.facts.most_samples is None else None
             group = Group(range(cursor.steps + first, cursor.steps + end), nbytes)
             groups.append(
                 PlannedGroup(

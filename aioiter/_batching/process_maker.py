@@ -40,7 +40,7 @@ class _Job:
 
     def __call__(self, request: tuple[Columns | None, Step]) -> Made:
         columns, step = request
-        if self.recipe.suits_processes is False or (self.source and self.source.most_samples is not None):
+        if self.recipe.suits_processes is False or (self.source and self.source.describe().most_samples is not None):
             _seed_global_generators(self.recipe.seed, step)
         if columns is None:
             assert self.source is not None
@@ -102,7 +102,7 @@ class ProcessBatchMaker(BatchMaker):
             self._workers = WorkerProcesses(self.settings.workers, self._launcher)
 
     def will_read(self, source: Source) -> bool:
-        self._source = source if source.is_portable else None
+        self._source = source if source.describe().is_portable() else None
         return self._source is not None
 
     def run(self, columns: Columns | Source, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:

@@ -109,7 +109,7 @@ class _ReaderRows:
             plan.windows is None and self._recipe.on_error != "report" and self._maker.will_read(plan.source)
         )
         if plan.windows is not None:
-            self._windows = WindowCache(plan.source, plan.windows, self._queue(plan.source.plan.jobs), self._queue(1))
+            self._windows = WindowCache(plan.source, plan.windows, self._queue(plan.facts.plan.jobs), self._queue(1))
 
     def group(self, number: int) -> Group | None:
         planned = self._groups.get(number)
@@ -145,10 +145,10 @@ def _open_epoch(
     plan = EpochPlan(handle.open(cancel), settings, cursor, cancel)
     is_shuffled = plan.order is not None and not settings.order.sequential
     has_windows = plan.order is not None and plan.order.windows is not None
-    has_blocks = is_shuffled and plan.source.block_edges() is not None
+    has_blocks = is_shuffled and plan.facts.block_edges() is not None
     if is_shuffled and not (has_windows and has_blocks):
         plan.source.expect_scattered_reads(cancel)
-    if is_shuffled and plan.source.plan.slow_seeks and not (has_windows or has_blocks):
+    if is_shuffled and plan.facts.plan.slow_seeks and not (has_windows or has_blocks):
         handle.warn_once(
             f"{handle.name}: this mount opens a new stream at every seek, so this shuffle will be hundreds of times "
             "slower than reading in order. Pass options=ReadOptions(cache_dir=...) to the reader, or use "

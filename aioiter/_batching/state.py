@@ -13,7 +13,8 @@ from aioiter._batching.planning import epoch_at
 from aioiter._batching.steps import Settings
 from aioiter._core.cancel import CancelToken
 from aioiter._order.schedule import Cursor, Layout
-from aioiter._readers.source import Fingerprint, Source
+from aioiter._readers.description import Fingerprint, as_formerly
+from aioiter._readers.source import Source
 from aioiter._shuffles.former import FormerOrder
 from aioiter._shuffles.order import Order
 
@@ -72,7 +73,9 @@ def needs_reading(state: Any, settings: Settings, source: Source) -> bool:
     """Whether `load` may block, even if it is given the digest of the contents."""
     if not isinstance(state, Mapping) or "contents" not in state or "sorted_by_name_until" in state:
         return True
-    return settings.order.has_digest or (state.get("samples") is None) != (source.fingerprint().samples is None)
+    return settings.order.has_digest or (state.get("samples") is None) != (
+        source.describe().fingerprint().samples is None
+    )
 
 
 def load(
@@ -85,10 +88,13 @@ def load(
         raise ValueError(f"the state has version {state['version']}, but this release reads up to version {VERSION}")
     order = settings.order.order if isinstance(settings.order, FormerOrder) else settings.order
     is_old, state = "contents" not in state, {"contents": None, **state}
-    fingerprint = source.former_fingerprint(cancel) if is_old else source.fingerprint()
+    fingerprint, positions = source.describe().fingerprint(), None
+    if is_old or "sorted_by_name_until" in state:
+        former, positions = as_formerly(source.describe(), cancel)
+        fingerprint = former if is_old else fingerprint
     if state["contents"] and contents is None:
         contents = _digest(" ".join(source.contents(cancel)))
-    if (is_old or "sorted_by_name_until" in state) and (positions := source.sorted_by_name(cancel)) is not None:
+    if positions is not None:
         last_epoch = state.get("sorted_by_name_until", state.get("epoch"))
         if type(last_epoch) is not int:
             raise ValueError("the state is damaged: its epoch is no integer")
@@ -157,7 +163,8 @@ def _fill_in_counts(state: dict[str, Any], own: dict[str, Any], source: Source, 
     if own["samples"] is None and state["samples"] is not None:
         own["samples"] = source.count(cancel, allow_damage=True)
     elif state["samples"] is None and own["samples"] is not None:
-        state["samples"] = source.count_without_index(cancel)
+        count_without_index = source.describe().count_without_index
+        state["samples"] = source.known_count if count_without_index is None else count_without_index(cancel)
 
 
 def _check_schedule(state: dict[str, Any], own: dict[str, Any], cursor: Cursor, settings: Settings) -> None:

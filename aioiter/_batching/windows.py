@@ -37,10 +37,11 @@ class WindowCache:
     def __init__(self, source: Source, windows: Windows, readers: JobQueue, planner: JobQueue) -> None:
         """`planner` runs one job at a time. On `readers`, finishing a window would wait behind reading the next."""
         self._source, self._windows, self._readers, self._planner = source, windows, readers, planner
+        self._facts = source.describe()
         self._prefetcher: Prefetcher[HeldWindow] = Prefetcher(2)
         # Requests in flight share the link, and the first batch waits for the first window. So the second keeps off the
         # link until that is nearly read.
-        self._holds_second_back = source.plan.method == "requests"
+        self._holds_second_back = self._facts.plan.method == "requests"
         self._most_of_first: list[Future[Any]] = []
 
     def get(self, needed: Indices) -> dict[int, Future[HeldWindow]]:
@@ -55,7 +56,7 @@ class WindowCache:
 
     def _start(self, window: int) -> Future[HeldWindow]:
         # A window is read in parts, so that the link stays busy while some are decoded.
-        length = min(max(self._source.plan.job_bytes // self._source.sample_bytes, 1), _PART_SAMPLES)
+        length = min(max(self._facts.plan.job_bytes // self._facts.sample_bytes, 1), _PART_SAMPLES)
         count = -(-self._windows.length(window) // length)
         # This is one job that waits for no other. If it did, it would be held behind the end of the window before.
         cut = self._planner.submit(_cut, self._source, self._windows, window, length, count)
@@ -79,7 +80,7 @@ def _members(source: Source, windows: Windows, window: int) -> Indices:
 def _cut(source: Source, windows: Windows, window: int, length: int, count: int, cancel: CancelToken) -> list[Indices]:
     """The positions of each part. One starts with a block if that is near, or two jobs would wait for one decoder."""
     members, cuts = _members(source, windows, window), length * np.arange(1, count)
-    if (edges := source.block_edges()) is not None:
+    if (edges := source.describe().block_edges()) is not None:
         starts = np.append(0, np.flatnonzero(np.diff(edges.searchsorted(members, "right"))) + 1)
         earlier = starts[starts.searchsorted(cuts, "right") - 1]
         cuts = np.where(cuts - earlier <= 8 * length, earlier, cuts)

@@ -128,7 +128,7 @@ def _describe(path: str, stored: Format, files: Files, cancel: CancelToken) -> L
     count = records.count(cancel)
     read_sound(records, np.array([0, count - 1] if count else [], np.int64), cancel)
     is_faces = isinstance(stored, RecordIO) and find_layouts(records.decoded_as(stored), [0], cancel)
-    return listed._replace(records=count, plain=records.storage_order() is None and not is_faces)
+    return listed._replace(records=count, plain=records.describe().storage_order() is None and not is_faces)
 
 
 def _index_file(args: argparse.Namespace, kind: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from aioiter._core.columns import KEYS, Column, Columns, Fields, Roles, take
 from aioiter._items.batch import DataDesc
 from aioiter._items.samples import only
 from aioiter._items.stacking import exact_array
+from aioiter._readers.description import Description, Fingerprint
 from aioiter._readers.reader import Reader
-from aioiter._readers.source import Fingerprint, Source
+from aioiter._readers.source import Source
 
 Layouts = str | Mapping[str, str | None] | None
 
@@ -122,9 +124,8 @@ class _Arrays(Source):
     def known_count(self) -> int:
         return next(iter(self._inputs.values())).count
 
-    @property
-    def sample_bytes(self) -> int:
-        return max(sum(self._sizes), 1)
+    def describe(self) -> Description:
+        return Description(partial(Fingerprint, self.known_count, self._sizes), max(sum(self._sizes), 1))
 
     def sizes(self, positions: Indices) -> Array:
         sizes = np.zeros(len(positions), np.int64)
@@ -133,9 +134,6 @@ class _Arrays(Source):
                 list(map(len, take(each.values, positions))) if isinstance(each.values, list) and len(sizes) else mean
             )
         return sizes
-
-    def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.known_count, self._sizes)
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         return self._read(self._inputs, positions)

@@ -47,6 +47,8 @@ class BlockTable:
         self._fillings: dict[int, Lazy[None]] = {}
         self._scans: dict[int, Lazy[ShardScan | None]] = {}
         self.damage: dict[int, str] = {}  # What scans have found wrong, by address.
+        # Orders rest on `total_bytes`, so that must not depend on a manifest. One shard stands for the unopened ones.
+        self._model = 0 if stored.is_sequential else int(shards.sizes.argmax())
         self._is_filled = np.full(len(shards), not shards.listings)
         self._are_all_filled = not shards.listings
         if shards.listings:
@@ -68,9 +70,8 @@ class BlockTable:
         if any(own is not None for own in rows):
             every = [np.ones(count, np.int64) if own is None else own for own, count in zip(rows, counts, strict=True)]
             self.edges = np.append(0, np.concatenate(every).cumsum())
-        # Orders rest on `total_bytes`, so that must not depend on a manifest. One shard stands for the unopened ones.
-        self._model = 0 if stored.is_sequential else int(shards.sizes.argmax())
         self.open(np.array([self._model]), cancel)
+        self._expansion = (1, 1) if stored.is_sequential else (self._decoded_bytes(), shards.infos[self._model].size)
 
     def __getstate__(self) -> dict[str, Any]:
         """Unless all are filled in, a copy opens its shards for itself."""
@@ -102,10 +103,14 @@ class BlockTable:
     @property
     def total_bytes(self) -> int:
         """About how much memory all samples take."""
-        stored_bytes, model = int(self.shards.sizes.sum()), self.shards[self._model]
-        if self._format.is_sequential:
-            return stored_bytes
-        return model.decoded_bytes * stored_bytes // max(model.file.size, 1)
+        decoded, stored = self._expansion
+        return int(self.shards.sizes.sum()) * decoded // max(stored, 1)
+
+    def _decoded_bytes(self) -> int:
+        """Of the shard that stands for the others."""
+        facts, (first, end) = self.facts(), self.firsts[self._model : self._model + 2]
+        stated = 0 if facts.rows is None else int(np.sum(facts.rows)) * (facts.row_bytes or 0)
+        return stated or int(self.entries.sizes[first:end].sum(dtype=np.int64))
 
     def facts(self, shard: int | None = None) -> Blocks:
         """What `index` said of a shard, apart from where its blocks are. Another stands in for one that is not open."""

@@ -13,22 +13,20 @@ from aioiter._core.arguments import shown
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices, equal_runs, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields
-from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
 from aioiter._items.samples import in_common_form
 from aioiter._items.stacking import compact
 from aioiter._order.groups import class_labels
+from aioiter._readers.description import Description
 from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.handle import SourceHandle
+from aioiter._readers.parts import by_part, described_together
 from aioiter._readers.reader import Reader, handle_of
-from aioiter._readers.source import Fingerprint, Source, labels_of
-from aioiter._storage.files import Files
+from aioiter._readers.source import Source, labels_of, or_all
 from aioiter._threads.executor import JobQueue, executor
-from aioiter._threads.forks import ProcessLocal
+from aioiter._threads.forks import Lazy, ProcessLocal
 from aioiter._threads.parallel import parallel_map
 
-_LOCAL_JOB_BYTES = 7 << 20
 _PARTS_AT_ONCE = 16
-_BLOCK_BYTES = 512 << 10
 _PROBED_SAMPLES = 16
 
 
@@ -60,8 +58,7 @@ class _Concatenation(Source):
             lambda at: handles[at].open(cancel), len(handles), self._helpers(), _PARTS_AT_ONCE, cancel
         )
         self._edges = np.cumsum([0, *(part.count(cancel, allow_damage=True) for part in self._parts)])
-        self._knows_lengths = all(part.lengths(NO_POSITIONS) is not None for part in self._parts)
-        self.most_samples = min(filter(None, (part.most_samples for part in self._parts)), default=None)
+        self._description: Lazy[Description] = Lazy()
         found = {number: _example(part, cancel) for number, part in enumerate(self._parts)}
         examples = {number: example for number, example in found.items() if example is not None}
         stacked = {number: compact(example) for number, example in examples.items()}
@@ -102,13 +99,6 @@ class _Concatenation(Source):
             part.count(cancel)
         return self.known_count
 
-    def _by_part(self, positions: Indices) -> Iterator[tuple[int, Indices, Indices]]:
-        """Each part that has some of the positions, which rows those are, and their positions in the part."""
-        numbers = self._edges.searchsorted(positions, "right") - 1
-        for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            rows = np.flatnonzero(numbers == number)
-            yield number, rows, positions[rows] - self._edges[number]
-
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         def read_part(part: Source, own: Indices) -> Columns:
             columns = part.read(own, cancel)
@@ -117,17 +107,17 @@ class _Concatenation(Source):
         return self._gather(positions, read_part, cancel)
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
-        wanted = np.arange(self.known_count) if positions is None else positions
+        wanted = or_all(positions, self, cancel)
         return self._gather(wanted, lambda part, own: part.read_fields(fields, own, cancel), cancel)
 
     def _gather(self, positions: Indices, read: Callable[[Source, Indices], Columns], cancel: CancelToken) -> Columns:
-        shares = list(self._by_part(positions)) or [(int(np.diff(self._edges).argmax()), positions, positions)]
+        shares = list(by_part(self._edges, positions)) or [(int(np.diff(self._edges).argmax()), positions, positions)]
 
         def read_share(at: int) -> Columns:
             number, _, own = shares[at]
             return _adjusted(read(self._parts[number], own), self._label_types, self._offsets[number])
 
-        threads = _PARTS_AT_ONCE if self.plan.has_latency else 1
+        threads = _PARTS_AT_ONCE if self.describe().plan.has_latency else 1
         joined = Columns.join(parallel_map(read_share, len(shares), self._helpers(), threads, cancel))
         rows = np.concatenate([rows for _, rows, _ in shares])
         return joined if is_ascending(rows) else joined.take(rows.argsort())
@@ -139,96 +129,27 @@ class _Concatenation(Source):
             runs.append((excerpt_of(self._parts[number], positions[run] - self._edges[number]), self._offsets[number]))
         return partial(_chain, runs, self._label_types)
 
-    def part_numbers(self) -> tuple[int, Array]:
-        parts = len(self._parts)
-        return parts, np.arange(parts, dtype=np.min_scalar_type(parts)).repeat(np.diff(self._edges))
-
-    @property
-    def is_portable(self) -> bool:
-        return all(part.is_portable for part in self._parts)
-
-    def fingerprint(self) -> Fingerprint:
-        return self._joined([part.fingerprint() for part in self._parts])
-
     def contents(self, cancel: CancelToken) -> list[str]:
         return [digest for part in self._parts for digest in part.contents(cancel)]
 
-    def former_fingerprint(self, cancel: CancelToken) -> Fingerprint:
-        return self._joined([part.former_fingerprint(cancel) for part in self._parts])
-
-    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
-        return self._end_to_end([part.sorted_by_name(cancel) for part in self._parts])
-
-    def _end_to_end(self, orders: list[Indices | None]) -> Indices | None:
-        """One order of all positions from one for each part, where None stands for the part's own."""
-        if all(order is None for order in orders):
-            return None
-        spans = zip(orders, self._edges, self._edges[1:], strict=False)
-        return np.concatenate(
-            [np.arange(start, end) if order is None else order + start for order, start, end in spans]
+    def describe(self) -> Description:
+        """The parts are counted, so what they say holds from now on, and need not be asked for again."""
+        return self._description.get(
+            lambda: described_together([part.describe() for part in self._parts], self._edges, self._offsets)
         )
-
-    def _joined(self, parts: list[Fingerprint]) -> Fingerprint:
-        described = f" concat {self._edges.tolist()} {self._offsets} {[part.digest for part in parts]}"
-        return Fingerprint(self.known_count, [size for part in parts for size in part.sizes], described)
-
-    @property
-    def sample_bytes(self) -> int:
-        total = sum(part.sample_bytes * (part.known_count or 0) for part in self._parts)
-        return max(total // max(self.known_count, 1), 1)
 
     def sizes(self, positions: Indices) -> Array:
         sizes = np.empty(len(positions), np.int64)
-        for number, rows, own in self._by_part(positions):
+        for number, rows, own in by_part(self._edges, positions):
             sizes[rows] = self._parts[number].sizes(own)
         return sizes
-
-    @property
-    def plan(self) -> ReadPlan:
-        """That of the part whose storage is hardest to read. Each part gets a share of a job, so jobs are larger."""
-        plan = max((part.plan for part in self._parts), key=lambda each: (each.slow_seeks, each.has_latency, each.jobs))
-        return with_local_jobs_of(plan, _LOCAL_JOB_BYTES)
-
-    def storage_order(self) -> Indices | None:
-        return self._end_to_end([part.storage_order() for part in self._parts])
-
-    def block_edges(self) -> Indices | None:
-        found = [part.block_edges() for part in self._parts]
-        if all(edges is None for edges in found):
-            return None
-        starts = [
-            first + (np.arange(0, end - first, _BLOCK_BYTES // part.sample_bytes + 1) if edges is None else edges[:-1])
-            for part, edges, first, end in zip(self._parts, found, self._edges, self._edges[1:], strict=False)
-        ]
-        return np.concatenate([*starts, self._edges[-1:]])
 
     def expect_scattered_reads(self, cancel: CancelToken) -> None:
         for part in self._parts:
             part.expect_scattered_reads(cancel)
 
-    def lengths(self, positions: Indices) -> Indices | None:
-        if not self._knows_lengths:
-            return None
-        lengths = np.empty(len(positions), np.int64)
-        for number, rows, own in self._by_part(positions):
-            lengths[rows] = np.asarray(self._parts[number].lengths(own))
-        return lengths
-
-    def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:
-        shares = list(self._by_part(positions))
-        parts = [
-            self._parts[number].read_stretches(own, starts[rows], ends[rows], cancel) for number, rows, own in shares
-        ]
-        if not parts or any(part is None for part in parts):
-            return None
-        joined = Columns.join([part for part in parts if part is not None])
-        return joined.take(np.concatenate([rows for _, rows, _ in shares]).argsort())
-
-    def storages(self) -> list[Files]:
-        return list(dict.fromkeys(files for part in self._parts for files in part.storages()))
-
     def locate(self, position: int) -> dict[str, Any]:
-        ((number, _, own),) = self._by_part(np.array([position]))
+        ((number, _, own),) = by_part(self._edges, np.array([position]))
         return self._parts[number].locate(int(own[0]))
 
 

@@ -15,17 +15,18 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices, is_ascending
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import LABELS, Columns, Fields
+from aioiter._core.columns import KEYS, LABELS, Columns, Fields
 from aioiter._core.errors import FormatError, warn, with_location
 from aioiter._formats.format import Blocks
 from aioiter._formats.labels import is_range
 from aioiter._formats.recordio import frames
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.index import distances_to_next
+from aioiter._readers.description import Description, Fingerprint
 from aioiter._readers.file_source import FileSource
 from aioiter._readers.selection import Selection
 from aioiter._readers.shards import Shard
-from aioiter._readers.source import Fingerprint, read_in_parts, require_sound
+from aioiter._readers.source import read_in_parts, require_sound
 from aioiter._readers.survey import survey
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
@@ -130,20 +131,17 @@ class FaceSet(Selection):
         """`packed` is the same records with packed labels. A file that is no face set has only images."""
         layouts = [found.get(at, FaceLayout(_span(records, at), range(0))) for at in range(len(records.shards))]
         images = layouts[0].images if len(layouts) == 1 else np.concatenate([_array(each.images) for each in layouts])
-        super().__init__(records, images)
+        super().__init__(records, images, owns_parent=True)
         self._records, self._heads, self._layouts = records, _labels_only(packed), layouts
         self._identities: Lazy[Indices] = Lazy()
         self._labels: Lazy[Columns] = Lazy()
 
-    @property
-    def sample_bytes(self) -> int:
-        return max(int(self._records.shards.sizes.sum()) // max(self.known_count, 1), 1)
+    def describe(self) -> Description:
+        sample_bytes = max(self._records.table.total_bytes // max(self.known_count, 1), 1)
+        return super().describe()._replace(sample_bytes=sample_bytes)
 
     def marked(self, parent: Fingerprint) -> Fingerprint:
         return Fingerprint(None if parent.samples is None else self.known_count, parent.sizes)
-
-    def close(self) -> None:
-        self._records.close()
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         if fields != LABELS:
@@ -162,7 +160,7 @@ class FaceSet(Selection):
                 found = require_sound(read_in_parts(heads, LABELS, both_ends, cancel), heads, both_ends)
                 firsts, lasts = np.reshape(found.fields["label"], (-1, 2)).T
                 if np.array_equal(firsts, lasts) and (firsts[1:] != firsts[:-1]).all():
-                    keys = self._records.keys_at(self.all_in_parent())
+                    keys = self.read_fields(KEYS, None, cancel).keys
                     return Columns({"label": firsts.repeat(ends - starts)}, keys, roles=found.roles)
         return read_in_parts(heads, LABELS, self.all_in_parent(), cancel)
 

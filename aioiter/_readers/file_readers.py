@@ -31,7 +31,7 @@ from aioiter._readers.recognising import is_of_format, recognise_format
 from aioiter._readers.records import open_records
 from aioiter._readers.shard_sets import find_shards
 from aioiter._readers.source import Source
-from aioiter._readers.views import Picked
+from aioiter._readers.views import picked
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
 
@@ -107,7 +107,7 @@ def _open_any(names: ShardNames, given: Format | None, inputs: Inputs, files: Fi
     stored = given or _format_of_all(names, built_in_formats(inputs), files, cancel)
     opening = open_format if given else _OPENINGS.get(stored.name, open_format)
     source = opening(names, stored, files, cancel)
-    return source if inputs == Inputs() or stored in _formats_that_pick(inputs) else Picked(source, inputs)
+    return source if inputs == Inputs() or stored in _formats_that_pick(inputs) else picked(source, inputs)
 
 
 def _format_of_all(names: ShardNames, formats: list[Format], files: Files, cancel: CancelToken) -> Format:

@@ -13,18 +13,19 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices, digest, equal_runs
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
-from aioiter._core.columns import Columns, Fields, Roles
+from aioiter._core.columns import KEYS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError
-from aioiter._core.read_plan import ReadPlan, with_local_jobs_of
+from aioiter._core.read_plan import with_local_jobs_of
 from aioiter._formats.format import Format
 from aioiter._readers.block_table import BlockTable
 from aioiter._readers.chosen import ChosenBlocks
 from aioiter._readers.damage import line_of, scanned_damage
+from aioiter._readers.description import Description, Fingerprint, Sequences
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.large_blocks import LargeBlocks
 from aioiter._readers.open_file import OpenFile
 from aioiter._readers.shards import Shard, Shards, reopen
-from aioiter._readers.source import Fingerprint, Source, as_array, read_sound
+from aioiter._readers.source import Source, as_array, kept_fields, or_all, read_sound
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, file_and_offset
 from aioiter._threads.forks import Lazy
@@ -41,7 +42,6 @@ class FileSource(Source):
         self.files, self.format = files, stored
         self.shards = Shards(files, shards)
         self.table = BlockTable(self.shards, stored, cancel)
-        self.stores_keys = stored.stores_keys and self.table.edges is None
         opened = [shard.blocks for shard in self.shards if shard.blocks]  # These stand for the others.
         self._first_read = max((blocks.first_read or 0 for blocks in opened), default=0) or None
         self._is_subset = any(blocks.is_subset for blocks in opened)
@@ -54,7 +54,7 @@ class FileSource(Source):
         other = copy.copy(self)
         other.format = stored
         other._large = self._large and LargeBlocks(self.table, stored, self._closing)
-        vars(other).pop("_kept", None)
+        other._kept = {}
         return other
 
     def only(self, fields: Fields) -> FileSource:
@@ -138,54 +138,11 @@ class FileSource(Source):
         if self._large is not None:
             self._large.close()
 
-    def count_without_index(self, cancel: CancelToken) -> int:
-        self.table.open(np.arange(len(self.shards)), cancel)
-        shards = [
-            Shard(file, blocks=self.format.index(OpenFile(self.files, file, cancel))) for file in self.shards.infos
-        ]
-        return FileSource(self.files, shards, self.format, cancel).count(cancel, allow_damage=True)
-
-    @property
-    def sample_bytes(self) -> int:
-        if count := self.known_count:
-            return max(self.table.total_bytes // count, 1)
-        return int(self.table.entries.sizes[-1024:].mean()) + 1 if self.table.count else _GUESSED_SAMPLE_BYTES
-
-    @property
-    def plan(self) -> ReadPlan:
-        return with_local_jobs_of(self.files.plan, _LOCAL_JOB_BYTES) if self.format.is_sequential else self.files.plan
-
-    @property
-    def is_portable(self) -> bool:
-        return self.files.is_portable and self.table.is_complete and self._large is None
-
-    def fingerprint(self) -> Fingerprint:
-        samples = self.known_count if self.table.is_indexed else None
-        return Fingerprint(samples, [shard.stored_bytes for shard in self.shards])
-
-    def former_fingerprint(self, cancel: CancelToken) -> Fingerprint:
-        if not self.shards.listings:
-            self.table.open(np.arange(len(self.shards)), cancel)
-        sizes = [self.shards.infos[number].size for number in self._numbers_by_name()]
-        return self.fingerprint()._replace(sizes=sizes)
-
-    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
-        numbers = self._numbers_by_name()
-        if numbers == sorted(numbers):
-            return None
-        self.count(cancel, allow_damage=True)
-        return np.concatenate([np.arange(*self.table.firsts[number : number + 2]) for number in numbers])
-
-    def _numbers_by_name(self) -> list[int]:
-        return sorted(range(len(self.shards)), key=lambda number: self.shards[number].rank_by_name)
-
-    def keys_at(self, positions: Indices) -> Array:
-        if self.table.entries.keys is None:
-            return positions
-        return self.table.take(positions, self._closing).keys_at()
-
-    def through_cache(self, fields: Fields, read: Callable[[], Columns]) -> Columns:
-        return self.cached(str(fields), read)
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if fields != KEYS or (self.format.stores_keys and self._large is None):
+            return kept_fields(self, fields, positions, cancel, partial(self.cached, str(fields)))
+        wanted = or_all(positions, self, cancel)
+        return Columns({}, wanted if self.table.entries.keys is None else self.table.take(wanted, cancel).keys_at())
 
     def cached(self, kind: str, read: Callable[[], Columns]) -> Columns:
         """Sound labels and keys are kept in `cache_dir`, if there is one."""
@@ -208,30 +165,62 @@ class FileSource(Source):
             self.files.remember(name, self.shards.infos, encode)
         return columns
 
-    def storage_order(self) -> Indices | None:
-        return self._storage_order.get(self.table.storage_order)
+    def describe(self) -> Description:
+        table, plan = self.table, self.files.plan
+        sample_bytes = _GUESSED_SAMPLE_BYTES
+        if self.known_count:
+            sample_bytes = max(table.total_bytes // table.count, 1)
+        elif table.count:
+            sample_bytes = int(table.entries.sizes[-1024:].mean()) + 1
+        return Description(
+            self._fingerprint,
+            sample_bytes,
+            plan=with_local_jobs_of(plan, _LOCAL_JOB_BYTES) if self.format.is_sequential else plan,
+            is_portable=lambda: self.files.is_portable and table.is_complete and self._large is None,
+            storage_order=partial(self._storage_order.get, table.storage_order),
+            block_edges=lambda: table.edges,
+            sequences=self._sequences(),
+            storages=[self.files],
+            count_without_index=self._count_without_index,
+            former=self._former,
+        )
 
-    def storages(self) -> list[Files]:
-        return [self.files]
+    def _fingerprint(self) -> Fingerprint:
+        samples = self.known_count if self.table.is_indexed else None
+        return Fingerprint(samples, [shard.stored_bytes for shard in self.shards])
 
-    def block_edges(self) -> Indices | None:
-        return self.table.edges
-
-    def lengths(self, positions: Indices) -> Indices | None:
-        if (token_bytes := self.table.facts().token_bytes) is None:
+    def _sequences(self) -> Sequences | None:
+        table, token_bytes = self.table, self.table.facts().token_bytes
+        if token_bytes is None:
             return None
-        return self.table.take(positions, self._closing).sizes.astype(np.int64) // token_bytes
 
-    def length_totals(self) -> tuple[Indices, Indices] | None:
-        totals = [listing.shard.tokens for listing in self.shards.listings]
-        return None if not totals or None in totals else (self.table.firsts, np.array(totals, np.int64))
+        def lengths(positions: Indices) -> Indices:
+            return table.take(positions, self._closing).sizes.astype(np.int64) // token_bytes
 
-    def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:
-        if (token_bytes := self.table.facts().token_bytes) is None:
-            return None
-        chosen = ChosenBlocks(self.table, positions, cancel)
-        chosen.narrow(starts * token_bytes, (ends - starts) * token_bytes)
-        return self.format.decode(chosen)
+        def read_stretches(positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns:
+            chosen = ChosenBlocks(table, positions, cancel)
+            chosen.narrow(starts * token_bytes, (ends - starts) * token_bytes)
+            return self.format.decode(chosen)
+
+        tokens = self.shards.listed_tokens
+        return Sequences(lengths, read_stretches, None if tokens is None else (table.firsts, tokens))
+
+    def _count_without_index(self, cancel: CancelToken) -> int:
+        self.table.open(np.arange(len(self.shards)), cancel)
+        shards = [
+            Shard(file, blocks=self.format.index(OpenFile(self.files, file, cancel))) for file in self.shards.infos
+        ]
+        return FileSource(self.files, shards, self.format, cancel).count(cancel, allow_damage=True)
+
+    def _former(self, cancel: CancelToken) -> tuple[Fingerprint, Indices | None]:
+        if not self.shards.listings:
+            self.table.open(np.arange(len(self.shards)), cancel)
+        numbers = sorted(range(len(self.shards)), key=lambda number: self.shards[number].rank_by_name)
+        fingerprint = self._fingerprint()._replace(sizes=self.shards.sizes[numbers].tolist())
+        if numbers == sorted(numbers):
+            return fingerprint, None
+        self.count(cancel, allow_damage=True)
+        return fingerprint, np.concatenate([np.arange(*self.table.firsts[number : number + 2]) for number in numbers])
 
 
 def _has_zeros(stored: bytes) -> bool:

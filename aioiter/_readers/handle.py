@@ -62,7 +62,7 @@ class SourceHandle:
 
     def queue(self, limit: int = 1, event_loop: EventLoop | None = None) -> JobQueue:
         """A new queue for work on the source, in the pool that suits its storage."""
-        has_latency = self.opened is not None and self.opened.plan.has_latency
+        has_latency = self.opened is not None and self.opened.describe().plan.has_latency
         return JobQueue(executor().waiting if has_latency else executor().reading, limit, self.name, event_loop)
 
     def call(self, work: Callable[[Source, CancelToken], T]) -> T:

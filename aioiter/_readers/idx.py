@@ -14,14 +14,15 @@ from aioiter._core.arguments import StrPath, file_path
 from aioiter._core.arrays import Indices, in_native_byte_order
 from aioiter._core.cancel import CancelToken
 from aioiter._core.casts import cast_labels
-from aioiter._core.columns import LABELS, Columns, Fields, Roles
+from aioiter._core.columns import KEYS, LABELS, Columns, Fields, Roles
 from aioiter._core.errors import with_location
-from aioiter._core.read_plan import IN_MEMORY, ReadPlan
+from aioiter._core.read_plan import IN_MEMORY
 from aioiter._formats.idx_items import IdxItems
+from aioiter._readers.description import Description, Fingerprint
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.idx_file import IdxFile
 from aioiter._readers.reader import Reader
-from aioiter._readers.source import Fingerprint, Source
+from aioiter._readers.source import Source, or_all
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
 
@@ -66,8 +67,6 @@ class IdxReader(Reader):
 class _IdxSource(Source):
     """A file of items and perhaps one of labels, side by side."""
 
-    stores_keys = False
-
     def __init__(self, paths: list[str], items: IdxItems, files: Files, cancel: CancelToken) -> None:
         self._files, self._items = files, items
         self._parts = files.each(lambda number: IdxFile(files, paths[number], cancel), len(paths), cancel)
@@ -85,22 +84,12 @@ class _IdxSource(Source):
             raise self._shortest.cut_off()
         return self.known_count
 
-    @property
-    def sample_bytes(self) -> int:
-        return max(self._parts[0].header.item_bytes, 1)
-
-    @property
-    def plan(self) -> ReadPlan:
+    def describe(self) -> Description:
+        header, plan = self._parts[0].header, self._files.plan
         if all(part.fits_in_memory for part in self._parts):
-            return (
-                IN_MEMORY
-                if all(part.is_loaded for part in self._parts)
-                else replace(self._files.plan, slow_seeks=False)
-            )
-        return self._files.plan
-
-    def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.known_count, [self._parts[0].header.file_bytes])
+            plan = IN_MEMORY if all(part.is_loaded for part in self._parts) else replace(plan, slow_seeks=False)
+        fingerprint = partial(Fingerprint, self.known_count, [header.file_bytes])
+        return Description(fingerprint, max(header.item_bytes, 1), plan=plan, storages=[self._files])
 
     def contents(self, cancel: CancelToken) -> list[str]:
         data = self._parts[0]
@@ -119,6 +108,8 @@ class _IdxSource(Source):
         return columns
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if fields == KEYS:
+            return Columns({}, or_all(positions, self, cancel))
         if fields != LABELS:
             return super().read_fields(fields, positions, cancel)
         wanted = np.arange(self.count(cancel)) if positions is None else positions
@@ -138,9 +129,6 @@ class _IdxSource(Source):
         paths = [part.path for part in self._parts]
         opener = self._files.opener(paths, memory_bytes=0)
         return reopened(partial(opener.open_with, partial(_IdxSource, paths, self._items)), positions)
-
-    def storages(self) -> list[Files]:
-        return [self._files]
 
     def locate(self, position: int) -> dict[str, Any]:
         return {"path": self._parts[0].path, "offset": self._parts[0].header.offset(position)}

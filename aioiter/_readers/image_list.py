@@ -16,16 +16,16 @@ from aioiter._core.arguments import StrPath, file_path
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.casts import cast_labels
-from aioiter._core.columns import LABELS, Columns, Fields, Roles
+from aioiter._core.columns import KEYS, LABELS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, Warnings, errors_in, with_location
-from aioiter._core.read_plan import ReadPlan
 from aioiter._core.urls import join
 from aioiter._formats.image_list import ImageList, parse_image_list
 from aioiter._formats.label_options import LabelOptions
 from aioiter._formats.labels import LabelForm
+from aioiter._readers.description import Description, Fingerprint
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.reader import Reader
-from aioiter._readers.source import Fingerprint, Source
+from aioiter._readers.source import Source, or_all
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
 from aioiter._threads.forks import Lazy
@@ -87,8 +87,6 @@ def read_image_list(path: str, opener: Opener, cancel: CancelToken) -> ImageList
 class ListedFiles(Source):
     """Loose files under a root, each read whole. `path` names their list in errors."""
 
-    stores_keys = False
-
     def __init__(
         self,
         path: str,
@@ -115,23 +113,17 @@ class ListedFiles(Source):
     def known_count(self) -> int:
         return len(self._keys)
 
-    @property
-    def sample_bytes(self) -> int:
-        return _USUAL_IMAGE_BYTES
-
     def sizes(self, positions: Indices) -> Array:
         return np.full(len(positions), self._recent_bytes)
 
-    @property
-    def plan(self) -> ReadPlan:
-        return replace(self._files.plan, slow_seeks=False)
-
-    @property
-    def is_portable(self) -> bool:
-        return self._files.is_portable
-
-    def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.known_count, [self._path_characters])
+    def describe(self) -> Description:
+        return Description(
+            partial(Fingerprint, self.known_count, [self._path_characters]),
+            _USUAL_IMAGE_BYTES,
+            plan=replace(self._files.plan, slow_seeks=False),
+            is_portable=lambda: self._files.is_portable,
+            storages=[self._files],
+        )
 
     def contents(self, cancel: CancelToken) -> list[str]:
         return [self._digest.get(lambda: hashlib.sha256(ascii(self._images.paths).encode()).hexdigest())]
@@ -163,6 +155,8 @@ class ListedFiles(Source):
         return columns
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if fields == KEYS:
+            return Columns({}, self._keys[or_all(positions, self, cancel)])
         if fields != LABELS:
             return super().read_fields(fields, positions, cancel)
         every = self._all_labels.get(lambda: self._labelled(np.arange(self.known_count)))
@@ -171,12 +165,6 @@ class ListedFiles(Source):
     def excerpt(self, positions: Indices) -> Excerpt:
         arguments = self._path, self._images.take(positions.tolist()), self._root, self._labels, self._form
         return reopened(partial(_reopen, self._files.opener([]), *arguments), np.arange(len(positions)))
-
-    def keys_at(self, positions: Indices) -> Array:
-        return self._keys[positions]
-
-    def storages(self) -> list[Files]:
-        return [self._files]
 
     def locate(self, position: int) -> dict[str, Any]:
         line, listed = self._images.lines[position] or None, self._images.paths[position]

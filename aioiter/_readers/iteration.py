@@ -40,9 +40,10 @@ class _Blocks:
         self, handle: SourceHandle, source: Source, start: int, event_loop: EventLoop | None, *, completes: bool = True
     ) -> None:
         self._completes = completes
-        self._source, self._edges, plan = source, [start], source.plan
+        self._source, self._edges, facts = source, [start], source.describe()
+        plan = self._plan = facts.plan
         self._most = _REMOTE_BLOCK_SAMPLES if plan.has_latency else _LOCAL_BLOCK_SAMPLES
-        jobs = plan.jobs_of(self._most * source.sample_bytes)
+        jobs = plan.jobs_of(self._most * facts.sample_bytes)
         self._queue = handle.queue(jobs, event_loop)
         self._prefetcher: Prefetcher[_Block] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
         self._sizes: list[int] = []
@@ -62,11 +63,11 @@ class _Blocks:
             start, source = self._edges[-1], self._source
             doublings = len(self._sizes) * (1 if self._is_tentative else 2)
             length = min(_FIRST_BLOCK_SAMPLES << min(doublings, 20), self._most)
-            sizes = np.full(length, source.sample_bytes)
+            sizes = np.full(length, source.describe().sample_bytes)
             if start < (source.known_count or 0):
                 sizes = source.sizes(np.arange(start, min(start + length, source.known_count or 0)))
             totals = sizes.cumsum(dtype=np.int64)
-            length = max(int(totals.searchsorted(source.plan.job_bytes, "right")), 1)
+            length = max(int(totals.searchsorted(self._plan.job_bytes, "right")), 1)
             self._edges.append(start + length)
             self._sizes.append(int(totals[length - 1]))
         return self._sizes[number]
@@ -192,7 +193,7 @@ class Followed:
     def sample_at(self, position: int) -> Sample | None:
         """None leaves the read to the caller, who then meets any error too."""
         source = self._handle.opened
-        if source is None or not source.plan.has_latency or self._handle.runs_user_code:
+        if source is None or not source.describe().plan.has_latency or self._handle.runs_user_code:
             return None
         if not self._lock.acquire(blocking=False):  # Calls from several threads are in no order.
             return None
@@ -201,7 +202,7 @@ class Followed:
             self._run = self._run + 1 if position == self._next >= 0 else 0
             self._next = position + 1
             # A source without files is the user's own, which must be asked for nothing more than they ask.
-            if self._run < _CALLS_IN_ORDER or not (samples or source.storages()):
+            if self._run < _CALLS_IN_ORDER or not (samples or source.describe().storages):
                 return None
             samples = samples or SampleIterator(self._handle, position)
             with contextlib.suppress(StopIteration, FormatError):

@@ -15,7 +15,7 @@ from aioiter._readers.entries import size_type
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 
-_CHECKED_AT_ONCE = 1 << 16
+_CHECKED_AT_ONCE = 1 << 17
 
 
 class OpenFile(NamedTuple):
@@ -76,6 +76,8 @@ def checked_index(stored: Format, file: OpenFile) -> Blocks:
 
 def require_within(offsets: Indices, sizes: Array, file: FileInfo) -> None:
     """An empty range may lie past the end."""
+    if not len(sizes) or (min(offsets.min(), sizes.min()) >= 0 and int(offsets.max()) + int(sizes.max()) <= file.size):
+        return  # For most parts of a large index, that is a much quicker proof.
     outside = (offsets < 0) | (sizes < 0) | ((sizes > file.size - offsets) & (sizes > 0))
     if outside.any():
         reason = (

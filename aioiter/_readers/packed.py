@@ -6,12 +6,13 @@ import copy
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from aioiter._core.arguments import integer
-from aioiter._core.arrays import NO_POSITIONS, Array, Indices, digest
+from aioiter._core.arrays import Array, Indices, digest
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields, Roles
@@ -19,10 +20,11 @@ from aioiter._core.errors import FormatError
 from aioiter._items.samples import Sample, is_absent, samples_or_errors
 from aioiter._items.stacking import are_numeric
 from aioiter._order.packing import EndToEnd, WholeDocuments
+from aioiter._readers.description import Description, Fingerprint, Sequences, unknown
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.passes import Workers, compute
 from aioiter._readers.selection import View
-from aioiter._readers.source import Fingerprint, Source, located
+from aioiter._readers.source import Source, located, or_all
 from aioiter._threads.forks import Lazy
 
 _IGNORED = -100  # PyTorch's losses leave this label out.
@@ -52,33 +54,40 @@ class Packing:
 
 
 class Packed(View):
-    """Its positions are rows, so all that `View` passes on by position is worked out here."""
+    """Its positions are rows, so the facts that go by position are its own."""
 
     def __init__(self, parent: SourceHandle, packing: Packing, cancel: CancelToken) -> None:
         super().__init__(parent.open(cancel))
-        self._packing, self._buffers, self.most_samples = packing, BufferPool(), None
+        self._packing, self._buffers = packing, BufferPool()
         self._documents = count = self.parent.count(cancel)
         self._told = None if packing.lengths is None else _checked_lengths(packing.lengths, count)
-        if self._told is None and self.parent.lengths(NO_POSITIONS) is None:
+        stored = self.parent.describe().sequences
+        if self._told is None and stored is None:
             self._told = compute(parent, _length_of, Workers(None, False), cancel).astype(np.int64)
+        elif self._told is None and stored is not None and stored.are_digested:
+            self._told = stored.lengths(np.arange(count))
         self._layout: EndToEnd | WholeDocuments
         if packing.whole:
             self._layout = WholeDocuments(self._fitting_lengths(), packing.length, cancel.raise_if_cancelled)
         else:
-            self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap, self._span_totals())
+            self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap, self._span_totals(stored))
         self._ramp = np.arange(packing.length, dtype=np.min_scalar_type(packing.length))
         self._digest: Lazy[str] = Lazy()
 
     def _lengths(self, documents: Indices) -> Indices:
-        return np.asarray(self.parent.lengths(documents) if self._told is None else self._told[documents], np.int64)
+        if self._told is not None:
+            return np.asarray(self._told[documents], np.int64)
+        stored = self.parent.describe().sequences
+        assert stored is not None
+        return stored.lengths(documents)
 
     def _spans(self, documents: Indices) -> Indices:
         return self._lengths(documents) + (self._packing.eos is not None)
 
-    def _span_totals(self) -> tuple[Indices, Indices] | None:
-        if self._told is not None or (found := self.parent.length_totals()) is None:
+    def _span_totals(self, stored: Sequences | None) -> tuple[Indices, Indices] | None:
+        if self._told is not None or stored is None or stored.totals is None:
             return None
-        edges, totals = found
+        edges, totals = stored.totals
         return edges, totals + np.diff(edges) * (self._packing.eos is not None)
 
     def _fitting_lengths(self) -> Indices:
@@ -94,9 +103,6 @@ class Packed(View):
     def known_count(self) -> int:
         return self._layout.count
 
-    def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
-        return self._layout.count
-
     def in_parent(self, positions: Indices) -> Indices:
         """The document that each row starts with."""
         pieces = self._layout.pieces(positions)
@@ -104,11 +110,8 @@ class Packed(View):
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         if fields.names:
-            return Source.read_fields(self, fields, positions, cancel)
-        return Columns({}, np.arange(self.known_count) if positions is None else positions)
-
-    def part_numbers(self) -> None:
-        return None
+            return super().read_fields(fields, positions, cancel)
+        return Columns({}, or_all(positions, self, cancel))
 
     def marked(self, parent: Fingerprint) -> Fingerprint:
         packing = self._packing
@@ -116,22 +119,25 @@ class Packed(View):
         own = f"pack {packing.length} {packing.eos} {packing.overlap} {packing.whole} {lengths}"
         return Fingerprint(self.known_count, parent.sizes, f"{parent.digest} {own}")
 
-    def sorted_by_name(self, cancel: CancelToken) -> None:
-        return None
-
-    @property
-    def sample_bytes(self) -> int:
-        return 8 * self._packing.length * (3 if self._packing.whole else 2)
+    def describe(self) -> Description:
+        facts = super().describe()
+        return facts._replace(
+            sample_bytes=8 * self._packing.length * (3 if self._packing.whole else 2),
+            most_samples=None,
+            storage_order=unknown,
+            block_edges=partial(self._block_edges, facts),
+            part_numbers=unknown,
+            sequences=None,
+            count_without_index=None,
+            former=None,
+        )
 
     def sizes(self, positions: Indices) -> Array:
-        return np.full(len(positions), self.sample_bytes)
+        return Source.sizes(self, positions)
 
-    def storage_order(self) -> None:
-        return None
-
-    def block_edges(self) -> Indices | None:
-        edges = self.parent.block_edges()
-        if edges is None or self.parent.storage_order() is not None or not self.known_count:
+    def _block_edges(self, parent: Description) -> Indices | None:
+        edges = parent.block_edges()
+        if edges is None or parent.storage_order() is not None or not self.known_count:
             return None
         return np.concatenate(
             [[0], self._layout.first_rows(edges[1:-1].clip(0, self._documents - 1)), [self.known_count]]
@@ -167,11 +173,11 @@ class Packed(View):
         self, documents: Indices, lengths: Indices, starts: Indices, ends: Indices, cancel: CancelToken
     ) -> tuple[dict[str, list[Array]], dict[int, FormatError]]:
         """For each field, these stretches of the documents. Those of a bad document are zeros."""
-        stored = self.parent.lengths(documents)
-        if stored is not None and np.array_equal(stored, lengths):
-            found = self.parent.read_stretches(documents, starts, ends, cancel)
-            if found is not None and not found.errors:
-                return {name: list(column) for name, column in found.fields.items()}, {}
+        stored = self.parent.describe().sequences
+        if stored is not None and stored.read_stretches and np.array_equal(stored.lengths(documents), lengths):
+            found = stored.read_stretches(documents, starts, ends, cancel)
+            if not found.errors:
+                return _sequence_columns(found), {}
         _, firsts, which = np.unique(documents, return_index=True, return_inverse=True)
         order = firsts.argsort()  # The parent sees from the order whether reads are scattered.
         wanted, which = documents[firsts[order]], order.argsort()[which]
@@ -255,6 +261,15 @@ def _sequences(sample: Sample) -> dict[str, Array]:
             f"pack needs sequences of tokens, but the sample with key {sample.key} has none. Tokenise with map"
         )
     return found
+
+
+def _sequence_columns(columns: Columns) -> dict[str, list[Array]]:
+    """As `_sequences`, for the stretches that a source has read."""
+    return {
+        "labels" if columns.roles.label == (name,) == ("label",) else name: list(column)
+        for name, column in columns.fields.items()
+        if np.ndim(column[0])
+    }
 
 
 def _main_field(fields: Mapping[str, Any]) -> str:

@@ -53,7 +53,7 @@ def each_piece(
 
     source, threads = handle.open(cancel), workers.count or usable_cores()
     count = source.count(cancel)
-    length = max(min(_MOST_SAMPLES, _PIECE_BYTES // source.sample_bytes, count // (4 * threads)), 1)
+    length = max(min(_MOST_SAMPLES, _PIECE_BYTES // source.describe().sample_bytes, count // (4 * threads)), 1)
     job: Callable[[Columns], Any] = partial(_work_on, work)
     with contextlib.ExitStack() as stack:
         run: Callable[[Columns, CancelToken], Any] = lambda columns, cancel: job(columns)  # noqa: E731

@@ -25,12 +25,12 @@ from aioiter._readers.packed import Packed, Packing
 from aioiter._readers.passes import Workers, compute
 from aioiter._readers.source import Source, as_array, keys_of, labels_of, read_sound, require_sound
 from aioiter._readers.views import (
-    Mapped,
-    Relabelled,
     Split,
     checked_choice,
     checked_labels,
     open_filtered,
+    open_mapped,
+    open_relabelled,
     open_selection,
 )
 from aioiter._threads.bridge import checkpoint, wait_for
@@ -126,7 +126,8 @@ class Reader:
     def statistics(self) -> ReaderStatistics:
         """Totals for a metrics page. This does no I/O."""
         source = self._handle.opened
-        totals = [(files.bytes_read, files.requests, files.retries) for files in (source.storages() if source else ())]
+        storages = () if source is None else source.describe().storages
+        totals = [(files.bytes_read, files.requests, files.retries) for files in storages]
         return ReaderStatistics(*map(sum, zip(*totals, strict=True)))
 
     async def scan(self) -> None:
@@ -147,7 +148,7 @@ class Reader:
 
     def _find_keys(self, source: Source, cancel: CancelToken) -> Array:
         # An index gives the keys of a file that is cut off. A scan that meets damage cannot.
-        source.count(cancel, allow_damage=source.fingerprint().samples is not None)
+        source.count(cancel, allow_damage=source.describe().fingerprint().samples is not None)
         return self._keys.get(lambda: keys_of(source, cancel))
 
     def position(self, key: int | str) -> int:
@@ -208,7 +209,7 @@ class Reader:
         Args:
             labels: An array with a row for each position, or a dict of them. It is not copied.
         """
-        return self._view("with_labels", partial(Relabelled, self._handle, checked_labels(labels)))
+        return self._view("with_labels", partial(open_relabelled, self._handle, checked_labels(labels)))
 
     def column(self, name: str) -> Array:
         """The field `name` of every sample, even if `data=` does not name it. This reads as little else as it can."""
@@ -223,7 +224,7 @@ class Reader:
 
         The function must always give the same for a sample. For random changes, use a batcher's transform.
         """
-        view = self._view("map", partial(Mapped, self._handle, _checked_function(function)))
+        view = self._view("map", partial(open_mapped, self._handle, _checked_function(function)))
         view._handle.runs_user_code = True
         return view
 

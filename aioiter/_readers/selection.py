@@ -1,98 +1,70 @@
-"""The base of the sources that show another one, and the one that shows some of its samples."""
+"""The two kinds of source that show another one: by a map of positions, and by a step on its columns."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices, digest, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns, Fields
-from aioiter._core.read_plan import ReadPlan
-from aioiter._readers.excerpts import Excerpt
-from aioiter._readers.source import Fingerprint, Source
-from aioiter._storage.files import Files
+from aioiter._items.samples import only, without_errors
+from aioiter._readers.description import Description, Fingerprint, Sequences, as_formerly
+from aioiter._readers.excerpts import Excerpt, excerpt_of
+from aioiter._readers.source import Source, or_all
 from aioiter._threads.forks import Lazy
+
+# It is given some rows, and the view's own labels for those.
+ColumnStep: TypeAlias = Callable[[Columns, dict[str, Array]], Columns]
 
 
 class View(Source):
-    """Passes every call on to its parent, sample for sample. It never closes its parent."""
+    """It has every fact of its parent that it does not change. It closes only a parent that it owns."""
 
-    def __init__(self, parent: Source) -> None:
-        self.parent, self.most_samples = parent, parent.most_samples
+    def __init__(self, parent: Source, *, owns_parent: bool = False) -> None:
+        self.parent, self._owns_parent = parent, owns_parent
 
     def in_parent(self, positions: Indices) -> Indices:
         return positions
 
-    @property
-    def known_count(self) -> int | None:
-        return self.parent.known_count
-
-    def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
-        return self.parent.count(cancel, limit, allow_damage=allow_damage)
-
-    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        return self.parent.read(self.in_parent(positions), cancel)
-
-    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
-        return self.parent.read_fields(fields, positions, cancel)
-
-    @property
-    def is_portable(self) -> bool:
-        return self.parent.is_portable
-
-    def part_numbers(self) -> tuple[int, Array] | None:
-        return self.parent.part_numbers()
-
-    def fingerprint(self) -> Fingerprint:
-        return self.marked(self.parent.fingerprint())
-
     def marked(self, parent: Fingerprint) -> Fingerprint:
         """The parent's fingerprint, with what this view adds."""
-        return parent
+        raise NotImplementedError
+
+    def describe(self) -> Description:
+        facts = self.parent.describe()
+
+        def former(cancel: CancelToken) -> tuple[Fingerprint, Indices | None]:
+            fingerprint, positions = as_formerly(facts, cancel)
+            return self.marked(fingerprint), positions
+
+        return facts._replace(fingerprint=lambda: self.marked(facts.fingerprint()), former=former)
 
     def contents(self, cancel: CancelToken) -> list[str]:
         return self.parent.contents(cancel)
 
-    def former_fingerprint(self, cancel: CancelToken) -> Fingerprint:
-        return self.marked(self.parent.former_fingerprint(cancel))
-
-    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
-        return self.parent.sorted_by_name(cancel)
-
-    @property
-    def sample_bytes(self) -> int:
-        return self.parent.sample_bytes
-
     def sizes(self, positions: Indices) -> Array:
         return self.parent.sizes(self.in_parent(positions))
-
-    @property
-    def plan(self) -> ReadPlan:
-        return self.parent.plan
-
-    def storage_order(self) -> Indices | None:
-        return self.parent.storage_order()
-
-    def block_edges(self) -> Indices | None:
-        return self.parent.block_edges()
 
     def expect_scattered_reads(self, cancel: CancelToken) -> None:
         self.parent.expect_scattered_reads(cancel)
 
-    def storages(self) -> list[Files]:
-        return self.parent.storages()
-
     def locate(self, position: int) -> dict[str, Any]:
         return self.parent.locate(int(self.in_parent(np.array([position]))[0]))
+
+    def close(self) -> None:
+        if self._owns_parent:
+            self.parent.close()
 
 
 class Selection(View):
     """The parent's samples at the chosen positions, which lie within its count."""
 
-    def __init__(self, parent: Source, chosen: Indices | range) -> None:
-        super().__init__(parent)
+    def __init__(self, parent: Source, chosen: Indices | range, *, owns_parent: bool = False) -> None:
+        super().__init__(parent, owns_parent=owns_parent)
         self._chosen = chosen
         self._digest: Lazy[str] = Lazy()
         self._storage_order: Lazy[Indices | None] = Lazy()
@@ -115,6 +87,9 @@ class Selection(View):
             self.parent.count(cancel)
         return len(self._chosen)
 
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
+        return self.parent.read(self.in_parent(positions), cancel)
+
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         wanted = self.all_in_parent() if positions is None else self.in_parent(positions)
         return self.parent.read_fields(fields, wanted, cancel)
@@ -122,34 +97,57 @@ class Selection(View):
     def excerpt(self, positions: Indices) -> Excerpt | None:
         return self.parent.excerpt(self.in_parent(positions))
 
-    def part_numbers(self) -> tuple[int, Array] | None:
-        found = self.parent.part_numbers()
-        return found and (found[0], found[1][self.all_in_parent()])
-
     def marked(self, parent: Fingerprint) -> Fingerprint:
         own = self._digest.get(lambda: digest(self.all_in_parent()))
         return Fingerprint(self.known_count, parent.sizes, f"{parent.digest} select {own}")
 
-    def sorted_by_name(self, cancel: CancelToken) -> Indices | None:
-        if self.parent.sorted_by_name(cancel) is None:
-            return None
-        raise ValueError(
-            "the state was saved when the names of a range were sorted, as in 0, 1, 10, 2, so this view then had other "
-            "samples. To go on with those, give the reader a sorted list of the names"
+    def describe(self) -> Description:
+        """The facts that go by position are mapped."""
+        facts = super().describe()
+
+        def former(cancel: CancelToken) -> tuple[Fingerprint, None]:
+            fingerprint, positions = as_formerly(facts, cancel)
+            if positions is not None:
+                raise ValueError(
+                    "the state was saved when the names of a range were sorted, as in 0, 1, 10, 2, so this view then "
+                    "had other samples. To go on with those, give the reader a sorted list of the names"
+                )
+            return fingerprint, None
+
+        def part_numbers() -> tuple[int, Array] | None:
+            found = facts.part_numbers()
+            return found and (found[0], found[1][self.all_in_parent()])
+
+        def block_edges() -> Indices | None:
+            edges = facts.block_edges()
+            return None if edges is None else np.sort(self._places(facts)).searchsorted(edges).astype(np.int64)
+
+        return facts._replace(
+            storage_order=partial(self._storage_order.get, partial(self._sort_as_stored, facts)),
+            block_edges=block_edges,
+            part_numbers=part_numbers,
+            sequences=facts.sequences and self._selected(facts.sequences),
+            count_without_index=None,
+            former=former,
         )
 
-    def storage_order(self) -> Indices | None:
-        return self._storage_order.get(self._sort_as_stored)
+    def _selected(self, sequences: Sequences) -> Sequences:
+        lengths, read = sequences.lengths, sequences.read_stretches
+        return sequences._replace(
+            lengths=lambda positions: lengths(self.in_parent(positions)),
+            read_stretches=read and (lambda positions, *rest: read(self.in_parent(positions), *rest)),
+            totals=None,
+        )
 
-    def _sort_as_stored(self) -> Indices | None:
-        if isinstance(self._chosen, range) and self._chosen.step > 0 and self.parent.storage_order() is None:
+    def _sort_as_stored(self, parent: Description) -> Indices | None:
+        if isinstance(self._chosen, range) and self._chosen.step > 0 and parent.storage_order() is None:
             return None
-        places = self._places()
+        places = self._places(parent)
         return None if is_ascending(places) else places.argsort(kind="stable")
 
-    def _places(self) -> Indices:
+    def _places(self, parent: Description) -> Indices:
         """Where each sample comes in the parent's storage order."""
-        parent_order = self.parent.storage_order()
+        parent_order = parent.storage_order()
         if parent_order is None:
             return self.all_in_parent()
         place_of = np.empty_like(parent_order)
@@ -157,12 +155,78 @@ class Selection(View):
         places: Indices = place_of[self.all_in_parent()]
         return places
 
-    def block_edges(self) -> Indices | None:
-        edges = self.parent.block_edges()
-        return None if edges is None else np.sort(self._places()).searchsorted(edges).astype(np.int64)
 
-    def lengths(self, positions: Indices) -> Indices | None:
-        return self.parent.lengths(self.in_parent(positions))
+class Changed(View):
+    """The parent's samples, each after a step.
 
-    def read_stretches(self, positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns | None:
-        return self.parent.read_stretches(self.in_parent(positions), starts, ends, cancel)
+    Args:
+        makes: Whether some fields come from the step. Others are read from the parent.
+        mark: What the view adds to a fingerprint.
+        labels: The view's own, by position. With these, the step's fields need nothing of the parent.
+        keeps_lengths: Whether the step leaves sequences as long as they were.
+    """
+
+    def __init__(
+        self,
+        parent: Source,
+        step: ColumnStep,
+        makes: Callable[[Fields], bool],
+        mark: Callable[[Fingerprint], Fingerprint] | None = None,
+        *,
+        labels: dict[str, Array] | None = None,
+        keeps_lengths: bool = True,
+        owns_parent: bool = False,
+    ) -> None:
+        super().__init__(parent, owns_parent=owns_parent)
+        self._step, self._makes, self._mark = step, makes, mark
+        self._labels, self._keeps_lengths = labels, keeps_lengths
+
+    @property
+    def known_count(self) -> int | None:
+        return self.parent.known_count
+
+    def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
+        return self.parent.count(cancel, limit, allow_damage=allow_damage)
+
+    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
+        return self._step(self.parent.read(positions, cancel), _pick(self._labels, positions))
+
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if not self._makes(fields):
+            return self.parent.read_fields(fields, positions, cancel)
+        if self._labels is None:
+            return super().read_fields(fields, positions, cancel)
+        wanted = or_all(positions, self, cancel)
+        return only(self._step(Columns({}, wanted), _pick(self._labels, wanted)), fields)
+
+    def excerpt(self, positions: Indices) -> Excerpt:
+        return partial(_changed_pieces, excerpt_of(self.parent, positions), self._step, _pick(self._labels, positions))
+
+    def marked(self, parent: Fingerprint) -> Fingerprint:
+        return parent if self._mark is None else self._mark(parent)
+
+    def describe(self) -> Description:
+        facts = super().describe()
+        if facts.sequences is None or not self._keeps_lengths:
+            return facts._replace(sequences=None)
+        read = facts.sequences.read_stretches
+
+        def read_stretches(positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns:
+            assert read is not None
+            return self._step(read(positions, starts, ends, cancel), _pick(self._labels, positions))
+
+        # Labels that may be sequences themselves have to be cut as the whole samples are.
+        can_cut = read and all(each.ndim == 1 and not each.dtype.hasobject for each in (self._labels or {}).values())
+        sequences = facts.sequences._replace(read_stretches=read_stretches if can_cut else None, are_digested=True)
+        return facts._replace(sequences=sequences)
+
+
+def _pick(labels: dict[str, Array] | None, rows: Indices | slice) -> dict[str, Array]:
+    return {name: values[rows] for name, values in (labels or {}).items()}
+
+
+def _changed_pieces(excerpt: Excerpt, step: ColumnStep, labels: dict[str, Array]) -> Iterator[Columns]:
+    done = 0
+    for columns in excerpt():
+        yield without_errors(step(columns, _pick(labels, slice(done, done + len(columns)))).completed())
+        done += len(columns)

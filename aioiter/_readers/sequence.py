@@ -13,14 +13,15 @@ import numpy as np
 from aioiter._core.arguments import integer
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import Cancelled, CancelToken
-from aioiter._core.columns import Columns
+from aioiter._core.columns import KEYS, Columns, Fields
 from aioiter._core.errors import FormatError
 from aioiter._core.read_plan import ReadPlan
 from aioiter._items.samples import SampleOrError, columns_of, kept
 from aioiter._processes import worker
+from aioiter._readers.description import Description, Fingerprint
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.reader import Reader
-from aioiter._readers.source import Fingerprint, Source
+from aioiter._readers.source import Source, or_all
 from aioiter._readers.tables import TableRows, by_row
 from aioiter._threads.awaiting import Permits, await_each
 from aioiter._threads.executor import JobQueue, OneThread, executor
@@ -58,12 +59,9 @@ class SequenceReader(Reader):
 class SequenceSource(Source):
     """Items stay the objects that they are until a batch is stacked, so that a transform gets them unchanged."""
 
-    stores_keys = False
-
     def __init__(self, items: Any, concurrency: int, cancel: CancelToken) -> None:
         self._items, self._concurrency = items, concurrency
         self._is_container = isinstance(items, list | tuple | np.ndarray | TableRows)
-        self.most_samples = 2 * concurrency
         self._queue = ProcessLocal(OneThread if concurrency == 1 else lambda: JobQueue(executor().waiting, concurrency))
         self._count = self._queue().submit(lambda cancel: len(items)).result(cancel)
         self._permits = ProcessLocal(partial(Permits, concurrency))
@@ -76,16 +74,19 @@ class SequenceSource(Source):
     def sizes(self, positions: Indices) -> Array:
         return np.full(len(positions), self._recent_bytes)
 
-    @property
-    def plan(self) -> ReadPlan:
-        return ReadPlan("threads", self._concurrency, job_bytes=max(3 << 20, 2 * self._concurrency * _USUAL_ITEM_BYTES))
+    def describe(self) -> Description:
+        most = 2 * self._concurrency
+        return Description(
+            partial(Fingerprint, self._count, [], " sequence"),
+            most_samples=most,
+            plan=ReadPlan("threads", self._concurrency, job_bytes=max(3 << 20, most * _USUAL_ITEM_BYTES)),
+            is_portable=lambda: not self._is_container and not inspect.iscoroutinefunction(self._items.__getitem__),
+        )
 
-    @property
-    def is_portable(self) -> bool:
-        return not self._is_container and not inspect.iscoroutinefunction(self._items.__getitem__)
-
-    def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self._count, [], " sequence")
+    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
+        if fields == KEYS:
+            return Columns({}, or_all(positions, self, cancel))
+        return super().read_fields(fields, positions, cancel)
 
     def excerpt(self, positions: Indices) -> Excerpt | None:
         """Only the user's object can make its items, so all of it travels, unless it is a mere container of them."""

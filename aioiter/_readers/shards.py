@@ -25,7 +25,6 @@ class Shard:
     head: bytes = b""
     blocks: Blocks | None = None  # A table takes their offsets, sizes and keys away.
     index_name: str | None = None
-    decoded_bytes: int = 0  # About how much memory its samples take. It is set when the blocks are taken.
     compressed_bytes: int = 0
     digest: str = ""  # It is read when it is first needed.
     rank_by_name: tuple[int, str] = (0, "")  # Its place among the shards when every pattern's matches are sorted.
@@ -54,6 +53,8 @@ class Shards:
         self.infos = [shard.file for shard in shards]
         self.listings = [shard.listing for shard in shards if shard.listing]
         self.sizes = np.array([file.size for file in self.infos], np.int64)
+        tokens = [listing.shard.tokens for listing in self.listings]
+        self.listed_tokens = None if not tokens or None in tokens else np.array(tokens, np.int64)
         self.warnings = Warnings()
         self._schema: dict[str, tuple[str, str]] = {}  # Each field's type, and the shard that showed it.
 
@@ -85,8 +86,6 @@ class Shards:
             if kind != other_kind:
                 reason = f"the shards differ in {field}: {kind} here, and {other_kind} in {other_name}"
                 raise FormatError(f"{reason}. Name the fields that they share with data=", path=shard.file.name)
-        stated = 0 if blocks.rows is None else int(np.sum(blocks.rows)) * (blocks.row_bytes or 0)
-        shard.decoded_bytes = stated or int(np.sum(blocks.sizes, dtype=np.int64))
         shard.blocks = blocks._replace(offsets=(), sizes=(), keys=None)
         return blocks
 

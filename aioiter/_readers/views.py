@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,22 +11,22 @@ from typing import Any
 import numpy as np
 
 from aioiter._core.arguments import shown
-from aioiter._core.arrays import Array, Indices, digest, in_native_byte_order
+from aioiter._core.arrays import Array, digest, in_native_byte_order
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import KEYS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, PositionError
 from aioiter._formats.fields import Inputs
-from aioiter._items.samples import Sample, data_names, only, samples_of, without_errors
+from aioiter._items.samples import Sample, data_names, only, samples_of
 from aioiter._items.stacking import exact_array
 from aioiter._items.transforms import blamed, result_for, transformed
 from aioiter._order.groups import class_labels
 from aioiter._order.split import deal
 from aioiter._processes.messages import SentOnce
-from aioiter._readers.excerpts import Excerpt, excerpt_of
+from aioiter._readers.description import Fingerprint
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.passes import Workers, compute
-from aioiter._readers.selection import Selection, View
-from aioiter._readers.source import Fingerprint, Source, as_array, labels_of
+from aioiter._readers.selection import Changed, Selection
+from aioiter._readers.source import Source, as_array, labels_of
 from aioiter._threads.forks import Lazy
 
 
@@ -92,35 +93,24 @@ def checked_labels(labels: Any) -> dict[str, Array]:
     return named
 
 
-class Relabelled(View):
-    """All of a source's data, with other labels."""
-
-    def __init__(self, parent: SourceHandle, labels: dict[str, Array], cancel: CancelToken) -> None:
-        super().__init__(parent.open(cancel))
-        count = self.count(cancel, allow_damage=True)
-        for values in labels.values():
-            if len(values) != count:
-                raise ValueError(f"there are {len(values):,} labels, but {count:,} samples")
-        self._labels = labels
-
-    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        return _with_labels(self.parent.read(positions, cancel), _pick(self._labels, positions))
-
-    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
-        if not fields.labels and not self._labels.keys() & set(fields.names):
-            return self.parent.read_fields(fields, positions, cancel)
-        wanted = np.arange(self.known_count or 0) if positions is None else positions
-        return only(_with_labels(Columns({}, wanted), _pick(self._labels, wanted)), fields)
-
-    def excerpt(self, positions: Indices) -> Excerpt:
-        return partial(_relabel, excerpt_of(self.parent, positions), _pick(self._labels, positions))
-
-    def marked(self, parent: Fingerprint) -> Fingerprint:
-        return Fingerprint(self.known_count, parent.sizes, f"{parent.digest} labels {digest(*self._labels.values())}")
+def open_relabelled(parent: SourceHandle, labels: dict[str, Array], cancel: CancelToken) -> Source:
+    source = parent.open(cancel)
+    count = source.count(cancel, allow_damage=True)
+    for values in labels.values():
+        if len(values) != count:
+            raise ValueError(f"there are {len(values):,} labels, but {count:,} samples")
+    return Changed(
+        source, _with_labels, partial(_names_any, labels), partial(_mark_labels, count, labels), labels=labels
+    )
 
 
-def _pick(labels: dict[str, Array], rows: Indices | slice) -> dict[str, Array]:
-    return {name: values[rows] for name, values in labels.items()}
+def _names_any(names: Collection[str], fields: Fields) -> bool:
+    """Whether the labels are wanted, or a field of one of these names."""
+    return fields.labels or any(name in names for name in fields.names)
+
+
+def _mark_labels(count: int, labels: dict[str, Array], parent: Fingerprint) -> Fingerprint:
+    return Fingerprint(count, parent.sizes, f"{parent.digest} labels {digest(*labels.values())}")
 
 
 def _with_labels(columns: Columns, labels: dict[str, Array]) -> Columns:
@@ -134,32 +124,16 @@ def _with_labels(columns: Columns, labels: dict[str, Array]) -> Columns:
     return replace(columns, fields=fields, roles=Roles(tuple(labels), layouts, columns.roles.data_type))
 
 
-def _relabel(excerpt: Excerpt, labels: dict[str, Array]) -> Iterator[Columns]:
-    done = 0
-    for columns in excerpt():
-        yield _with_labels(columns, _pick(labels, slice(done, done + len(columns))))
-        done += len(columns)
-
-
-class Picked(View):
+def picked(source: Source, inputs: Inputs) -> Source:
     """The fields that `data=` and `label=` name, of a source that gives all of its own. It closes that source."""
+    return Changed(source, partial(_pick_fields, inputs), partial(_names_any, dict(inputs.named)), owns_parent=True)
 
-    def __init__(self, parent: Source, inputs: Inputs) -> None:
-        super().__init__(parent)
-        self._inputs = inputs
 
-    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        columns, inputs = self.parent.read(positions, cancel), self._inputs
-        stored = only(columns, Fields(tuple(name for _, name in inputs.named)))
-        fields = {name: columns.fields[name] for name in data_names(columns) if inputs.data is None}
-        fields |= {name: stored.fields[stored_name] for name, stored_name in inputs.named}
-        return Columns(fields, columns.keys, stored.errors, inputs.roles)
-
-    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
-        return Source.read_fields(self if fields.labels else self.parent, fields, positions, cancel)
-
-    def close(self) -> None:
-        self.parent.close()
+def _pick_fields(inputs: Inputs, columns: Columns, labels: object) -> Columns:
+    stored = only(columns, Fields(tuple(name for _, name in inputs.named)))
+    fields = {name: columns.fields[name] for name in data_names(columns) if inputs.data is None}
+    fields |= {name: stored.fields[stored_name] for name, stored_name in inputs.named}
+    return Columns(fields, columns.keys, stored.errors, inputs.roles)
 
 
 def open_filtered(
@@ -176,32 +150,18 @@ def _is_kept(function: Callable[[Sample], Any], sample: Sample) -> bool:
     return bool(verdict)
 
 
-class Mapped(View):
-    """The function is a pending step, so it runs on whichever worker completes the rows."""
-
-    def __init__(self, parent: SourceHandle, function: Callable[[Sample], Any], cancel: CancelToken) -> None:
-        super().__init__(parent.open(cancel))
-        self._step = partial(_map_rows, SentOnce(function))
-
-    def read(self, positions: Indices, cancel: CancelToken) -> Columns:
-        return _then(self._step, self.parent.read(positions, cancel)) if len(positions) else Columns({}, [])
-
-    def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
-        return (super().read_fields if fields == KEYS else partial(Source.read_fields, self))(fields, positions, cancel)
-
-    def excerpt(self, positions: Indices) -> Excerpt:
-        return partial(_mapped_pieces, self._step, excerpt_of(self.parent, positions))
-
-    def marked(self, parent: Fingerprint) -> Fingerprint:
-        return parent._replace(digest=f"{parent.digest} map")
+def open_mapped(parent: SourceHandle, function: Callable[[Sample], Any], cancel: CancelToken) -> Source:
+    step = partial(_put_off, partial(_map_rows, SentOnce(function)))
+    return Changed(parent.open(cancel), step, partial(operator.ne, KEYS), _mark_map, keeps_lengths=False)
 
 
-def _then(step: Callable[[Columns], Columns], columns: Columns) -> Columns:
-    return replace(columns, pending=(*columns.pending, step))
+def _mark_map(parent: Fingerprint) -> Fingerprint:
+    return parent._replace(digest=f"{parent.digest} map")
 
 
-def _mapped_pieces(step: Callable[[Columns], Columns], excerpt: Excerpt) -> Iterator[Columns]:
-    return map(without_errors, map(step, excerpt()))
+def _put_off(step: Callable[[Columns], Columns], columns: Columns, labels: object) -> Columns:
+    """As a pending step, it runs on whichever worker completes the rows."""
+    return replace(columns, pending=(*columns.pending, step)) if len(columns) else Columns({}, [])
 
 
 def _map_rows(function: SentOnce, columns: Columns) -> Columns:

@@ -45,7 +45,7 @@ class BlockShuffle(Order):
 
     def arrange(self, epoch: Epoch) -> EpochOrder:
         sequence = BlockSequence(self, epoch.source, epoch.count, (epoch.seed, epoch.number))
-        return self.deal(sequence, epoch.source.sample_bytes, epoch)
+        return self.deal(sequence, epoch.source.describe().sample_bytes, epoch)
 
     def deal(self, sequence: Lineup, sample_bytes: int, epoch: Epoch) -> EpochOrder:
         length = sequence.count
@@ -81,8 +81,9 @@ class BlockSequence:
     """One epoch's blocks, end to end. It is the same for any batch size and number of ranks."""
 
     def __init__(self, shuffle: BlockShuffle, source: Source, count: int, key: tuple[int | str, ...]) -> None:
-        sample_bytes, edges = source.sample_bytes, source.block_edges()
-        self.count, self._storage_order = count, source.storage_order()
+        facts = source.describe()
+        sample_bytes, edges = facts.sample_bytes, facts.block_edges()
+        self.count, self._storage_order = count, facts.storage_order()
         # A window always mixes many blocks, however small it or the data is.
         window_length = max(shuffle.window_bytes // sample_bytes, 1)
         self._length = max(min(shuffle.block_bytes // sample_bytes, min(window_length, count) // 16), 1)

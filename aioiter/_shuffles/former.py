@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aioiter._core.arrays import Indices
+from aioiter._readers.description import Description
 from aioiter._readers.selection import Selection
 from aioiter._shuffles.order import Epoch, EpochOrder, Order, Windows
 
@@ -37,8 +38,8 @@ class FormerOrder(Order):
 class _Renumbered(Selection):
     """A source whose shards have changed places, so that their new order counts as the one in storage."""
 
-    def storage_order(self) -> Indices | None:
-        order, positions = self.parent.storage_order(), self.all_in_parent()
+    def _sort_as_stored(self, parent: Description) -> Indices | None:
+        order, positions = parent.storage_order(), self.all_in_parent()
         return None if order is None else np.argsort(positions)[order[positions]]
 
 

@@ -51,7 +51,7 @@ class MixShuffle(DrawnOrder):
 
     def arrange(self, epoch: Epoch) -> EpochOrder:
         shares = as_amounts("shares", self.shares).astype(np.float64)
-        if (found := epoch.source.part_numbers()) is None:
+        if (found := epoch.source.describe().part_numbers()) is None:
             raise ValueError("MixShuffle mixes the parts of aioiter.concat(...), but this reader is no concat")
         parts, numbers = found
         if parts != len(shares):
@@ -65,7 +65,7 @@ class MixShuffle(DrawnOrder):
             raise ValueError(f"part {empty[0]} of the concat has a share, but no sample")
         if self.within is not None:
             lineup = _MixedBlocks(self.within, shares, numbers, self.length(epoch), epoch)
-            return self.within.deal(lineup, epoch.source.sample_bytes, epoch)._replace(digest=digest(shares))
+            return self.within.deal(lineup, epoch.source.describe().sample_bytes, epoch)._replace(digest=digest(shares))
         pattern, key = _Pattern(shares, self.length(epoch), epoch), key_for("mix", epoch.seed, epoch.number)
 
         def positions(draws: Indices) -> Indices:

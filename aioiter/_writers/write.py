@@ -171,7 +171,7 @@ def _runs(items: Iterable[Any]) -> Iterator[list[Sample]]:
 
 def _require_other_files(source: Source, path: str) -> None:
     outputs = ShardPattern.of(path).existing() if has_place_for_number(path) else [path]
-    inputs = {os.path.realpath(each) for files in source.storages() for each in files.paths()}
+    inputs = {os.path.realpath(each) for files in source.describe().storages for each in files.paths()}
     if both := inputs & set(map(os.path.realpath, outputs)):
         raise ValueError(f"{min(both)} is being read, so it cannot be written too; choose another name")
 

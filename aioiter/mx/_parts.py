@@ -26,7 +26,7 @@ def _open(handle: SourceHandle, parts: int, index: int, as_stored: bool, cancel:
     whole = handle.open(cancel)
     count = whole.count(cancel, allow_damage=whole.known_count is not None)
     part = range(index * count // parts, (index + 1) * count // parts)
-    order = whole.storage_order() if as_stored else None
+    order = whole.describe().storage_order() if as_stored else None
     return Selection(whole, part if order is None else order[part.start : part.stop])
 
 

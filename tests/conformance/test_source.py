@@ -1,5 +1,6 @@
 """What every `Source` does. A new source needs a line in `tests/support/readers.py`."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -9,7 +10,7 @@ import aioiter
 from aioiter._items.samples import samples_of
 from aioiter._readers.excerpts import excerpt_of
 from aioiter._readers.reader import handle_of
-from aioiter.abc import Columns, Source
+from aioiter.abc import Columns, Description, Roles, Source
 from aioiter.testing import check_source
 from tests.support.readers import COUNT, READERS, VIEWS, number_of
 
@@ -25,7 +26,10 @@ def test_all_of_a_sources_answers_agree(tmp_path, kind, view):
     check_source(source, samples)
 
     copy = pickle.loads(pickle.dumps(reader))
-    assert (number_of(copy[-1].data), handle_of(copy).opened.fingerprint()) == (numbers[-1], source.fingerprint())
+    assert (number_of(copy[-1].data), handle_of(copy).opened.describe().fingerprint()) == (
+        numbers[-1],
+        source.describe().fingerprint(),
+    )
 
     excerpt = excerpt_of(source, some)
     for each in excerpt, *[pickle.loads(pickle.dumps(excerpt))] * 2:
@@ -50,3 +54,41 @@ def test_a_source_of_the_users_own():
     assert next(aioiter.Batcher(aioiter.Reader(lambda cancel: Squares()), 3))["square"].tolist() == [0, 1, 4]
     with pytest.raises(AssertionError, match="the samples at"):
         check_source(Sorting(), [0, 1, 4, 9, 16])
+
+
+def fact(description, name):
+    value = getattr(description, name)
+    value = value() if callable(value) else value
+    return value.tolist() if isinstance(value, np.ndarray) else value or None
+
+
+@pytest.mark.parametrize("kind", READERS)
+@pytest.mark.parametrize("view", ["select", "with_labels", "map", "concat"])
+def test_a_view_of_all_samples_has_the_facts_of_its_reader(tmp_path, kind, view):
+    reader = READERS[kind](tmp_path)
+    whole = {
+        "select": reader.select(slice(None)),
+        "with_labels": reader.with_labels(np.arange(len(reader))),
+        "map": reader.map(tuple),
+        "concat": aioiter.concat([reader]),
+    }[view]
+    own, parent = (handle_of(each).wait_until_open().describe() for each in (whole, reader))
+    for_states = {"fingerprint", "former", "count_without_index"}
+    of_a_concat = {"plan", "part_numbers"} if view == "concat" else set()
+    for name in set(Description._fields) - for_states - of_a_concat:
+        assert fact(own, name) == fact(parent, name), name
+
+
+def test_a_frozen_source_with_facts_of_its_own():
+    @dataclasses.dataclass(frozen=True)
+    class Labelled(Source):
+        known_count: int = 5
+
+        def read(self, positions, cancel):
+            return Columns({"data": positions * 2, "label": positions * 3}, positions.copy(), roles=Roles(("label",)))
+
+        def describe(self):
+            return super().describe()._replace(sample_bytes=7)
+
+    view = aioiter.Reader(lambda cancel: Labelled()).select([4, 1])
+    assert (view.labels.tolist(), handle_of(view).opened.describe().sample_bytes) == ([12, 3], 7)

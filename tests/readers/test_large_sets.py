@@ -31,7 +31,7 @@ def written(folder, suffix):
 
 
 def opened(reader):
-    (files,) = reader._handle.opened.storages()
+    (files,) = reader._handle.opened.describe().storages
     return {name for name in files.versions if not name.endswith((".json", ".idx"))}
 
 

@@ -137,3 +137,18 @@ def test_tar_fields_are_decoded_on_request_but_never_a_pickle(tmp_path):
     aioiter.write([{"npy": (tmp_path / "objects.npy").read_bytes()}], tmp_path / "b.tar")
     with pytest.raises(FormatError, match="never loaded"):
         aioiter.TarReader(tmp_path / "b.tar", decode=True)[0]
+
+
+def test_packing_reads_as_little_of_tokens_that_have_labels(tmp_path):
+    aioiter.write([np.arange(1000, dtype=np.uint16)] * 1000, tmp_path / "a.bin")
+    reader = TokenReader(tmp_path / "a.bin")
+    rows = reader.with_labels(np.arange(1000)).pack(10)
+    assert (len(rows), documents(rows.select([101]))) == (100_000, [list(range(10, 20))])
+    assert rows[0].data.keys() == {"input_ids", "position_ids"} and reader.statistics().bytes_read < 100_000
+
+
+def test_labels_that_are_sequences_are_packed_as_labels(tmp_path):
+    np.save(tmp_path / "a.npy", tokens := np.arange(12).reshape(3, 4))
+    relabelled = TokenReader(tmp_path / "a.npy").with_labels(-tokens)
+    assert relabelled.pack(6)[1].data["labels"].tolist() == [-6, -7, -8, -9, -10, -11]
+    assert TokenReader(tmp_path / "a.npy", label="input_ids").pack(6)[1].data["labels"].tolist() == [6, 7, 8, 9, 10, 11]
