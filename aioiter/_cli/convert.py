@@ -25,6 +25,7 @@ from aioiter._cli.common import (
     positive,
     refuse_to_overwrite,
 )
+from aioiter._cli.fields import write_as
 from aioiter._cli.interrupts import together
 from aioiter._core.arrays import Array
 from aioiter._core.errors import with_location
@@ -32,7 +33,6 @@ from aioiter._core.urls import redacted
 from aioiter._storage.compression import COMPRESSED_SUFFIXES
 from aioiter._writers.idx import add_idx
 from aioiter._writers.shards import ShardPattern
-from aioiter._writers.write import write_as
 
 _KINDS = {suffix[1:]: kind for kind, suffix in fields.SUFFIXES.items()} | {"idx": inputs.IDX}
 _NUMPY_MAGIC = b"\x93NUMPY"

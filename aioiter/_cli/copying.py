@@ -13,12 +13,13 @@ import numpy as np
 import aioiter
 from aioiter._cli import fields, inputs
 from aioiter._cli.common import UsageError, one_line, refuse_to_overwrite
+from aioiter._cli.fields import write_as
 from aioiter._core.arrays import Array, is_ascending
 from aioiter._formats.recordio.frames import unpack
 from aioiter._readers.faces import FaceSet
 from aioiter._readers.reader import handle_of
 from aioiter._readers.recognising import plain_name
-from aioiter._writers.write import RecordLabel, write_as
+from aioiter._writers.records import RecordLabel
 
 
 class Stored(NamedTuple):

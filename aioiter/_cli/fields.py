@@ -7,6 +7,7 @@ import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,17 +25,11 @@ from aioiter._readers.file_readers import FormatReader, built_in_formats
 from aioiter._readers.iteration import pieces_of
 from aioiter._readers.opening import ShardNames
 from aioiter._readers.reader import handle_of
+from aioiter._writers.write import OUTPUTS, write_to
 
 TFRECORD, TAR = "TFRecord", "tar"
 FORMATS = {each.name: each for each in built_in_formats(Inputs()) if hasattr(each, "inputs")}
-SUFFIXES = {
-    "RecordIO": ".rec",
-    TFRECORD: ".tfrecord",
-    TAR: ".tar",
-    "Parquet": ".parquet",
-    "JSON Lines": ".jsonl",
-    "tokens": ".bin",
-}
+SUFFIXES = {output.format.name: suffix for suffix, output in OUTPUTS.items()}
 PAYLOAD = "payload"  # The one field of a record that is no Example.
 
 _USUAL_DATA = "image/encoded", "image", "jpg", "jpeg", "png", "webp", "npy", "data", "img", "text", "input_ids"
@@ -125,3 +120,17 @@ def describe(value: Any) -> str:
     if not hasattr(value, "dtype"):
         return type(value).__name__
     return f"{value.dtype.name}{list(value.shape) or ''}"
+
+
+def write_as(
+    suffix: str,
+    items: Any,
+    path: str,
+    shard_bytes: int | None = None,
+    *,
+    header: bool = True,
+    outputs: contextlib.ExitStack | None = None,
+) -> int:
+    """The file may have any name, and its records may have no header."""
+    options = {"header": header} if suffix == ".rec" else {}
+    return write_to(partial(OUTPUTS[suffix], path, shard_bytes, **options), items, outputs=outputs)

@@ -37,6 +37,7 @@ class Arrow(Format):
     inputs: Inputs = Inputs()  # noqa: RUF009
 
     name = "Arrow"
+    suffix = ".arrow"
     is_stable = True
 
     def matches(self, name: str, head: bytes) -> bool:

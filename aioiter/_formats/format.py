@@ -118,6 +118,7 @@ class Format(ABC):
     """A way of storing samples in files. Any thread may call any method. Wrong bytes raise `FormatError`.
 
     Attributes:
+        suffix: What the names of its files usually end in, such as ".rec".
         may_be_compressed: False if its plain files can start with any bytes.
         is_stable: Whether formats with the same `repr` give the same samples in every run, and count them as manifests
             do. Shards are then opened only when they are needed, and what was decoded is kept in `cache_dir`.
@@ -128,6 +129,7 @@ class Format(ABC):
         head_bytes: How much of each block `decode` usually needs, if that is not all.
     """
 
+    suffix = ""
     may_be_compressed = True
     is_stable = False
     is_sequential = False

@@ -47,6 +47,7 @@ class Parquet(Format):
     _footers: _Footers = field(default_factory=_Footers, repr=False, compare=False)
 
     name = "Parquet"
+    suffix = ".parquet"
     is_stable = True
 
     def matches(self, name: str, head: bytes) -> bool:

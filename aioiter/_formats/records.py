@@ -33,7 +33,6 @@ class RecordFormat(Format):
 
     is_sequential = is_stable = True
     stores_keys = False
-    suffix: str  # What the names of its files usually contain, such as ".rec".
     least_record_bytes = 8
 
     @abstractmethod

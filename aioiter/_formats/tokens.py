@@ -64,6 +64,7 @@ class Tokens(Format):
     dtype: np.dtype[Any] | None = None
 
     name = "tokens"
+    suffix = ".bin"
     is_stable = True
     stores_keys = False
     may_be_compressed = False

@@ -12,7 +12,8 @@ from aioiter._core.cancel import CancelToken
 from aioiter._threads.bridge import wait_for, wait_shielded
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.future import Future
-from aioiter._writers.records import Record, RecordWriter
+from aioiter._writers.records import RecordWriter
+from aioiter._writers.shards import Record
 from aioiter._writers.writer import ABORTED, CLOSED, OPEN
 
 _FLUSH_BYTES, _RECORD_OVERHEAD = 1 << 20, 256
@@ -47,7 +48,7 @@ class AsyncRecordWriter:
             self._pending_bytes += len(record.content) + _RECORD_OVERHEAD
             if self._pending_bytes >= _FLUSH_BYTES:
                 self._submit(_append)
-        return record.key
+        return int(record.key)
 
     async def aclose(self) -> None:
         """As `RecordWriter.close`. If this is cancelled, the files are either complete or as they were."""

@@ -12,30 +12,42 @@ from aioiter._formats.labels import pack_exactly
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.frames import check_payload_size, encode_header, frame
 from aioiter._formats.recordio.index import index_line
+from aioiter._items.samples import Sample, is_absent
 from aioiter._writers.indexed_file import IndexedFile
-from aioiter._writers.shards import Output, output_path
+from aioiter._writers.shards import Output, Record, output_path
 from aioiter._writers.writer import Writer
 
 
-class Record(NamedTuple):
-    """A record that has been accepted."""
+class RecordLabel(NamedTuple):
+    """A label, with the second id that its record's header had."""
 
-    key: int
-    content: bytes
+    values: Any
+    id2: int
 
 
 class RecordOutput(Output):
     """The `Output` for RecordIO, which also checks each record before it is accepted."""
 
-    def __init__(self, path: StrPath, index: StrPath | bool | None, header: bool, shard_bytes: int | None) -> None:
+    format = RecordIO()
+    stores_keys = True
+
+    def __init__(
+        self, path: StrPath, shard_bytes: int | None, index: StrPath | bool | None = None, header: bool = True
+    ) -> None:
         index_path = index is not False if isinstance(index, bool | None) else output_path("index", index)
-        super().__init__(path, shard_bytes, index_path, RecordIO())
+        super().__init__(path, shard_bytes, index_path)
         if isinstance(index_path, str) and os.path.normpath(index_path) == os.path.normpath(self.path):
             raise ValueError(f"the records and their index cannot both be written to {self.path}")
         if isinstance(index_path, str) and shard_bytes:
             raise ValueError("with shard_bytes, each shard's index goes beside it, so index must be True or False")
         self._header = header
         self._keys: set[int] = set()
+
+    def store(self, encoded: Sample, *, keeps_keys: bool) -> None:
+        data, label, key = encoded
+        label, id2 = label if isinstance(label, RecordLabel) else (label, 0)
+        is_usable = keeps_keys and isinstance(key, int) and key >= 0
+        self.append(self.accept(data, None if is_absent(label) else label, key if is_usable else None, id2))
 
     def accept(self, data: Any, label: Any, key: int | None, id2: int) -> Record:
         key = len(self._keys) if key is None else integer("key", key)
@@ -51,7 +63,7 @@ class RecordOutput(Output):
         except ValueError as error:
             raise ValueError(f"{self.path}, key {key}: {error}") from None
         self._keys.add(key)
-        return Record(key, frame(header, bytes(data)))
+        return Record(frame(header, bytes(data)), key)
 
     def _list(self, file: IndexedFile, record: Record) -> None:
         if file.index is not None:
@@ -85,7 +97,7 @@ class RecordWriter(Writer):
     def __init__(
         self, path: StrPath, *, index: StrPath | bool | None = None, header: bool = True, shard_bytes: int | None = None
     ) -> None:
-        self._records = RecordOutput(path, index, header, shard_bytes)
+        self._records = RecordOutput(path, shard_bytes, index, header)
         super().__init__(self._records)
 
     def write(self, data: bytes, label: Any = None, key: int | None = None, *, id2: int = 0) -> int:
@@ -100,4 +112,4 @@ class RecordWriter(Writer):
             key: An integer, which is also the id in the record's header. By default it is the record's position.
             id2: The header's second id.
         """
-        return self._write(lambda: self._records.accept(data, label, key, id2)).key
+        return int(self._write(lambda: self._records.accept(data, label, key, id2)).key)

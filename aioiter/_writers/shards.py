@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from aioiter._core.arguments import StrPath, integer, local_path
+from aioiter._core.columns import value_bytes
 from aioiter._core.errors import FormatError, warn
 from aioiter._formats.format import Format
 from aioiter._formats.manifest import ListedShard, Manifest, manifest_name, parse_manifest
+from aioiter._formats.tar.members import Member
+from aioiter._items.samples import Sample
 from aioiter._storage.compression import compressor_for
 from aioiter._writers.atomic import replacing
 from aioiter._writers.claim import Claim
@@ -71,13 +75,27 @@ class ShardPattern(NamedTuple):
         return []
 
 
-class Output:
-    """The files of one data set. A subclass says how a record and its index entry are written."""
+class Record(NamedTuple):
+    """What an output has accepted, on its way into a shard."""
 
+    content: Any  # Bytes, or a table of Arrow's.
+    key: Any = None
+    rows: int = 1
+    members: Sequence[Member] = ()  # For a tar's index.
+
+
+class Output:
+    """The files of one data set. A subclass says how samples are encoded, and how their index is written.
+
+    `index` is a path, True for the usual name beside each file, or False.
+    """
+
+    format: ClassVar[Format]
+    stores_keys = False
     _end_bytes = 0  # What `_end` adds to a shard.
 
-    def __init__(self, path: StrPath, shard_bytes: int | None, index: str | bool, record_format: Format) -> None:
-        self.path, self._index, self._format = output_path("path", path), index, record_format
+    def __init__(self, path: StrPath, shard_bytes: int | None, index: str | bool = True) -> None:
+        self.path, self._index = output_path("path", path), index
         self._limit = None if shard_bytes is None else integer("shard_bytes", shard_bytes, 1)
         self._pattern = ShardPattern.of(self.path) if self._limit else None
         compressor_for(self.path)  # This reports a missing extra before any work is done.
@@ -87,22 +105,30 @@ class Output:
         self._finished: list[ListedShard] = []
         self._has_marked_early = False
 
+    @staticmethod
+    def encode(samples: list[Sample]) -> list[Any]:
+        """The work on a run of samples that needs nothing of those before it. Workers do this, in any order."""
+        return samples
+
+    def store(self, encoded: Any, *, keeps_keys: bool) -> None:
+        """Add one result of `encode`. Without `keeps_keys`, a format that stores keys numbers its records."""
+        self.append(encoded)
+
     def create(self) -> None:
         if not self._files:
             self._begin_shard()
 
-    def append(self, record: Any) -> None:
-        """A record's `content` is what goes into the shard."""
+    def append(self, record: Record) -> None:
         self.create()
-        size = self._files[-1].size
-        if self._limit and self._files[-1].count and size + len(record.content) + self._end_bytes > self._limit:
+        size = self._files[-1].size + value_bytes(record.content) + self._end_bytes
+        if self._limit and self._files[-1].count and size > self._limit:
             self._finish_shard()
             self._begin_shard()
         file = self._files[-1]
         self._list(file, record)
         self._put(file, record)
-        file.count += getattr(record, "rows", 1)
-        self.count += getattr(record, "rows", 1)
+        file.count += record.rows
+        self.count += record.rows
 
     def finish(self) -> None:
         """Complete the files under their temporary names. No record may follow."""
@@ -144,7 +170,7 @@ class Output:
     def _begin_shard(self) -> None:
         self._claim = self._claim or Claim(os.path.realpath(self.path))
         path = self.path if self._pattern is None else self._pattern.path(len(self._files))
-        file = IndexedFile(path, self._index, self._format, self._claim)
+        file = IndexedFile(path, self._index, self.format, self._claim)
         self._files.append(file)
         if self._pattern is not None and len(self._files) == 1 and file.data.name == file.data.path:
             # This file system cannot rename, so the shards are in view from the start.
@@ -181,7 +207,7 @@ class Output:
             if file.data.is_pending:
                 file.commit()
         for path in (os.path.join(pattern.folder, name) for name in outdated):
-            for each in *indexes_of(path, self._format), path:
+            for each in *indexes_of(path, self.format), path:
                 Path(each).unlink(missing_ok=True)
         if self._has_marked_early:
             Path(pattern.manifest).unlink(missing_ok=True)
@@ -192,10 +218,10 @@ class Output:
         with replacing(pattern.manifest, self._claim) as file:
             file.write(manifest.encode())
 
-    def _list(self, file: IndexedFile, record: Any) -> None:
+    def _list(self, file: IndexedFile, record: Record) -> None:
         """Note the record that is about to be written, for the index."""
 
-    def _put(self, file: IndexedFile, record: Any) -> None:
+    def _put(self, file: IndexedFile, record: Record) -> None:
         file.write(record.content)
 
     def _end(self, file: IndexedFile) -> None:

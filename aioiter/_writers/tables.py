@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +18,9 @@ from aioiter._formats.parquet import Parquet
 from aioiter._formats.tokens import Tokens
 from aioiter._items.samples import Sample, is_absent
 from aioiter._writers.indexed_file import IndexedFile
-from aioiter._writers.shards import Output
+from aioiter._writers.shards import Output, Record
 
 _ROW_GROUP_BYTES = 8 << 20  # A block shuffle mixes whole row groups, so they are kept small.
-
-
-class Encoded(NamedTuple):
-    content: Any
-    rows: int = 1
 
 
 def fields_of(sample: Sample) -> dict[str, Any]:
@@ -50,24 +45,23 @@ def plain(value: Any) -> Any:
     raise TypeError(f"JSON cannot hold {type(value).__name__}; write .parquet, or convert it with map")
 
 
-def encode_line(sample: Sample) -> Encoded:
-    text = json.dumps(fields_of(sample), ensure_ascii=False, allow_nan=False, default=plain, separators=(",", ":"))
-    return Encoded(f"{text}\n".encode())
-
-
 class JsonlOutput(Output):
-    def __init__(self, path: StrPath, shard_bytes: int | None) -> None:
-        super().__init__(path, shard_bytes, True, Jsonl())
+    format = Jsonl()
 
-    def _list(self, file: IndexedFile, record: Encoded) -> None:
+    @staticmethod
+    def encode(samples: list[Sample]) -> list[Any]:
+        encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=plain, separators=(",", ":"))
+        return [Record(f"{encoder.encode(fields_of(sample))}\n".encode()) for sample in samples]
+
+    def _list(self, file: IndexedFile, record: Record) -> None:
         assert file.index is not None
         file.index.write(b"%d %d\n" % (file.size, len(record.content)))
 
     def _end(self, file: IndexedFile) -> None:
-        self._list(file, Encoded(b""))
+        self._list(file, Record(b""))
 
 
-def encode_tokens(sample: Sample) -> Array:
+def _tokens_of(sample: Sample) -> Array:
     fields = {name: each for name, each in fields_of(sample).items() if name != "attention_mask" or not np.all(each)}
     values = np.asarray(next(iter(fields.values()), None))
     if len(fields) != 1 or values.ndim != 1 or (len(values) and values.dtype.kind not in "iu"):
@@ -80,20 +74,26 @@ def encode_tokens(sample: Sample) -> Array:
 class TokenOutput(Output):
     """All shards need one type, which the first sample decides: its own if that is small, and otherwise int32."""
 
+    format = Tokens()
+
     def __init__(self, path: StrPath, shard_bytes: int | None) -> None:
-        super().__init__(path, shard_bytes, True, Tokens())
+        super().__init__(path, shard_bytes)
         self._dtype: np.dtype[Any] | None = None
         self._lengths = array.array("i")
 
-    def accept(self, values: Array) -> Encoded:
+    @staticmethod
+    def encode(samples: list[Sample]) -> list[Any]:
+        return list(map(_tokens_of, samples))
+
+    def store(self, values: Array, *, keeps_keys: bool) -> None:
         if self._dtype is None and len(values):
             self._dtype = np.dtype("<u2" if values.dtype == np.uint16 else "<i4")
         stored = values.astype(self._dtype or "<i4")
         if not np.array_equal(stored, values):
             raise ValueError(f"the tokens so far are {stored.dtype}, which cannot hold {values[stored != values][0]}")
-        return Encoded(stored.tobytes())
+        self.append(Record(stored.tobytes()))
 
-    def _list(self, file: IndexedFile, record: Encoded) -> None:
+    def _list(self, file: IndexedFile, record: Record) -> None:
         self._lengths.append(len(record.content) // self._dtype.itemsize if self._dtype else 0)
 
     def _end(self, file: IndexedFile) -> None:
@@ -106,19 +106,6 @@ class TokenOutput(Output):
         pointers = (lengths.cumsum(dtype="<i8") - lengths) * dtype.itemsize
         for each in lengths, pointers, np.arange(len(lengths) + 1, dtype="<i8"):
             file.index.write(each.tobytes())
-
-
-def encode_table(samples: list[Sample]) -> Any:
-    with needs_extra("parquet", "Parquet"):
-        import pyarrow
-    rows = list(map(fields_of, samples))
-    for sample, row in zip(samples, rows, strict=True):
-        if row.keys() != rows[0].keys():
-            raise ValueError(f"key {sample.key} has the fields {list(row)}, and an earlier sample {list(rows[0])}")
-    try:
-        return pyarrow.table({name: [_for_arrow(row[name]) for row in rows] for name in rows[0]})
-    except (pyarrow.ArrowException, OverflowError) as error:
-        raise ValueError(f"the samples from key {samples[0].key} on do not fit a table: {error}") from None
 
 
 def _for_arrow(value: Any) -> Any:
@@ -143,21 +130,13 @@ class _Sink:
             self._file.write(bytes(content))
 
 
-class _Group:
-    """A row group, whose `len` is about its stored size."""
-
-    def __init__(self, table: Any) -> None:
-        self.table = table
-
-    def __len__(self) -> int:
-        return int(self.table.nbytes)
-
-
 class ParquetOutput(Output):
     """The first row group decides the types. Later ones are cast to those, which fails if a value would change."""
 
+    format = Parquet()
+
     def __init__(self, path: StrPath, shard_bytes: int | None) -> None:
-        super().__init__(path, shard_bytes, False, Parquet())
+        super().__init__(path, shard_bytes, index=False)
         self._group_bytes = min(_ROW_GROUP_BYTES, (shard_bytes or _ROW_GROUP_BYTES * 4) // 4)
         self._waiting: list[Any] = []
         self._waiting_bytes = 0
@@ -165,9 +144,22 @@ class ParquetOutput(Output):
         self._writer: Any = None
         self._sink: _Sink | None = None
 
-    def append(self, record: Any) -> None:
-        self._waiting.append(record)
-        self._waiting_bytes += record.nbytes
+    @staticmethod
+    def encode(samples: list[Sample]) -> list[Any]:
+        with needs_extra("parquet", "Parquet"):
+            import pyarrow
+        rows = list(map(fields_of, samples))
+        for sample, row in zip(samples, rows, strict=True):
+            if row.keys() != rows[0].keys():
+                raise ValueError(f"key {sample.key} has the fields {list(row)}, and an earlier sample {list(rows[0])}")
+        try:
+            return [pyarrow.table({name: [_for_arrow(row[name]) for row in rows] for name in rows[0]})]
+        except (pyarrow.ArrowException, OverflowError) as error:
+            raise ValueError(f"the samples from key {samples[0].key} on do not fit a table: {error}") from None
+
+    def store(self, encoded: Any, *, keeps_keys: bool) -> None:
+        self._waiting.append(encoded)
+        self._waiting_bytes += encoded.nbytes
         if self._waiting_bytes >= self._group_bytes:
             self._flush()
 
@@ -204,7 +196,7 @@ class ParquetOutput(Output):
             else len(table)
         )
         for at in range(0, len(table), rows):
-            super().append(Encoded(_Group(table[at : at + rows]), len(table[at : at + rows])))
+            self.append(Record(table[at : at + rows], rows=min(rows, len(table) - at)))
 
     def _open(self, file: IndexedFile) -> Any:
         import pyarrow.parquet
@@ -217,8 +209,8 @@ class ParquetOutput(Output):
             )
         return self._writer
 
-    def _put(self, file: IndexedFile, record: Encoded) -> None:
-        self._open(file).write_table(record.content.table, row_group_size=record.rows)
+    def _put(self, file: IndexedFile, record: Record) -> None:
+        self._open(file).write_table(record.content, row_group_size=record.rows)
         assert file.block_rows is not None
         file.block_rows.append(record.rows)
 

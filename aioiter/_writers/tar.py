@@ -2,39 +2,49 @@
 
 from __future__ import annotations
 
+import io
+import json
 import numbers
 import tarfile
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from aioiter._core.arguments import StrPath, choice
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tar.index import index_line, index_title
 from aioiter._formats.tar.members import BLOCK, Member, key_and_field
+from aioiter._items.samples import Sample
 from aioiter._writers.indexed_file import IndexedFile
-from aioiter._writers.shards import Output
+from aioiter._writers.shards import Output, Record
+from aioiter._writers.tables import fields_of, plain
 from aioiter._writers.writer import Writer
 
 # WebDataset adds these to a sample when it reads one, and they are not stored as members.
 _WEBDATASET_METADATA = "__key__", "__url__", "__local_path__"
 
 
-class _Sample(NamedTuple):
-    content: bytes
-    key: str
-    members: list[Member]
-
-
-class _Output(Output):
+class TarOutput(Output):
+    format = Tar()
+    stores_keys = True
     _end_bytes = 2 * BLOCK
 
-    def __init__(self, path: StrPath, shard_bytes: int | None, index: bool) -> None:
-        super().__init__(path, shard_bytes, choice("index", index, (True, False)), Tar())
+    def __init__(self, path: StrPath, shard_bytes: int | None, index: bool = True) -> None:
+        super().__init__(path, shard_bytes, choice("index", index, (True, False)))
         self._keys: set[str] = set()
         self._lines: list[bytes] = []  # The index starts with their number.
 
-    def accept(self, fields: Mapping[str, Any], key: str | int | None) -> _Sample:
+    @staticmethod
+    def encode(samples: list[Sample]) -> list[Any]:
+        return [(_members(sample), sample.key) for sample in samples]
+
+    def store(self, encoded: Any, *, keeps_keys: bool) -> None:
+        members, key = encoded
+        self.append(self.accept(members, key if keeps_keys else None))
+
+    def accept(self, fields: Mapping[str, Any], key: str | int | None) -> Record:
         if not isinstance(fields, Mapping) or not all(isinstance(field, str) for field in fields):
             raise TypeError(f"a sample must be a dict of fields by name, not {fields!r:.60}")
         if key is not None and fields.get("__key__", key) != key:
@@ -56,9 +66,9 @@ class _Output(Output):
         if len(content) > MAX_RECORD_BYTES - self._end_bytes:
             raise ValueError(f"{self.path}, key {name!r}: a sample may have at most {MAX_RECORD_BYTES:,} bytes")
         self._keys.add(name)
-        return _Sample(bytes(content), name, members)
+        return Record(bytes(content), name, members=members)
 
-    def _list(self, file: IndexedFile, record: _Sample) -> None:
+    def _list(self, file: IndexedFile, record: Record) -> None:
         self._lines.append(index_line([each._replace(start=file.size + each.start) for each in record.members]))
 
     def _end(self, file: IndexedFile) -> None:
@@ -66,6 +76,21 @@ class _Output(Output):
         file.write(bytes(self._end_bytes))
         if file.index is not None:
             file.index.write(index_title(len(lines)) + b"".join(lines))
+
+
+def _members(sample: Sample) -> dict[str, Any]:
+    members = {}
+    for name, value in fields_of(sample).items():
+        suffix, content = "", value
+        if isinstance(value, np.ndarray):
+            np.save(file := io.BytesIO(), value, allow_pickle=False)
+            suffix, content = "npy", file.getvalue()
+        elif not isinstance(value, bytes | str) and (name != "cls" or not isinstance(value, int | np.integer)):
+            suffix, content = "json", json.dumps(value, default=plain)
+        members[name if not suffix or name.rpartition(".")[2] == suffix else f"{name}.{suffix}"] = content
+    if len(members) < len(fields_of(sample)):
+        raise ValueError(f"two fields of key {sample.key} would get the same name in a tar")
+    return members
 
 
 def _member_name(key: str, field: str) -> str:
@@ -106,7 +131,7 @@ class TarWriter(Writer):
     """
 
     def __init__(self, path: StrPath, *, shard_bytes: int | None = None, index: bool = True) -> None:
-        self._samples = _Output(path, shard_bytes, index)
+        self._samples = TarOutput(path, shard_bytes, index)
         super().__init__(self._samples)
 
     def write(self, fields: Mapping[str, Any], key: str | int | None = None) -> str:
@@ -116,4 +141,4 @@ class TarWriter(Writer):
             fields: Such as `{"jpg": content, "cls": 3}`.
             key: What its members' names start with. By default it is the field "__key__", or else its position.
         """
-        return self._write(lambda: self._samples.accept(fields, key)).key
+        return str(self._write(lambda: self._samples.accept(fields, key)).key)

@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from aioiter._core.arguments import StrPath, choice
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tfrecord.example import encode_example
 from aioiter._formats.tfrecord.format import TFRecord, index_line
 from aioiter._formats.tfrecord.frames import FRAME_BYTES, frame
+from aioiter._items.samples import Sample, is_absent
 from aioiter._writers.indexed_file import IndexedFile
-from aioiter._writers.shards import Output
+from aioiter._writers.shards import Output, Record
+from aioiter._writers.tables import fields_of
 from aioiter._writers.writer import Writer
 
 
-class _Record(NamedTuple):
-    content: bytes
-    key: int
+class TFRecordOutput(Output):
+    format = TFRecord()
 
-
-class _Output(Output):
-    def __init__(self, path: StrPath, shard_bytes: int | None, index: bool) -> None:
-        super().__init__(path, shard_bytes, choice("index", index, (True, False)), TFRecord())
+    def __init__(self, path: StrPath, shard_bytes: int | None, index: bool = True) -> None:
+        super().__init__(path, shard_bytes, choice("index", index, (True, False)))
         self._kinds: dict[str, str] = {}  # Of each feature, as it was first written.
 
-    def accept(self, record: Any) -> _Record:
+    @staticmethod
+    def encode(samples: list[Sample]) -> list[Any]:
+        """Bytes with no label are the whole payload."""
+        return [
+            each.data if isinstance(each.data, bytes) and is_absent(each.label) else fields_of(each) for each in samples
+        ]
+
+    def store(self, encoded: Any, *, keeps_keys: bool) -> None:
+        self.append(self.accept(encoded))
+
+    def accept(self, record: Any) -> Record:
         if not isinstance(record, Mapping | bytes | bytearray | memoryview):
             raise TypeError(f"a record must be a dict of features or bytes, not {type(record).__name__}")
         kinds = dict(self._kinds)
@@ -33,9 +42,9 @@ class _Output(Output):
         if len(payload) + FRAME_BYTES > MAX_RECORD_BYTES:
             raise ValueError(f"{self.path}: a record may have at most {MAX_RECORD_BYTES:,} bytes")
         self._kinds = kinds
-        return _Record(frame(payload), self.count)
+        return Record(frame(payload), self.count)
 
-    def _list(self, file: IndexedFile, record: _Record) -> None:
+    def _list(self, file: IndexedFile, record: Record) -> None:
         if file.index is not None:
             file.index.write(index_line(file.size, len(record.content)))
 
@@ -52,7 +61,7 @@ class TFRecordWriter(Writer):
     """
 
     def __init__(self, path: StrPath, *, shard_bytes: int | None = None, index: bool = True) -> None:
-        self._records = _Output(path, shard_bytes, index)
+        self._records = TFRecordOutput(path, shard_bytes, index)
         super().__init__(self._records)
 
     def write(self, record: Mapping[str, Any] | bytes) -> int:
@@ -63,4 +72,4 @@ class TFRecordWriter(Writer):
                 number or a flat list of one of them. Fractions are rounded to float32. A feature keeps the kind that it
                 first had, so one that was written as a whole number refuses a fraction.
         """
-        return self._write(lambda: self._records.accept(record)).key
+        return int(self._write(lambda: self._records.accept(record)).key)
