@@ -11,8 +11,8 @@ import time
 from typing import Any, NamedTuple
 
 import aioiter
-from aioiter._cli import fields, inputs
-from aioiter._cli.common import SOUND, UsageError, add_input, positive, progress_bar, unstacked
+from aioiter._cli.common import SOUND, UsageError, add_input, positive, progress_bar
+from aioiter._cli.inputs import Input
 from aioiter._core.urls import scheme_of
 from aioiter._storage.local.system import forget
 
@@ -57,18 +57,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    kind = inputs.kind_of(args.file)
-    if kind == inputs.LIST:
+    source = Input(args, args.file)
+    if source.is_list:
         raise UsageError("loose files are read one by one under every shuffle; pack them, and measure the .rec")
     with tempfile.TemporaryDirectory(prefix="aioiter-", ignore_cleanup_errors=True) as cache:
         with progress_bar("measuring", 5, " ways") as bar:
-            rates = {_IN_ORDER: _measure(args, kind, _IN_ORDER, cache)}
+            rates = {_IN_ORDER: _measure(source, _IN_ORDER, cache)}
             plan = rates[_IN_ORDER].plan
             # The exact shuffle goes last, since on a slow mount its reads linger.
             for way in _BLOCKS, *[_LARGE] * bool(plan and plan.slow_seeks), _CACHED, _EXACT:
                 bar.update()
-                rates[way] = _measure(args, kind, way, cache)
-        fits = inputs.size_of(args.file) < shutil.disk_usage(cache).free // 2
+                rates[way] = _measure(source, way, cache)
+        fits = source.size < shutil.disk_usage(cache).free // 2
     _print_table(rates, shows_requests=bool(plan and plan.method == "requests"))
     best = _BLOCKS
     if _LARGE in rates and rates[_LARGE].samples > _WORTH_LARGER_BLOCKS * rates[_BLOCKS].samples:
@@ -93,23 +93,13 @@ def _print_table(rates: dict[_Way, _Rate], *, shows_requests: bool) -> None:
         print(f"{way.name:44}{rate.samples:12,.0f}{rate.bytes / 1e6:9,.1f}{first:>15}{requests}")
 
 
-def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rate:
+def _measure(source: Input, way: _Way, cache: str) -> _Rate:
+    args = source.args
     _forget(args.file)
-    options = aioiter.ReadOptions(cache_dir=cache if way.is_cached else None)
-    if kind in fields.FORMATS:
-        reader = fields.open_reader(args, kind, options=options)
-    else:
-        reader = aioiter.IdxReader(args.file, options=options) if kind == inputs.IDX else inputs.payloads(args, options)
+    reader = source.stored(options=aioiter.ReadOptions(cache_dir=cache if way.is_cached else None))
+    collate = _unstacked if source.has_names and source.suffix != ".tfrecord" else None
     started, first, length = time.perf_counter(), 0.0, 0
-    with (
-        reader,
-        aioiter.Batcher(
-            reader,
-            args.batch_size,
-            shuffle=way.shuffle,
-            collate=unstacked if kind in fields.FORMATS.keys() - {fields.TFRECORD} else None,
-        ) as batcher,
-    ):
+    with reader, aioiter.Batcher(reader, args.batch_size, shuffle=way.shuffle, collate=collate) as batcher:
         (giving_up := threading.Timer(_PATIENCE * args.seconds, batcher.close)).start()
         try:
             for _ in batcher:
@@ -125,6 +115,11 @@ def _measure(args: argparse.Namespace, kind: str, way: _Way, cache: str) -> _Rat
         seconds, totals = time.perf_counter() - started, batcher.statistics()
     requests = totals.requests * length / max(totals.samples, 1)
     return _Rate(totals.samples / seconds, totals.bytes / seconds, first, requests, totals.read_plan)
+
+
+def _unstacked(samples: list[aioiter.Sample], rng: object) -> tuple[list[Any], None]:
+    """A `collate` for samples that need not have the same fields or shapes."""
+    return [sample.data for sample in samples], None
 
 
 def _forget(path: str) -> None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from aioiter._core.progress import PATIENCE_SECONDS
 from aioiter._core.urls import hide_secrets, redacted
-from aioiter._items.samples import Sample
 
 SOUND, BAD_DATA, BAD_USAGE = range(3)
 
@@ -41,6 +42,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def _token_type(text: str) -> np.dtype[Any]:
+    with contextlib.suppress(TypeError):
+        if (dtype := np.dtype(text)).kind in "iu":
+            return dtype.newbyteorder("=")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a type of integers, such as uint16")
+
+
 def path_or_url(text: str) -> str:
     try:
         return hide_secrets(text)
@@ -56,7 +64,7 @@ def add_input(parser: argparse.ArgumentParser, kinds: str, *, several: bool = Fa
     parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
     parser.add_argument("--data", metavar="NAME", help="the feature or field that is the data (default: a usual one)")
     parser.add_argument("--label", metavar="NAME", help="the feature or field that is the label (default: a usual one)")
-    parser.add_argument("--dtype", help="the type of the tokens in a flat .bin, such as uint16")
+    parser.add_argument("--dtype", type=_token_type, help="the type of the tokens in a flat .bin, such as uint16")
     parser.add_argument("--no-index", dest="index", action="store_const", const=False, help="ignore the .idx")
     parser.add_argument(
         "--root", type=path_or_url, help="what a list's paths are relative to (default: the list's folder)"
@@ -92,8 +100,3 @@ def late_progress_bar(description: str, total: int | None) -> tqdm[Any]:
     return tqdm(
         desc=what, total=total, unit="B", unit_scale=True, disable=None, leave=False, delay=PATIENCE_SECONDS / 4
     )
-
-
-def unstacked(samples: list[Sample], rng: object) -> tuple[list[Any], None]:
-    """A `collate` for samples that need not have the same fields or shapes."""
-    return [sample.data for sample in samples], None

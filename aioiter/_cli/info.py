@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 import aioiter
-from aioiter._cli import fields, inputs
 from aioiter._cli.common import SOUND, add_input, one_line
+from aioiter._cli.fields import detected_objects, header_of, label_of
+from aioiter._cli.inputs import Input, inputs_of
+from aioiter._core.errors import errors_in
 
 _SAMPLED, _LISTED_CLASSES = 1000, 20
 
@@ -25,20 +27,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    paths, total, classes = inputs.expanded(args.files, as_one_set=False), 0, Counter[int]()
-    for number, path in enumerate(paths):
-        args.file, kind = path, inputs.kind_of(path)
-        facts: dict[str, Any] = {"path": path, "format": kind, "bytes": inputs.size_of(path)}
-        facts |= (
-            _about_idx(path)
-            if kind == inputs.IDX
-            else (_about_fields if kind in fields.FORMATS else _about_records)(args, kind)
-        )
-        counts = _class_counts(args, kind)
+    sources, total, classes = inputs_of(args, args.files, as_one_set=False), 0, Counter[int]()
+    for number, source in enumerate(sources):
+        with source, errors_in(source.path):
+            about = _about_idx if source.is_idx else _about_fields if source.has_names else _about_records
+            facts: dict[str, Any] = {"path": source.path, "format": source.name, "bytes": source.size} | about(source)
+            counts = _class_counts(source)
         total, classes = total + facts["count"], classes + counts
         _print(args, facts | _about_classes(args, counts), after_others=bool(number))
-    if len(paths) > 1:
-        _print(args, {"files": len(paths), "count": total} | _about_classes(args, classes), after_others=True)
+    if len(sources) > 1:
+        _print(args, {"files": len(sources), "count": total} | _about_classes(args, classes), after_others=True)
     return SOUND
 
 
@@ -47,10 +45,11 @@ def _print(args: argparse.Namespace, facts: dict[str, Any], *, after_others: boo
     print(json.dumps(facts) if args.json else "\n".join([""] * after_others + lines))
 
 
-def _class_counts(args: argparse.Namespace, kind: str) -> Counter[int]:
+def _class_counts(source: Input) -> Counter[int]:
     """How many samples have each label, if the labels are whole numbers."""
-    with contextlib.closing(inputs.labelled(args, kind)) as reader, contextlib.suppress(ValueError):
-        labels = reader.labels if kind != inputs.IDX or np.ndim(reader[0].data if len(reader) else ()) == 0 else None
+    reader = source.labelled()
+    with contextlib.suppress(ValueError):
+        labels = reader.labels if not source.is_idx or np.ndim(reader[0].data if len(reader) else ()) == 0 else None
         if (
             isinstance(labels, np.ndarray)
             and labels.ndim == 1
@@ -71,51 +70,46 @@ def _about_classes(args: argparse.Namespace, counts: Counter[int]) -> dict[str, 
     return facts
 
 
-def _about_idx(path: str) -> dict[str, Any]:
-    with aioiter.IdxReader(path) as reader:
-        count, (data,) = len(reader), aioiter.Batcher(reader, 1).provide_data
-        facts = {"count": count, "shape": [count, *data.shape[1:]], "dtype": data.dtype.name}
-        if len(data.shape) == 1:
-            chosen = inputs.spread_out(count, _SAMPLED)
-            facts |= {
-                "sampled": len(chosen),
-                "labels": _range([each.data.item() for each in reader.__getitems__(chosen)]),
-            }
-        return facts
+def _about_idx(source: Input) -> dict[str, Any]:
+    count, sampled = source.sampled(_SAMPLED)
+    (data,) = aioiter.Batcher(source.stored(), 1).provide_data
+    facts = {"count": count, "shape": [count, *data.shape[1:]], "dtype": data.dtype.name}
+    if len(data.shape) == 1:
+        facts |= {"sampled": len(sampled), "labels": _range([each.data["data"].item() for each in sampled])}
+    return facts
 
 
-def _about_fields(args: argparse.Namespace, kind: str) -> dict[str, Any]:
-    count, sampled = inputs.sampled_fields(args, kind, _SAMPLED)
+def _about_fields(source: Input) -> dict[str, Any]:
+    count, sampled = source.sampled(_SAMPLED)
     kinds: dict[str, list[str]] = {}
-    for name, value in (pair for _, named in sampled for pair in named.items()):
-        kinds.setdefault(name, []).append(fields.describe(value))
+    for name, value in (pair for sample in sampled for pair in sample.data.items()):
+        kind = f"{value.dtype.name}{list(value.shape) or ''}" if hasattr(value, "dtype") else type(value).__name__
+        kinds.setdefault(name, []).append(kind)
     described = {}
     for name, found in sorted(kinds.items()):
         shapes = sorted(set(found))
         described[name] = shapes[0] if len(shapes) == 1 else f"{shapes[0].partition('[')[0]} of varying length"
         described[name] += f" (in {len(found):,})" * (len(found) < len(sampled))
-    facts = {"count": count, "index": inputs.index_in_use(args, kind), "sampled": len(sampled)}
-    return facts | {"features" if kind == fields.TFRECORD else "fields": described}
+    facts = {"count": count, "index": source.index, "sampled": len(sampled)}
+    return facts | {"features" if source.suffix == ".tfrecord" else "fields": described}
 
 
-def _about_records(args: argparse.Namespace, kind: str) -> dict[str, Any]:
-    count, sampled = inputs.sampled_records(args, kind, _SAMPLED)
-    records = [record for _, record in sampled]
+def _about_records(source: Input) -> dict[str, Any]:
+    count, sampled = source.sampled(_SAMPLED)
+    contents, labels = [each.data["data"] for each in sampled], [label_of(source.args, each.data) for each in sampled]
     facts: dict[str, Any] = {"count": count, "layout": "plain"}
-    if kind == inputs.RECORDS:
-        facts["index"] = inputs.index_in_use(args)
-        with inputs.face_set(args) as faces:
-            if faces is not None and (identities := faces.identities) is not None:
-                with inputs.payloads(args) as every_record:
-                    facts |= {"layout": "face set", "records": len(every_record), "identities": len(identities)}
-    facts |= {"sampled": len(records), "content_bytes": _range([len(record.content) for record in records])}
-    if objects := inputs.detected_objects(records):
+    if source.is_rec:
+        facts["index"] = source.index
+    if source.faces is not None and (identities := source.faces.identities) is not None:
+        facts |= {"layout": "face set", "records": len(source.stored()), "identities": len(identities)}
+    facts |= {"sampled": len(sampled), "content_bytes": _range(list(map(len, contents)))}
+    if objects := detected_objects(labels):
         classes = np.concatenate([each[:, 0] for each in objects]).tolist()
         facts |= {"layout": "detection", "objects": _range(list(map(len, objects))), "classes": _range(classes)}
-    elif args.header:
-        facts["label_width"] = _range([len(record.label) for record in records])
-        facts["labels"] = _range([value for record in records for value in record.label.tolist()])
-    if headers := [header for record in records if (header := inputs.header_of(record.content))]:
+    elif source.args.header:
+        facts["label_width"] = _range(list(map(len, labels)))
+        facts["labels"] = _range([value for label in labels for value in label.tolist()])
+    if headers := [header for content in contents if (header := header_of(content))]:
         facts["images"] = dict(Counter(header.suffix[1:] for header in headers))
         facts |= {side: _range([getattr(header, side) for header in headers]) for side in ("width", "height")}
     return facts

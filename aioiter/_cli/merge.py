@@ -8,9 +8,9 @@ import contextlib
 import numpy as np
 
 import aioiter
-from aioiter._cli import inputs
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input
-from aioiter._cli.copying import check_outputs, copy, open_stored, output_kind
+from aioiter._cli.copying import check_outputs, common_suffix, copy, whole_samples
+from aioiter._cli.inputs import inputs_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,24 +24,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    paths = inputs.expanded(args.files)
-    check_outputs(args, paths, [args.output])
-    kind = output_kind(paths)
-    if args.offset_labels and kind != inputs.RECORDS:
+    sources = inputs_of(args, args.files)
+    check_outputs(args.force, sources, common_suffix(sources), [args.output])
+    if args.offset_labels and not sources[0].is_rec:
         raise UsageError("--offset-labels is for .rec files")
     with contextlib.ExitStack() as stack:
-        parts = [stack.enter_context(open_stored(args, path, needs_labels=args.offset_labels)) for path in paths]
-        if len({part.is_faces for part in parts}) > 1:
-            faces = next(path for path, part in zip(paths, parts, strict=True) if part.is_faces)
-            raise UsageError(f"{faces} is a face set, so it can only be merged with other face sets")
-        merged = aioiter.concat([part.payloads for part in parts], offset_labels=args.offset_labels)
-        if parts[0].is_faces and not args.shared_labels:
-            apart = sum(len(np.unique(each.payloads.labels)) for each in parts)
+        parts = [whole_samples(stack.enter_context(source), needs_labels=args.offset_labels) for source in sources]
+        face_sets = [source.path for source in sources if source.faces is not None]
+        if 0 < len(face_sets) < len(sources):
+            raise UsageError(f"{face_sets[0]} is a face set, so it can only be merged with other face sets")
+        merged = aioiter.concat(parts, offset_labels=args.offset_labels)
+        if face_sets and not args.shared_labels:
+            apart = sum(len(np.unique(part.labels)) for part in parts)
             if len(np.unique(merged.labels)) < apart:
                 raise UsageError(
                     "the face sets share labels. Pass --offset-labels if those are different people, or "
                     "--shared-labels if they are the same"
                 )
-        said = copy(stack, merged, kind, args.output, has_header=args.header, is_faces=parts[0].is_faces)
+        said = copy(stack, merged, sources[0], args.output)
     print(said)
     return SOUND

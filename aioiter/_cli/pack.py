@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 import aioiter
-from aioiter._cli import inputs
 from aioiter._cli.common import (
     SOUND,
     UsageError,
@@ -19,19 +18,16 @@ from aioiter._cli.common import (
     one_line,
     path_or_url,
     positive,
-    progress_bar,
     refuse_to_overwrite,
-    unstacked,
 )
+from aioiter._cli.inputs import ListedImages, each
 from aioiter._cli.interrupts import together
-from aioiter._core.errors import with_location
 from aioiter._formats.image_header import image_header, is_named_as_image
-from aioiter._formats.recordio.index import index_names
 from aioiter._readers.class_folders import scan_class_folders
+from aioiter._storage.files import with_files
 from aioiter._writers.atomic import replacing
+from aioiter._writers.write import OUTPUTS
 from aioiter._writers.writer import finish
-
-_READS_AT_ONCE = 16
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     is_source = os.path.realpath(args.source) == os.path.realpath(args.output)
     if args.quality > 100 or args.output.lower().endswith(".idx") or is_source:
         raise UsageError("--quality is at most 100, and the output must be a .rec other than the source")
-    index = index_names(args.output)[0]
+    index = OUTPUTS[".rec"].format.index_names(args.output)[0]
     refuse_to_overwrite(args.force, args.output, index)
     notes: list[str] = []
     classes: list[str] = []
@@ -67,15 +63,15 @@ def run(args: argparse.Namespace) -> int:
         given = read_classes(args.classes) if args.classes else None
         if not (args.classes and os.path.realpath(args.classes) == os.path.realpath(classes_path)):
             refuse_to_overwrite(args.force, classes_path)
-        found = inputs.with_files(lambda files, cancel: scan_class_folders(files, args.source, given, cancel))
-        listed = inputs.ListedImages(args.source, args.source, found.images)
+        found = with_files(lambda files, cancel: scan_class_folders(files, args.source, given, cancel))
+        listed = ListedImages(args.source, args.source, found.images)
         classes, notes = found.classes, found.report()
         if odd := [name for name in classes if name.splitlines() != [name]]:
             raise aioiter.FormatError(f"a class name must be one line, unlike {odd[0]!r}", path=args.source)
     elif args.classes:
         raise UsageError("--classes numbers folders, but a list has its own labels")
     else:
-        listed = inputs.ListedImages(args.source, args.root)
+        listed = ListedImages(args.source, args.root)
     if os.path.lexists(args.output) or os.path.lexists(index):
         refuse_to_overwrite(args.force, args.output, index, inputs=[args.source, args.classes, *listed.paths])
     with together() as outputs:
@@ -122,50 +118,34 @@ def read_classes(path: str) -> list[str]:
     return names
 
 
-def _write(
-    args: argparse.Namespace, listed: inputs.ListedImages, writer: aioiter.RecordWriter, notes: list[str]
-) -> int:
-    images, written = listed.images, 0
-    load = partial(_load, listed, _resizer(args.resize, args.quality) if args.resize else None)
-    positions, workers = aioiter.ArrayReader(np.arange(len(images.keys))), max(_READS_AT_ONCE, os.cpu_count() or 1)
-    with (
-        aioiter.Batcher(
-            positions, 16, shuffle=args.shuffle, transform=load, collate=unstacked, workers=workers
-        ) as batcher,
-        progress_bar("packing", len(images.keys), " images") as bar,
-    ):
-        for batch in batcher:
-            for position, content in zip(np.asarray(batch.index).tolist(), batch.data[0], strict=True):
-                bar.update()
-                if isinstance(content, aioiter.FormatError):
-                    if not args.skip_bad:
-                        raise content
-                    notes.append(f"left out a bad image: {content}")
-                    continue
-                label = np.frombuffer(images.labels[position], "<f4")
-                try:
-                    writer.write(content, label[0] if len(label) == 1 else label, images.keys[position])
-                except ValueError as error:
-                    raise aioiter.FormatError(
-                        str(error), path=args.source, line=images.lines[position] or None
-                    ) from None
-                written += 1
+def _write(args: argparse.Namespace, listed: ListedImages, writer: aioiter.RecordWriter, notes: list[str]) -> int:
+    positions = np.arange(len(listed))
+    if args.shuffle:
+        positions = aioiter.abc.Permutation(len(listed), "exact", 0, 0)[positions]
+    resize = _resizer(args.resize, args.quality) if args.resize else None
+    named = listed.reader().with_labels(np.array(list(map(is_named_as_image, listed.paths)), bool))
+    samples = each(named.select(positions).map(partial(_checked, resize)), "packing")
+    written = 0
+    for position, sample in zip(positions.tolist(), samples, strict=True):
+        if isinstance(sample, aioiter.FormatError):
+            if not args.skip_bad:
+                raise listed.located(sample, position)
+            notes.append(f"left out a bad image: {listed.located(sample, position)}")
+            continue
+        label = np.frombuffer(listed.images.labels[position], "<f4")
+        try:
+            writer.write(sample.data, label[0] if len(label) == 1 else label, sample.key)
+        except ValueError as error:
+            raise listed.located(aioiter.FormatError(str(error)), position) from None
+        written += 1
     return written
 
 
-def _load(
-    listed: inputs.ListedImages, change: Callable[[bytes], bytes] | None, sample: aioiter.Sample, rng: object
-) -> aioiter.Sample:
-    """The sample's data is the image's bytes, or its error."""
-    position, images = int(sample.data), listed.images
-    try:
-        content = listed.read(position).content
-        if is_named_as_image(images.paths[position]):
-            image_header(content)
-        return aioiter.Sample(change(content) if change else content)
-    except aioiter.FormatError as error:
-        place = {"line": images.lines[position] or None, "key": images.keys[position], "listed": images.paths[position]}
-        return aioiter.Sample(with_location(error, path=listed.path, **place))  # type: ignore[arg-type]
+def _checked(resize: Callable[[bytes], bytes] | None, sample: aioiter.Sample) -> bytes:
+    """The sample's label says whether its file is named as an image."""
+    if sample.label:
+        image_header(sample.data)
+    return resize(sample.data) if resize else bytes(sample.data)
 
 
 def _resizer(side: int, quality: int) -> Callable[[bytes], bytes]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from aioiter._core.arrays import Array
 from aioiter._formats.labels import are_pixels
 from aioiter.image._codec import encode
 
@@ -21,11 +21,11 @@ _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.45
 class Tile(NamedTuple):
     """One image of the sheet."""
 
-    image: Array  # It is RGB, at its size on the sheet.
+    image: NDArray[Any]  # It is RGB, at its size on the sheet.
     caption: str
 
     @classmethod
-    def of(cls, image: Array, key: int, label: Array, objects: Array | None = None) -> Tile:
+    def of(cls, image: NDArray[Any], key: int, label: NDArray[Any], objects: NDArray[Any] | None = None) -> Tile:
         zoom = _SIDE / max(image.shape[:2])
         size = max(round(image.shape[1] * zoom), 1), max(round(image.shape[0] * zoom), 1)
         image = cv2.resize(image, size, interpolation=cv2.INTER_NEAREST if zoom >= 3 else cv2.INTER_AREA)

@@ -6,11 +6,11 @@ import argparse
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-import aioiter
-from aioiter._cli import inputs
 from aioiter._cli.common import (
     SOUND,
     UsageError,
@@ -21,8 +21,10 @@ from aioiter._cli.common import (
     positive,
     refuse_to_overwrite,
 )
-from aioiter._core.arrays import Array
+from aioiter._cli.fields import as_file, data_name, detected_objects, label_of
+from aioiter._cli.inputs import Input
 from aioiter._core.errors import errors_in
+from aioiter._storage.files import with_files
 from aioiter._writers.atomic import replacing
 
 _MOST = 1024
@@ -44,21 +46,18 @@ def run(args: argparse.Namespace) -> int:
 
     if args.count > _MOST:
         raise UsageError(f"--count is at most {_MOST}")
-    kind, output = inputs.kind_of(args.file), args.output or f"{Path(args.file).stem}.png"
-    refuse_to_overwrite(
-        args.force, output, inputs=[*inputs.with_indexes([args.file]), args.labels, *inputs.listed_files(args, kind)]
-    )
-    if kind == inputs.IDX:
-        tiles = [Tile.of(_as_pixels(each.data), each.key, np.ravel(each.label)) for each in _idx_samples(args)]
-    else:
-        _, sampled = inputs.sampled_records(args, kind, args.count)
-        objects: Sequence[Array | None] | None = inputs.detected_objects([record for _, record in sampled])
-        decode = aioiter.image.DecodeImage(layout="NHWC")
-        with errors_in(args.file):
-            tiles = [
-                Tile.of(_as_pixels(decode(aioiter.Sample(record.content, key=key)).data), key, record.label, boxes)
-                for (key, record), boxes in zip(sampled, objects or [None] * len(sampled), strict=True)
-            ]
+    output, decode = args.output or f"{Path(args.file).stem}.png", aioiter.image.DecodeImage(layout="NHWC")
+    with Input(args, args.file) as source, errors_in(args.file):
+        refuse_to_overwrite(args.force, output, inputs=[*source.files(), args.labels])
+        source.labels = args.labels or _usual_labels(args.file) if source.is_idx else None
+        _, samples = source.sampled(args.count)
+        labels = [label_of(args, sample.data) for sample in samples]
+        objects: Sequence[Any] | None = detected_objects(labels)
+        tiles = []
+        for (fields, _, key), label, boxes in zip(samples, labels, objects or [None] * len(samples), strict=True):
+            data = fields[data_name(args, fields)]
+            pixels = data if source.is_idx else decode(aioiter.Sample(as_file(data)[0], key=key)).data
+            tiles.append(Tile.of(_as_pixels(pixels), key, label, boxes))
     if not tiles:
         raise aioiter.FormatError("there is no image to show", path=args.file)
     with replacing(output) as file:
@@ -67,19 +66,14 @@ def run(args: argparse.Namespace) -> int:
     return SOUND
 
 
-def _idx_samples(args: argparse.Namespace) -> list[aioiter.Sample]:
-    folder, name = os.path.split(args.file)
+def _usual_labels(path: str) -> str | None:
+    """The file that MNIST's naming pairs with these images, if it is there."""
+    folder, name = os.path.split(path)
     usual = os.path.join(folder, name.replace("images", "labels").replace("idx3", "idx1"))
-    labels = args.labels or (
-        usual
-        if "images" in name and inputs.with_files(lambda files, cancel: files.stat_if_there(usual, cancel))
-        else None
-    )
-    with aioiter.IdxReader(args.file, labels) as reader:
-        return reader.__getitems__(inputs.spread_out(len(reader), args.count))
+    return usual if "images" in name and with_files(lambda files, cancel: files.stat_if_there(usual, cancel)) else None
 
 
-def _as_pixels(item: Array) -> Array:
+def _as_pixels(item: NDArray[Any]) -> NDArray[Any]:
     if not item.size or item.ndim not in (2, 3) or item.shape[2:] not in ((), (1,), (3,)):
         raise UsageError(f"items of shape {item.shape} are not images")
     values = np.nan_to_num(item.astype(np.float64), posinf=0, neginf=0)

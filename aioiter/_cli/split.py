@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input
-from aioiter._cli.copying import check_outputs, copy, open_stored, output_kind
+from aioiter._cli.copying import check_outputs, common_suffix, copy, whole_samples
+from aioiter._cli.inputs import Input
 from aioiter._cli.interrupts import together
 
 
@@ -25,13 +26,10 @@ def _size(text: str) -> float:
 def run(args: argparse.Namespace) -> int:
     if len(args.sizes) != len(args.outputs):
         raise UsageError(f"--sizes must have a number for each of the {len(args.outputs)} outputs")
-    check_outputs(args, [args.file], args.outputs)
-    with open_stored(args, args.file, needs_labels=args.stratify) as stored, together() as outputs:
-        parts = stored.payloads.split(args.sizes, seed=args.seed, stratify=args.stratify)
-        kind = output_kind([args.file])
-        said = [
-            copy(outputs, part, kind, path, has_header=args.header, is_faces=stored.is_faces)
-            for part, path in zip(parts, args.outputs, strict=True)
-        ]
+    with Input(args, args.file) as source, together() as outputs:
+        check_outputs(args.force, [source], common_suffix([source]), args.outputs)
+        whole = whole_samples(source, needs_labels=args.stratify)
+        parts = whole.split(args.sizes, seed=args.seed, stratify=args.stratify)
+        said = [copy(outputs, part, source, path) for part, path in zip(parts, args.outputs, strict=True)]
     print(*said, sep="\n")
     return SOUND

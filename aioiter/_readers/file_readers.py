@@ -11,12 +11,10 @@ from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import StrPath, numeric_dtype, shown
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, MaybeAbsent
+from aioiter._core.errors import FormatError
 from aioiter._formats.arrow import Arrow
-from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs, names_of
 from aioiter._formats.format import Format
-from aioiter._formats.idx_items import Idx
 from aioiter._formats.jsonl import Jsonl
 from aioiter._formats.parquet import Parquet
 from aioiter._formats.recordio.format import RecordIO
@@ -27,22 +25,19 @@ from aioiter._readers.file_source import FileSource
 from aioiter._readers.open_file import OpenFile
 from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import Reader
-from aioiter._readers.recognising import is_of_format, recognise_format
+from aioiter._readers.recognising import (
+    built_in_format_of,
+    built_in_formats,
+    formats_that_pick,
+    is_built_in_shard,
+    recognise_format,
+)
 from aioiter._readers.records import open_records
-from aioiter._readers.shard_sets import find_shards
+from aioiter._readers.shard_sets import files_of
 from aioiter._readers.source import Source
 from aioiter._readers.views import picked
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
-
-
-def built_in_formats(inputs: Inputs) -> list[Format]:
-    return [RecordIO(), *_formats_that_pick(inputs), Idx()]
-
-
-def _formats_that_pick(inputs: Inputs) -> list[Format]:
-    """These decode only the fields that `inputs` names."""
-    return [Tar(inputs), TFRecord(inputs), Parquet(inputs), Arrow(inputs), Tokens(inputs), Jsonl(inputs)]
 
 
 class FormatReader(Reader):
@@ -104,32 +99,22 @@ class FileReader(Reader):
 
 
 def _open_any(names: ShardNames, given: Format | None, inputs: Inputs, files: Files, cancel: CancelToken) -> Source:
-    stored = given or _format_of_all(names, built_in_formats(inputs), files, cancel)
+    stored = given or _format_of_all(names.paths[0], inputs, files, cancel)
     opening = open_format if given else _OPENINGS.get(stored.name, open_format)
     source = opening(names, stored, files, cancel)
-    return source if inputs == Inputs() or stored in _formats_that_pick(inputs) else picked(source, inputs)
+    return source if inputs == Inputs() or stored in formats_that_pick(inputs) else picked(source, inputs)
 
 
-def _format_of_all(names: ShardNames, formats: list[Format], files: Files, cancel: CancelToken) -> Format:
+def _format_of_all(path: str, inputs: Inputs, files: Files, cancel: CancelToken) -> Format:
     """That of the first file. Opening checks the others of a list, but a folder's must not be left out in silence."""
-    recognise = partial(recognise_format, files, formats=formats, cancel=cancel)
-    found = names.paths[:1]
-    try:
-        files.stat(found[0], cancel)
-    except (FileNotFoundError, IsADirectoryError, MaybeAbsent):
-        found = find_shards(
-            files, found[0], lambda name: any(is_of_format(files, each, cancel, name) for each in formats), cancel
-        )
+    found = files_of(files, path, partial(is_built_in_shard, files, cancel), cancel)
     firsts = {re.sub(r"[0-9]+", "0", name): name for name in reversed(found)}
+    recognise = partial(recognise_format, files, formats=built_in_formats(inputs), cancel=cancel)
     kinds = {each.name: (each, name) for name in firsts.values() if (each := recognise(name))}
     if len(kinds) > 1:
         listed = " and ".join(f"{kind} ({name})" for kind, (_, name) in kinds.items())
-        raise FormatError(f"it holds several formats: {listed}. Choose one by a glob", path=names.paths[0])
-    if not kinds:
-        head = files.read_at(files.stat(found[0], cancel), 0, HEAD_BYTES, cancel)
-        known = ", ".join(each.name for each in formats)
-        raise FormatError(f"not a file of a known format ({known}): {describe(head)}", path=found[0])
-    return next(iter(kinds.values()))[0]
+        raise FormatError(f"it holds several formats: {listed}. Choose one by a glob", path=path)
+    return next(iter(kinds.values()))[0] if kinds else built_in_format_of(found[0], files, cancel)
 
 
 class TFRecordReader(FormatReader):

@@ -14,7 +14,7 @@ import numpy as np
 
 from aioiter._core.arguments import file_path
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, MaybeAbsent
+from aioiter._core.errors import FormatError
 from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.format import Blocks, Format
@@ -22,7 +22,7 @@ from aioiter._formats.manifest import ListedShard
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.open_file import OpenFile, checked_index
 from aioiter._readers.recognising import compression_around, is_of_format, plain_name
-from aioiter._readers.shard_sets import Listing, find_shards, listings_of
+from aioiter._readers.shard_sets import Listing, files_of, listings_of
 from aioiter._readers.shards import Shard, file_digest
 from aioiter._storage.files import Files
 from aioiter._storage.patterns import Matches, expand
@@ -112,10 +112,9 @@ def _find(files: Files, names: ShardNames, stored: Format, cancel: CancelToken) 
 def _resolve(files: Files, given: ShardNames, number: int, stored: Format, cancel: CancelToken) -> list[_Wanted]:
     """The file that one of the paths names, or those that its folder or pattern stands for."""
     path, index = given.paths[number], given.indexes[number]
+    names = files_of(files, path, partial(is_of_format, files, stored, cancel), cancel)
     if path not in files.expansions:
-        with contextlib.suppress(FileNotFoundError, IsADirectoryError, MaybeAbsent):
-            return [_Wanted(path, files.stat(path, cancel), index, (number, ""))]
-    names = find_shards(files, path, partial(is_of_format, files, stored, cancel), cancel)
+        return [_Wanted(path, files.versions[path], index, (number, ""))]
     indexes: dict[str, str | bool] = dict.fromkeys(names, index)
     if isinstance(index, str):
         found = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -14,9 +14,10 @@ import numpy as np
 
 from aioiter._core.arguments import choice, integer
 from aioiter._core.arrays import Array
-from aioiter._core.cancel import CancelToken
+from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.columns import Columns
-from aioiter._items.samples import Sample, samples_of, without_errors
+from aioiter._core.errors import FormatError, with_location
+from aioiter._items.samples import Sample, SampleOrError, samples_of, samples_or_errors, without_errors
 from aioiter._items.stacking import are_numeric, exact_array
 from aioiter._items.transforms import blamed
 from aioiter._processes.pool import Launcher, Shipment, WorkerProcesses
@@ -45,16 +46,33 @@ class Workers:
             integer("workers", self.count, 1)
 
 
+def every_sample(handle: SourceHandle, what: str) -> Iterator[SampleOrError]:
+    """For plain code: all samples in order, with the bad ones as errors that name their places."""
+    handle.count(allow_damage=True)  # On a hung mount, only this way of opening lets Ctrl-C through.
+    pieces = _each_table(handle, samples_or_errors, Workers(None, False), what, NEVER_CANCELLED)
+    for position, sample in enumerate(itertools.chain.from_iterable(pieces)):
+        if isinstance(sample, FormatError):
+            with_location(sample, **handle.wait_until_open().locate(position))
+        yield sample
+
+
 def each_piece(
     handle: SourceHandle, work: Callable[[list[Sample]], T], workers: Workers, what: str, cancel: CancelToken
 ) -> Generator[T, None, None]:
-    """`work` for each run of samples. A bad sample is an error. On a terminal, a long pass shows a bar."""
+    """`work` for each run of samples. A bad sample is an error."""
+    handle.open(cancel).count(cancel)
+    return _each_table(handle, partial(_work_on, work), workers, what, cancel)
+
+
+def _each_table(
+    handle: SourceHandle, job: Callable[[Columns], T], workers: Workers, what: str, cancel: CancelToken
+) -> Generator[T, None, None]:
+    """On a terminal, a long pass shows a bar."""
     from tqdm import tqdm
 
     source, threads = handle.open(cancel), workers.count or usable_cores()
-    count = source.count(cancel)
+    count = source.count(cancel, allow_damage=True)
     length = max(min(_MOST_SAMPLES, _PIECE_BYTES // source.describe().sample_bytes, count // (4 * threads)), 1)
-    job: Callable[[Columns], Any] = partial(_work_on, work)
     with contextlib.ExitStack() as stack:
         run: Callable[[Columns, CancelToken], Any] = lambda columns, cancel: job(columns)  # noqa: E731
         if workers.processes:

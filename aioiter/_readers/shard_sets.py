@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, errors_in
+from aioiter._core.errors import FormatError, MaybeAbsent, errors_in
 from aioiter._core.urls import join
 from aioiter._formats import manifest
 from aioiter._formats.manifest import ListedShard, Manifest, is_manifest_name, manifest_names
@@ -46,11 +46,26 @@ class Listing(NamedTuple):
         return FormatError(f"this shard is missing, though {self.manifest} lists it. {HOW_TO_MEND}", path=self.path)
 
 
-def find_shards(files: Files, pattern: str, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
+def files_of(
+    files: Files, path: str, is_shard: Callable[[str], bool], cancel: CancelToken, *, as_one_set: bool = True
+) -> list[str]:
+    """The file that a path names, or else those of its folder or pattern. `as_one_set` checks that they are whole."""
+    if path not in files.expansions:
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError, MaybeAbsent):
+            return [files.stat(path, cancel).name]
+    if as_one_set:
+        return _find_shards(files, path, is_shard, cancel)
+    matches = expand(files, path, cancel)
+    if not (names := _candidates(files, matches, is_shard, cancel)):
+        raise matches.nothing_found()
+    return names
+
+
+def _find_shards(files: Files, pattern: str, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
     """The shards that a folder or a pattern stands for. `is_shard` tells a folder's shards from its other files."""
     if pattern not in files.expansions:
         matches = expand(files, pattern, cancel)
-        names = candidates(files, matches, is_shard, cancel)
+        names = _candidates(files, matches, is_shard, cancel)
         if not names:
             _require_no_subfolders(files, pattern, cancel)
             raise matches.nothing_found()
@@ -64,7 +79,7 @@ def find_shards(files: Files, pattern: str, is_shard: Callable[[str], bool], can
     return files.expansions[pattern]
 
 
-def candidates(files: Files, matches: Matches, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
+def _candidates(files: Files, matches: Matches, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
     """The matches without indexes and manifests and, for a folder, without its other files."""
     names = [
         name

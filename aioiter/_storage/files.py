@@ -89,6 +89,20 @@ class Opener:
         return result
 
 
+def with_files(work: Callable[[Files, CancelToken], T]) -> T:
+    """Use the storage for a moment, from a worker, so that Ctrl-C gets through on a hung mount."""
+
+    def run(cancel: CancelToken) -> T:
+        with contextlib.closing(Opener(ReadOptions()).open()) as files:
+            return work(files, cancel)
+
+    future = JobQueue(executor().waiting, 1).submit(run)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
 class Files:
     """Reads files of any store. Every method may block, and any thread may call it."""
 

@@ -186,7 +186,9 @@ class Output:
     def _commit_set(self, pattern: ShardPattern) -> None:
         """Readers refuse the set from before the first shard is replaced until the last old one is gone."""
         own = {shard.name for shard in self._finished}
-        outdated = [name for name in _listed_in(pattern) if name not in own]
+        # Only what the old manifest lists is deleted, whatever other files are called.
+        earlier = stored_manifest(pattern.manifest) or Manifest([])
+        outdated = [shard.name for shard in earlier.shards if pattern.matches(shard.name) and shard.name not in own]
         try:
             # The first step breaks the old set, so stopping after it would leave neither.
             to_the_end(partial(self._replace_shards, pattern, outdated))
@@ -228,9 +230,8 @@ class Output:
         """Write whatever follows the last record."""
 
 
-def _listed_in(pattern: ShardPattern) -> list[str]:
-    """The shards of the set that is being replaced. Other files are never deleted, whatever their names."""
+def stored_manifest(path: str) -> Manifest | None:
+    """None if there is no sound one."""
     with contextlib.suppress(FileNotFoundError, FormatError):
-        shards = parse_manifest(Path(pattern.manifest).read_bytes()).shards
-        return [shard.name for shard in shards if pattern.matches(shard.name)]
-    return []
+        return parse_manifest(Path(path).read_bytes())
+    return None

@@ -76,3 +76,8 @@ def test_unpacking_never_uses_a_members_name(run, tmp_path):
 def test_the_index_of_a_compressed_shard_is_of_its_content(run, tmp_path):
     run("index", path := shutil.copy(HERE / "theirs.tfrecord.gz", tmp_path))
     assert list(TFRecordReader(path, index=f"{path}.idx")) == list(TFRecordReader(HERE / "theirs.tfrecord.gz"))
+
+
+def test_a_value_that_the_format_cannot_hold_is_one_line(run, tmp_path):
+    assert "JSON cannot hold bytes" in run("convert", HERE / "images.rec", "a.jsonl", status=2)
+    assert not os.listdir(tmp_path)

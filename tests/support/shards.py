@@ -46,6 +46,6 @@ def plain(value):
 
 def outcomes(reader):
     """Each sample's data, or its error's reason."""
-    from aioiter._cli.fields import every_sample
+    from aioiter._cli import inputs
 
-    return [getattr(each, "reason", None) or plain(each.data) for each in every_sample(reader, "")]
+    return [getattr(each, "reason", None) or plain(each.data) for each in inputs.each(reader, "")]
