@@ -11,6 +11,7 @@ from aioiter._core.arrays import Indices
 from aioiter._core.buffers import return_free_memory
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
+from aioiter._core.read_plan import samples_in_job
 from aioiter._readers.source import Source
 from aioiter._shuffles.order import Windows
 from aioiter._threads.executor import JobQueue
@@ -56,7 +57,7 @@ class WindowCache:
 
     def _start(self, window: int) -> Future[HeldWindow]:
         # A window is read in parts, so that the link stays busy while some are decoded.
-        length = min(max(self._facts.plan.job_bytes // self._facts.sample_bytes, 1), _PART_SAMPLES)
+        length = samples_in_job(self._facts.plan, self._facts.sample_bytes, _PART_SAMPLES)
         count = -(-self._windows.length(window) // length)
         # This is one job that waits for no other. If it did, it would be held behind the end of the window before.
         cut = self._planner.submit(_cut, self._source, self._windows, window, length, count)

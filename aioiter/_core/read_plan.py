@@ -1,8 +1,11 @@
-"""The one decision on how to read a store."""
+"""How to read a store, and so how large a job is."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+
+# A read makes many NumPy calls, however few the records, and most must win the GIL back. Large jobs pay for them.
+_LOCAL_RECORDS_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class ReadPlan:
 IN_MEMORY = ReadPlan("memory")
 
 
-def with_local_jobs_of(plan: ReadPlan, least_bytes: int) -> ReadPlan:
-    """The plan with jobs of at least this size, unless the storage has latency, which then decides their size."""
-    return plan if plan.has_latency else replace(plan, job_bytes=max(plan.job_bytes, least_bytes))
+def for_records(plan: ReadPlan) -> ReadPlan:
+    """For many small reads. Where the storage has latency, that decides the size of a job."""
+    return plan if plan.has_latency else replace(plan, job_bytes=max(plan.job_bytes, _LOCAL_RECORDS_BYTES))
+
+
+def samples_in_job(plan: ReadPlan, sample_bytes: int, most: int) -> int:
+    return max(min(plan.job_bytes // max(sample_bytes, 1), most), 1)

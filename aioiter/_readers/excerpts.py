@@ -17,8 +17,6 @@ from aioiter._readers.source import Source, read_sound
 # It can be pickled. Each call yields the same samples in pieces, and raises the error of a bad one.
 Excerpt: TypeAlias = Callable[[], Iterator[Columns]]
 
-_PIECE_BYTES = 32 << 20
-
 
 def excerpt_of(source: Source, positions: Indices) -> Excerpt:
     """It is cheapest for positions in storage order."""
@@ -36,7 +34,7 @@ def _open_and_read(open_source: Callable[[CancelToken], Source], positions: Indi
 
 
 def _pieces(source: Source, positions: Indices) -> Iterator[Columns]:
-    for run in equal_runs(source.sizes(positions).cumsum(dtype=np.int64) // _PIECE_BYTES):
+    for run in equal_runs(source.sizes(positions).cumsum(dtype=np.int64) // source.describe().plan.job_bytes):
         yield read_sound(source, positions[run], NEVER_CANCELLED)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from aioiter._core.arrays import Array, Indices, digest, equal_runs
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.columns import KEYS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError
-from aioiter._core.read_plan import with_local_jobs_of
+from aioiter._core.read_plan import for_records
 from aioiter._formats.format import Format
 from aioiter._readers.block_table import BlockTable
 from aioiter._readers.chosen import ChosenBlocks
@@ -28,11 +28,10 @@ from aioiter._readers.shards import Shard, Shards, reopen
 from aioiter._readers.source import Source, as_array, kept_fields, or_all, read_sound
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, file_and_offset
+from aioiter._storage.zeros import past_zeros
 from aioiter._threads.forks import Lazy
 
 _GUESSED_SAMPLE_BYTES = 4096
-# A read makes many NumPy calls, however few the records, and most must win the GIL back. Large jobs pay for them.
-_LOCAL_JOB_BYTES = 16 << 20
 
 
 class FileSource(Source):
@@ -81,23 +80,24 @@ class FileSource(Source):
                 columns.errors[row].line = line_of(self.table, int(positions[row]), cancel)
         return columns
 
-    def _decode(self, blocks: Indices, cancel: CancelToken, *, fresh: bool = False) -> Columns:
+    def _decode(self, blocks: Indices, cancel: CancelToken) -> Columns:
         """A format may raise for one block. That is found by halving, and its row then carries the error."""
         head_bytes = self.format.head_bytes
-        first_read = head_bytes or self._first_read
-        chosen = ChosenBlocks(self.table, blocks, cancel, first_read, fresh=fresh, sparse=head_bytes is not None)
-        try:
-            columns = self.format.decode(chosen)
-        except FormatError as error:
-            if len(blocks) > 1:
-                return Columns.join([self._decode(half, cancel) for half in np.array_split(blocks, 2)])
-            columns = Columns({}, chosen.keys, {row: copy.copy(error) for row in range(len(blocks))})
-        if len(columns) != len(blocks) or any(len(each) != len(blocks) for each in columns.fields.values()):
-            raise ValueError(f"{self.format.name}.decode must give {len(blocks)} rows in each field")
-        # A mount that is restarting may answer with zeros, which can also lie unnoticed inside the other records.
-        if columns.errors and not fresh and any(map(_has_zeros, chosen.fetched_of(list(columns.errors)))):
-            return self._decode(blocks, cancel, fresh=True)
-        return columns
+
+        def attempt(fresh: bool) -> tuple[Columns, Iterable[bytes]]:
+            first_read = head_bytes or self._first_read
+            chosen = ChosenBlocks(self.table, blocks, cancel, first_read, fresh=fresh, sparse=head_bytes is not None)
+            try:
+                columns = self.format.decode(chosen)
+            except FormatError as error:
+                if len(blocks) > 1:
+                    return Columns.join([self._decode(half, cancel) for half in np.array_split(blocks, 2)]), ()
+                columns = Columns({}, chosen.keys, {row: copy.copy(error) for row in range(len(blocks))})
+            if len(columns) != len(blocks) or any(len(each) != len(blocks) for each in columns.fields.values()):
+                raise ValueError(f"{self.format.name}.decode must give {len(blocks)} rows in each field")
+            return columns, chosen.fetched_of(list(columns.errors)) if columns.errors else ()
+
+        return past_zeros(attempt)
 
     def sizes(self, positions: Indices) -> Array:
         sizes = self.table.row_bytes(positions)
@@ -175,7 +175,7 @@ class FileSource(Source):
         return Description(
             self._fingerprint,
             sample_bytes,
-            plan=with_local_jobs_of(plan, _LOCAL_JOB_BYTES) if self.format.is_sequential else plan,
+            plan=for_records(plan) if self.format.is_sequential else plan,
             is_portable=lambda: self.files.is_portable and table.is_complete and self._large is None,
             storage_order=partial(self._storage_order.get, table.storage_order),
             block_edges=lambda: table.edges,
@@ -221,10 +221,6 @@ class FileSource(Source):
             return fingerprint, None
         self.count(cancel, allow_damage=True)
         return fingerprint, np.concatenate([np.arange(*self.table.firsts[number : number + 2]) for number in numbers])
-
-
-def _has_zeros(stored: bytes) -> bool:
-    return bool(stored) and (not any(stored[:16]) or bytes(512) in stored)
 
 
 def _reopen(shards: list[Shard], stored: Format, files: Files, cancel: CancelToken) -> Source:

@@ -10,10 +10,9 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices, equal_runs
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
-from aioiter._core.read_plan import with_local_jobs_of
+from aioiter._core.read_plan import for_records
 from aioiter._readers.description import Description, Fingerprint, Sequences, as_formerly
 
-_LOCAL_JOB_BYTES = 7 << 20
 _BLOCK_BYTES = 512 << 10
 
 
@@ -47,7 +46,7 @@ def described_together(parts: Sequence[Description], edges: Indices, label_offse
         lambda: joined([part.fingerprint() for part in parts]),
         max(total_bytes // max(int(edges[-1]), 1), 1),
         most_samples=min(filter(None, (part.most_samples for part in parts)), default=None),
-        plan=with_local_jobs_of(hardest, _LOCAL_JOB_BYTES),  # Each part gets only a share of a job.
+        plan=for_records(hardest),  # Each part gets only a share of a job.
         is_portable=lambda: all(part.is_portable() for part in parts),
         storage_order=lambda: _end_to_end([part.storage_order() for part in parts], edges),
         block_edges=partial(_block_edges, parts, edges),

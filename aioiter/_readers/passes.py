@@ -17,6 +17,7 @@ from aioiter._core.arrays import Array
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, with_location
+from aioiter._core.read_plan import IN_MEMORY, samples_in_job
 from aioiter._items.samples import Sample, SampleOrError, samples_of, samples_or_errors, without_errors
 from aioiter._items.stacking import are_numeric, exact_array
 from aioiter._items.transforms import blamed
@@ -30,7 +31,7 @@ from aioiter._threads.future import Future
 
 T = TypeVar("T")
 
-_MOST_SAMPLES, _PIECE_BYTES = 512, 4 << 20
+_MOST_SAMPLES = 512
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def _each_table(
 
     source, threads = handle.open(cancel), workers.count or usable_cores()
     count = source.count(cancel, allow_damage=True)
-    length = max(min(_MOST_SAMPLES, _PIECE_BYTES // source.describe().sample_bytes, count // (4 * threads)), 1)
+    length = samples_in_job(IN_MEMORY, source.describe().sample_bytes, min(_MOST_SAMPLES, count // (4 * threads)))
     with contextlib.ExitStack() as stack:
         run: Callable[[Columns, CancelToken], Any] = lambda columns, cancel: job(columns)  # noqa: E731
         if workers.processes:

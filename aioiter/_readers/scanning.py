@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.scanning import ScannedRecords, Scanner
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
+from aioiter._storage.zeros import past_zeros
 from aioiter._threads.forks import ProcessLocal, process_lock
 
-_ZEROS = bytes(512)
 _HEADER_BYTES = 8192
 
 
@@ -70,10 +71,7 @@ class ShardScan:
                 chunk = self._files.read_at(self._file, offset, _HEADER_BYTES, cancel)
             else:
                 chunk = self._next_chunk(offset, cancel, jobs)
-            found = (scanner := copy.copy(self._scanner)).feed(chunk)
-            if found.damage and _ZEROS in chunk:  # A mount that is restarting may answer with zeros.
-                chunk = self._files.read_at(self._file, offset, len(chunk), cancel, fresh=True)
-                found = (scanner := copy.copy(self._scanner)).feed(chunk)
+            chunk, scanner, found = past_zeros(partial(self._feed, offset, chunk, cancel))
             if keep_bytes and plan.has_latency:
                 self._files.recent.add(self._file, offset, chunk, 3 * plan.job_bytes + (16 << 20))
             self._scanner, self.is_finished = scanner, not chunk
@@ -84,6 +82,14 @@ class ShardScan:
                 self._all_found.append(found)
             if self.is_finished and not self.has_damage:
                 self._files.remember(self._cache_key, [self._file], self._encode)
+
+    def _feed(self, offset: int, chunk: bytes, cancel: CancelToken, fresh: bool) -> tuple[Any, list[bytes]]:
+        """A copy of the scanner is fed, so that the chunk can be fed again."""
+        if fresh:
+            chunk = self._files.read_at(self._file, offset, len(chunk), cancel, fresh=True)
+        scanner = copy.copy(self._scanner)
+        found = scanner.feed(chunk)
+        return (chunk, scanner, found), [chunk] if found.damage else []
 
     def take_found(self) -> tuple[bool, ScannedRecords]:
         """Whether the scan is finished, and the records that it has found since the last call."""

@@ -14,6 +14,7 @@ from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import KEYS, LABELS, Column, Columns, Fields
 from aioiter._core.errors import with_location
+from aioiter._core.read_plan import samples_in_job
 from aioiter._items.samples import only
 from aioiter._items.stacking import compact
 from aioiter._readers.description import Description, Fingerprint
@@ -118,7 +119,7 @@ def read_in_parts(source: Source, fields: Fields, positions: Indices, cancel: Ca
     plan = source.describe().plan
     some = positions[:: len(positions) // 1000 + 1]
     each_bytes = int(source.sizes(some).mean()) + 1 if len(some) else 1
-    length = min(max(plan.job_bytes // each_bytes, 1), _SAMPLES_AT_ONCE)
+    length = samples_in_job(plan, each_bytes, _SAMPLES_AT_ONCE)
 
     def read(number: int) -> Columns:
         return compact(only(source.read(positions[number * length : (number + 1) * length], cancel), fields))

@@ -31,6 +31,7 @@ from aioiter._storage.retry import require_same_version
 from aioiter._storage.scratch import Scratch
 from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
 from aioiter._storage.stores import open_store
+from aioiter._storage.zeros import past_zeros
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import Lazy, ProcessLocal, process_lock
 from aioiter._threads.future import Future
@@ -318,24 +319,21 @@ class Files:
         def begin(number: int) -> Future[Array]:
             return queue.submit(self._read_range, file, edges[number], edges[number + 1] - edges[number], False)
 
-        try:
-            for number in itertools.count():
-                if (nbytes := size(number)) is None:
-                    return
+        def attempt(number: int, fresh: bool) -> tuple[Array, list[bytes]]:
+            future = None if fresh else prefetcher.get(number, size, begin)
+            # What failed ahead of time is read again, as that outage may be long over.
+            if future is None or future.failed():
+                content = self._read_range(file, edges[number], edges[number + 1] - edges[number], fresh, cancel)
+            else:
+                content = future.result(cancel)
+            # No parser has seen these bytes yet, so only a chunk that is all zeros is in doubt.
+            pieces = () if zeros_are_data else np.split(content, range(CHUNK_BYTES, len(content), CHUNK_BYTES))
+            return content, [piece[:64].tobytes() for piece in pieces if not (piece[:64].any() or piece.any())]
+
+        with contextlib.closing(queue):
+            for number in itertools.takewhile(lambda number: size(number) is not None, itertools.count()):
                 prefetcher.max_jobs = min(4 * number, most + 1)
-                future = prefetcher.get(number, size, begin)
-                # What failed ahead of time is read again, as that outage may be long over.
-                if future is None or future.failed():
-                    content = self._read_range(file, edges[number], nbytes, False, cancel)
-                else:
-                    content = future.result(cancel)
-                for at in () if zeros_are_data else range(0, len(content), CHUNK_BYTES):
-                    piece = content[at : at + CHUNK_BYTES]
-                    if not (piece[:64].any() or piece.any()):  # A mount that is restarting may answer with zeros.
-                        piece[:] = self._read_range(file, edges[number] + at, len(piece), True, cancel)
-                yield content.data
-        finally:
-            queue.close()
+                yield past_zeros(partial(attempt, number)).data
 
     def inflated(self, file: FileInfo, cancel: CancelToken, inflate: Inflate = compression.inflated) -> FileInfo:
         """What a compressed file inflates to, as a file that can be read like the others."""

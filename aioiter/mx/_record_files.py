@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from aioiter._formats.recordio import frames as recordio
 from aioiter._formats.recordio.index import index_line, parse_index
 from aioiter._storage.files import CHUNK_BYTES, Opener
 from aioiter._storage.ranges import MAX_OFFSET
+from aioiter._storage.zeros import past_zeros
 from aioiter._threads.executor import in_background
 from aioiter._writers.atomic import naming
 from aioiter.mx._errors import MXFormatError, as_mxnet_errors
@@ -91,28 +92,29 @@ class MXRecordIO:
         return self._record_at(self._offset, CHUNK_BYTES)
 
     def _record_at(self, offset: int, first_read: int) -> bytes:
+        outcome = past_zeros(partial(self._unframed, offset, first_read))
+        if isinstance(outcome, FormatError):
+            raise self._error(outcome, offset) from None
+        return outcome
+
+    def _unframed(self, offset: int, first_read: int, fresh: bool) -> tuple[bytes | FormatError, list[bytes]]:
         """Threads may call this at once: it reads each attribute that they change just once."""
-        (start, data), is_fresh = self._ahead, False
+        start, data = (offset, b"") if fresh else self._ahead
         while True:
+            stored = memoryview(data)[offset - start :] if offset >= start else b""
             try:
-                payload, size = recordio.unframe(
-                    memoryview(data)[offset - start :] if offset >= start else b"", "mxnet"
-                )
+                payload, size = recordio.unframe(stored, "mxnet")
             except recordio.Incomplete as more:
                 if offset + more.needed > self._size:
-                    raise self._error(FormatError(CUT_OFF), offset) from None
+                    return FormatError(CUT_OFF), []
                 wanted = max(more.needed, first_read, 2 * len(data) if start == offset else 0)
-                start, data = self._ahead = (
-                    offset,
-                    self._files.read_at(self._file, offset, wanted, NEVER_CANCELLED, fresh=is_fresh),
-                )
+                read = self._files.read_at(self._file, offset, wanted, NEVER_CANCELLED, fresh=fresh)
+                start, data = self._ahead = offset, read
             except FormatError as error:
-                if is_fresh:
-                    raise self._error(error, offset) from None
-                start, data, is_fresh = offset, b"", True  # A mount that is restarting may answer with zeros.
+                return error, [bytes(stored)]
             else:
                 self._offset, self._guess = offset + size, max(size + size // 4, self._guess * 15 // 16)
-                return bytes(payload)
+                return bytes(payload), []
 
     def _error(self, error: FormatError, offset: int) -> FormatError:
         head = self._files.read_at(self._file, 0, HEAD_BYTES, NEVER_CANCELLED)
