@@ -101,7 +101,7 @@ class _Walk:
     def look_in(self, folder: str) -> tuple[list[str], list[tuple[str, bool]]]:
         """The images in a folder, and its subfolders, each with whether it is a link."""
         images, folders = [], []
-        for name, kind, *_ in sorted(self._files.list_folder(join(self._root, folder), self._cancel)):
+        for name, kind, *_ in sorted(self._files.store_of(self._root).list(join(self._root, folder), self._cancel)):
             path = f"{folder}/{name}" if folder else name
             if name.startswith("."):
                 self.left_out["hidden files and folders"].append(path)

@@ -26,6 +26,7 @@ from aioiter._readers.large_blocks import LargeBlocks
 from aioiter._readers.open_file import OpenFile
 from aioiter._readers.shards import Shard, Shards, reopen
 from aioiter._readers.source import Source, as_array, kept_fields, or_all, read_sound
+from aioiter._storage.derived import recall, remember
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, file_and_offset
 from aioiter._storage.zeros import past_zeros
@@ -150,7 +151,7 @@ class FileSource(Source):
             return read()
         self.table.open(np.arange(len(self.shards)), self._closing)
         name = f"columns {kind} {self.format} {digest(*self.table.entries[:2], self.table.entries.keys_at())}"
-        if (stored := self.files.recall(name, self.shards.infos)) is not None:
+        if (stored := recall(self.files, name, self.shards.infos)) is not None:
             with np.load(io.BytesIO(stored), allow_pickle=False) as saved:
                 fields = {each: saved[f"arr_{number}"] for number, each in enumerate(saved["names"].tolist())}
                 return Columns(fields, saved["keys"], roles=Roles(tuple(fields)))
@@ -162,7 +163,7 @@ class FileSource(Source):
             return file.getvalue()
 
         if not columns.errors and not any(as_array(each).dtype.hasobject for each in columns.fields.values()):
-            self.files.remember(name, self.shards.infos, encode)
+            remember(self.files, name, self.shards.infos, encode)
         return columns
 
     def describe(self) -> Description:

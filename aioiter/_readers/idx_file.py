@@ -20,6 +20,7 @@ from aioiter._formats.gathering import gather
 from aioiter._formats.idx import Header, parse_header
 from aioiter._formats.manifest import DIGEST_END_BYTES
 from aioiter._storage.compression import Inflater, compression_of
+from aioiter._storage.derived import inflated_copy
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 from aioiter._threads.forks import Lazy, process_lock
@@ -105,7 +106,7 @@ class IdxFile:
             held = bytearray(next(pieces))
             self.header = parse_header(bytes(held[:HEAD_BYTES]))
             if self.header.file_bytes > self._files.options.memory_bytes:
-                self._file = self._files.inflated(self._file, cancel, _inflated_idx)
+                self._file = inflated_copy(self._files, self._file, cancel, _inflated_idx)
                 return self._file.size
             for piece in pieces:
                 held += piece

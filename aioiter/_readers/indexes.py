@@ -81,7 +81,9 @@ class IndexFinder:
     def _list_by_stem(self, folder: str, cancel: CancelToken) -> dict[str, list[str]]:
         by_stem: dict[str, list[str]] = {}
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            for name in sorted(entry.name for entry in self._files.list_folder(folder, cancel) if entry.kind == "file"):
+            for name in sorted(
+                name for name, entry in self._files.folders.entries(folder, cancel).items() if entry.kind == "file"
+            ):
                 for stem in {name, os.path.splitext(name)[0]}:
                     by_stem.setdefault(stem, []).append(name)
         return by_stem

@@ -22,6 +22,7 @@ from aioiter._items.samples import snapshot
 from aioiter._readers.block_table import BlockTable
 from aioiter._readers.chosen import ChosenBlocks
 from aioiter._readers.decoded import RECENT_BYTES, RecentRows, StoredRows
+from aioiter._storage.derived import scratch_for
 from aioiter._storage.ranges import MAX_FILES
 from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import Lazy, ProcessLocal
@@ -60,7 +61,7 @@ class LargeBlocks:
         manifests = [self.files.versions[listing.manifest] for listing in shards.listings]
         numbers = [listing.number for listing in shards.listings]
         kind = f"rows {_ROWS_VERSION} {np.__version__} {_described(self.format)} {numbers}"
-        scratch = self.files.scratch(kind, manifests or shards.infos)
+        scratch = scratch_for(self.files, kind, manifests or shards.infos)
         needed, room = self.table.total_bytes + _STORED_ROW_BYTES * self.table.count, scratch.room()
         if needed > room or len(self._row_counts) > MAX_FILES:
             scratch.close()

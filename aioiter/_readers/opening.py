@@ -24,9 +24,11 @@ from aioiter._readers.open_file import OpenFile, checked_index
 from aioiter._readers.recognising import compression_around, is_of_format, plain_name
 from aioiter._readers.shard_sets import Listing, files_of, listings_of
 from aioiter._readers.shards import Shard, file_digest
+from aioiter._storage.derived import inflated_copy
 from aioiter._storage.files import Files
 from aioiter._storage.patterns import Matches, expand
 from aioiter._storage.ranges import MAX_FILES
+from aioiter._storage.retry import require_same_version
 from aioiter._storage.store import FileInfo
 
 _MANY_SHARDS = 32  # Fewer open side by side in the time of one, and then any damage shows at once.
@@ -133,7 +135,7 @@ def _list_folders(files: Files, names: list[str], cancel: CancelToken) -> None:
     for folder, count in Counter(map(os.path.dirname, names)).items():
         if count > _MANY_SHARDS and scheme_of(folder):
             with contextlib.suppress(PermissionError, FileNotFoundError):
-                files.listing(folder, cancel)
+                files.folders.entries(folder, cancel)
 
 
 class _ShardOpener:
@@ -162,9 +164,10 @@ class _ShardOpener:
         is_usual = wanted.given_index is True and not wanted.listing and plain_name(wanted.name) == wanted.name
         if not is_usual or first.compressed_bytes or first.index_name is None:
             return None
-        file = self._files.listed_version(wanted.name, first.file, cancel)
+        file = self._files.folders.version_of(wanted.name, first.file, cancel)
         if file is None or (index := self._finder.find(wanted.name, cancel)) is None:
             return None
+        require_same_version(self._files.versions.setdefault(file.name, file), file)
         with contextlib.suppress(FormatError):
             blocks = self._blocks(file, None, index, cancel)
             if len(blocks.sizes) and np.all(blocks.sizes):
@@ -185,7 +188,7 @@ class _ShardOpener:
             shard.compressed_bytes = file.size
             if not inflates:
                 return replace(shard, head=b"", deferred=partial(self.open, wanted._replace(file=file)))
-            shard.file = files.inflated(file, cancel)
+            shard.file = inflated_copy(files, file, cancel)
             shard.head = files.read_at(shard.file, 0, HEAD_BYTES, cancel)
         if wanted.listing and shard.file.size != wanted.listing.shard.content_bytes:
             raise wanted.listing.misfit(f"it inflates to {shard.file.size:,} bytes")

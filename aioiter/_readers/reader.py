@@ -127,7 +127,7 @@ class Reader:
         """Totals for a metrics page. This does no I/O."""
         source = self._handle.opened
         storages = () if source is None else source.describe().storages
-        totals = [(files.bytes_read, files.requests, files.retries) for files in storages]
+        totals = [files.statistics() for files in storages]
         return ReaderStatistics(*map(sum, zip(*totals, strict=True)))
 
     async def scan(self) -> None:

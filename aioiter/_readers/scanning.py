@@ -13,6 +13,7 @@ from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import CancelToken
 from aioiter._core.read_plan import ReadPlan
 from aioiter._formats.scanning import ScannedRecords, Scanner
+from aioiter._storage.derived import recall, remember
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 from aioiter._storage.zeros import past_zeros
@@ -81,7 +82,7 @@ class ShardScan:
             if self._files.options.cache_dir is not None:
                 self._all_found.append(found)
             if self.is_finished and not self.has_damage:
-                self._files.remember(self._cache_key, [self._file], self._encode)
+                remember(self._files, self._cache_key, [self._file], self._encode)
 
     def _feed(self, offset: int, chunk: bytes, cancel: CancelToken, fresh: bool) -> tuple[Any, list[bytes]]:
         """A copy of the scanner is fed, so that the chunk can be fed again."""
@@ -110,7 +111,7 @@ class ShardScan:
         return np.array(_joined(found)[:2], "<i8").tobytes()
 
     def _recall(self) -> bool:
-        if (stored := self._files.recall(self._cache_key, [self._file])) is not None:
+        if (stored := recall(self._files, self._cache_key, [self._file])) is not None:
             starts, sizes = np.frombuffer(stored, "<i8").reshape(2, -1)
             self.found, self.is_finished = [ScannedRecords(starts, sizes, {})], True
         return self.is_finished

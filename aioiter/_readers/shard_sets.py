@@ -101,7 +101,9 @@ def _require_no_subfolders(files: Files, folder: str, cancel: CancelToken) -> No
     """Data sets often have a folder for each split."""
     with contextlib.suppress(OSError):
         inner = sorted(
-            name for name, kind in files.listing(folder, cancel).items() if "folder" in kind and name[0] != "."
+            name
+            for name, entry in files.folders.entries(folder, cancel).items()
+            if "folder" in entry.kind and name[0] != "."
         )
         if inner:
             listed = ", ".join(inner[:10]) + (", ..." if len(inner) > 10 else "")
@@ -181,7 +183,7 @@ def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict
     possible = {name: _possible_manifests(name) for name in names}
     # Where the folder has not been listed, asking for a manifest pays only if several shards could be in it.
     votes = Counter(path for paths in possible.values() for path in paths)
-    wanted = [path for path, count in votes.items() if files.was_listed(path, default=count > 1)]
+    wanted = [path for path, count in votes.items() if files.folders.showed(path, default=count > 1)]
 
     def find(at: int) -> FileInfo | None:
         return files.versions.get(wanted[at]) or files.stat_if_there(wanted[at], cancel)

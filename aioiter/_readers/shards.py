@@ -13,6 +13,7 @@ from aioiter._core.errors import FormatError, Warnings
 from aioiter._formats.format import Blocks
 from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, in_runs, shard_digest
 from aioiter._readers.shard_sets import Listing
+from aioiter._storage.derived import inflated_copy
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 
@@ -138,4 +139,4 @@ def file_digest(files: Files, file: FileInfo, cancel: CancelToken) -> str:
 def reopen(files: Files, shard: Shard, cancel: CancelToken) -> Shard:
     """A shard that another process has opened, and whose index it has sent."""
     file = files.stat(shard.file.name, cancel)
-    return replace(shard, file=files.inflated(file, cancel) if shard.compressed_bytes else file)
+    return replace(shard, file=inflated_copy(files, file, cancel) if shard.compressed_bytes else file)

@@ -79,12 +79,12 @@ class Copies(Generic[Owner]):
             raise StorageError(errno.ENOSPC, f"{reason}. {_ADVICE}{otherwise}", scratch.folder)
 
     def read(self, reads: Reads, owner: Owner, cancel: CancelToken) -> None:
-        """The ranges are all of one copy."""
-        with self._opened(reads.first_file.name, owner, cancel) as descriptor:
-            missing = self._reader.read(np.full(len(reads.sizes), descriptor), reads)
-            for file, offset, into in reads.take(missing):
-                if system.read_into(descriptor, into, offset) < len(into):
-                    raise StorageError(errno.EIO, "its local copy was cut off", file.name)
+        for part in reads.by_file():
+            with self._opened(part.first_file.name, owner, cancel) as descriptor:
+                missing = self._reader.read(np.full(len(part.sizes), descriptor), part)
+                for file, offset, into in part.take(missing):
+                    if system.read_into(descriptor, into, offset) < len(into):
+                        raise StorageError(errno.EIO, "its local copy was cut off", file.name)
 
     def close(self) -> None:
         self._is_closed = True

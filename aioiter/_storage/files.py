@@ -9,37 +9,33 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from aioiter._core import progress
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, MaybeAbsent, Outage, StorageError, errors_in
+from aioiter._core.errors import FormatError, MaybeAbsent, Outage, StorageError
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
-from aioiter._core.urls import hide_secrets, join, scheme_of
-from aioiter._storage import compression
-from aioiter._storage.cache_entries import entry_name
+from aioiter._core.urls import hide_secrets, scheme_of
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.copies import Copies
+from aioiter._storage.folders import Folders
 from aioiter._storage.options import ReadOptions
 from aioiter._storage.ranges import file_and_offset, merge_ranges
 from aioiter._storage.recent import RecentBytes
 from aioiter._storage.retry import require_same_version
-from aioiter._storage.scratch import Scratch
-from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
-from aioiter._storage.stores import open_store
+from aioiter._storage.store import FileInfo, Reads, Store, single_read
+from aioiter._storage.stores import store_for
 from aioiter._storage.zeros import past_zeros
 from aioiter._threads.executor import JobQueue, executor
-from aioiter._threads.forks import Lazy, ProcessLocal, process_lock
+from aioiter._threads.forks import ProcessLocal, process_lock
 from aioiter._threads.future import Future
 from aioiter._threads.parallel import parallel_map
 from aioiter._threads.prefetcher import Prefetcher
 
 T = TypeVar("T")
-Inflate: TypeAlias = Callable[[Iterable[bytes]], Iterator[bytes]]
 
 CHUNK_BYTES = 1 << 20
 _OPENING_ATTEMPTS = 5
@@ -115,24 +111,26 @@ class Files:
         self.distrusts_caches = False
         self.recent = RecentBytes()
         self.ends: RecentBytes | None = None  # Those of the first file, for as long as the reader is opening.
-        self._cache = (
+        self.cache = (
             None
             if options.cache_dir is None
             else CacheFolder(os.fspath(options.cache_dir), options.cache_bytes, shared=options.cache_shared)
         )
-        self._stores = {"": open_store("", folder, options, self._cache, root)}  # By scheme.
-        self._listings: dict[str, Lazy[dict[str, FolderEntry]]] = {}
+        self._stores: dict[str, Store] = {}  # By scheme.
+        self.store_of = partial(store_for, self._stores, folder, options, self.cache, root)
+        self._local = self.store_of("")
+        self.folders = Folders(self.store_of)
         self.unopened: list[str] = []  # The files that are opened only when they are needed.
-        self._unlistable: set[str] = set()
         self.manifests: dict[FileInfo, Any] = {}  # Those that have been parsed.
-        self.bytes_read, self._counting = 0, process_lock()
+        self._bytes_read, self._counting = 0, process_lock()
         self._buffers = BufferPool()
         self.copies: Copies[Files] = Copies(options.scratch_bytes)
         self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
 
-    @property
-    def requests(self) -> int:
-        return sum(store.requests for store in list(self._stores.values()))
+    def statistics(self) -> tuple[int, int, int]:
+        """The bytes that were read, the requests and the retries."""
+        stores = list(self._stores.values())
+        return self._bytes_read, sum(store.requests for store in stores), sum(store.retries for store in stores)
 
     @property
     def is_portable(self) -> bool:
@@ -142,20 +140,16 @@ class Files:
     def __reduce__(self) -> tuple[Any, ...]:
         return Files, (self.folder, self.options, self._root), {"versions": self.versions.copy(), "plan": self.plan}
 
-    @property
-    def retries(self) -> int:
-        return sum(getattr(store, "retries", 0) for store in list(self._stores.values()))
-
     def stat(self, name: str, cancel: CancelToken) -> FileInfo:
         """Raises `StorageError` if the name no longer leads to the version that it first did."""
-        now = self._store(name).stat(name, cancel)
+        now = self.store_of(name).stat(name, cancel)
         first = self.versions.setdefault(name, now)
         require_same_version(first, now)
         self.decide_plan(name, cancel)
         return now
 
     def stat_if_there(self, name: str, cancel: CancelToken) -> FileInfo | None:
-        if scheme_of(name) and not self.was_listed(name, default=True):
+        if scheme_of(name) and not self.folders.showed(name, default=True):
             return None
         try:
             return self.stat(name, cancel)
@@ -176,11 +170,11 @@ class Files:
         return Opener(replace(self.options, **options), self.folder, [self.versions[name] for name in names])
 
     def location(self, name: str) -> str:
-        return self._store(name).location(name)
+        return self.store_of(name).location(name)
 
     def decide_plan(self, name: str, cancel: CancelToken) -> None:
         if self.plan is IN_MEMORY:
-            self.plan = self._store(name).plan(name, cancel)
+            self.plan = self.store_of(name).plan(name, cancel)
 
     def each(self, work: Callable[[int], T], count: int, cancel: CancelToken, *, threads: int | None = None) -> list[T]:
         """`work(number)` for each number. The first call decides the plan, which says how many of the rest overlap."""
@@ -188,39 +182,6 @@ class Files:
         threads = min(threads or self.plan.concurrency, self._helpers().limit)
         rest = parallel_map(lambda at: work(at + len(first)), count - len(first), self._helpers(), threads, cancel)
         return first + rest
-
-    def list_folder(self, folder: str, cancel: CancelToken) -> Sequence[FolderEntry]:
-        return self._store(folder).list(folder, cancel)
-
-    def listing(self, folder: str, cancel: CancelToken) -> dict[str, str]:
-        """The kind of each name in a folder, which is listed only once."""
-        return {name: entry.kind for name, entry in self._entries(folder, cancel).items()}
-
-    def _entries(self, folder: str, cancel: CancelToken) -> dict[str, FolderEntry]:
-        listing = self._listings.setdefault(join(folder, ""), Lazy())
-        return listing.get(lambda: {entry.name: entry for entry in self.list_folder(folder, cancel)})
-
-    def listed_version(self, name: str, like: FileInfo, cancel: CancelToken) -> FileInfo | None:
-        """As `stat`, without a request, if the folder's listing has told as much.
-
-        A service's listings need not spell versions as its downloads do, so `like`, which is from `stat`, must agree.
-        """
-        now = self._as_listed(name, cancel)
-        if now is None or self._as_listed(like.name, cancel) != like:
-            return None
-        require_same_version(self.versions.setdefault(name, now), now)
-        return now
-
-    def _as_listed(self, name: str, cancel: CancelToken) -> FileInfo | None:
-        folder, base = os.path.split(name)
-        entry = self._entries(folder, cancel).get(base) if self.was_listed(name, default=False) else None
-        return None if entry is None or entry.stamp is None else FileInfo(name, entry.size, entry.stamp)
-
-    def was_listed(self, name: str, *, default: bool) -> bool:
-        """Whether the name was in its folder's listing, or `default` if there has been none."""
-        folder, base = os.path.split(name)
-        listing = self._listings.get(join(folder, ""))
-        return default if listing is None or listing.value is None else base in listing.value
 
     def read(
         self,
@@ -274,7 +235,7 @@ class Files:
         return self.read_at(file, 0, size, cancel)
 
     def read_whole(self, names: Sequence[str], cancel: CancelToken) -> Sequence[bytes]:
-        contents = self._store(self._root).read_whole(names, cancel)
+        contents = self.store_of(self._root).read_whole(names, cancel)
         self._count(sum(map(len, contents)))
         return contents
 
@@ -335,30 +296,8 @@ class Files:
                 prefetcher.max_jobs = min(4 * number, most + 1)
                 yield past_zeros(partial(attempt, number)).data
 
-    def inflated(self, file: FileInfo, cancel: CancelToken, inflate: Inflate = compression.inflated) -> FileInfo:
-        """What a compressed file inflates to, as a file that can be read like the others."""
-        group = entry_name("inflated", self.location(file.name).rpartition("/")[0])
-        # Times on object stores have whole seconds, so the first bytes help to tell versions apart.
-        head = self.read_at(file, 0, 4096, cancel)
-        version = self._value_name(entry_name(inflate.__name__, head, file.inode), [file])
-        return self.copies.add(file, group, version, partial(_inflated_pieces, file, inflate), self, cancel)
-
-    def scratch(self, kind: str, files: Sequence[FileInfo]) -> Scratch:
-        """For what is worked out from these files. Other users can write to a shared cache, so that is not used."""
-        advice = "Set TMPDIR or cache_dir to a folder with room, or use shuffle=BlockShuffle()"
-        cache = None if self.options.cache_shared else self._cache
-        return Scratch(self._value_name(kind, files), cache, self.options.scratch_bytes, advice)
-
-    def remember(self, kind: str, files: Sequence[FileInfo], value: Callable[[], bytes]) -> None:
-        """Keep something that was worked out from these files in the cache, if there is one."""
-        if self._cache is not None:
-            self._cache.save_value(self._value_name(kind, files), value())
-
-    def recall(self, kind: str, files: Sequence[FileInfo]) -> bytes | None:
-        return None if self._cache is None else self._cache.load_value(self._value_name(kind, files))
-
     def release(self, file: FileInfo) -> None:
-        self._store(file.name).release(file)
+        self.store_of(file.name).release(file)
 
     def close(self) -> None:
         self.recent.clear()
@@ -366,29 +305,17 @@ class Files:
         for store in list(self._stores.values()):
             store.close()
 
-    def _store(self, name: str) -> Store:
-        if (scheme := scheme_of(name)) not in self._stores:
-            self._stores.setdefault(scheme, open_store(scheme, self.folder, self.options, self._cache, self._root))
-        return self._stores[scheme]
-
     def _is_listed(self, name: str, cancel: CancelToken) -> bool:
-        """Whether a listing shows a file that the server has refused. False where listing is refused too."""
-
+        """Whether a folder's entries show a file that the server has refused. False where listing is refused too."""
         folder, base = os.path.split(name)
-        if folder in self._unlistable:
-            return False
         try:
-            return base in self._entries(folder, cancel)
+            return folder not in self.folders.refused and base in self.folders.entries(folder, cancel)
         except PermissionError:
             sibling = next((each for each in list(self.versions) if each.startswith(folder)), None)
             if sibling is not None:
                 self.stat(sibling, cancel)  # This raises if everything is being refused.
-            self._unlistable.add(folder)
+            self.folders.refused.add(folder)
             return False
-
-    def _value_name(self, kind: str, files: Sequence[FileInfo]) -> str:
-        originals = [self.versions[file.name] for file in files]
-        return entry_name(kind, *[(self.location(file.name), file.size, file.stamp) for file in originals])
 
     def _read_range(self, file: FileInfo, offset: int, size: int, fresh: bool, cancel: CancelToken) -> Array:
         size = min(size, file.size - offset)
@@ -410,35 +337,20 @@ class Files:
                 kept.serve(reads)
                 reads = reads.take(~reads.done)
         if not self.copies and len(self._stores) == 1 and len(reads.sizes):
-            self._stores[""].read(reads, cancel)
+            self._local.read(reads, cancel)
             return
+
+        def store_for_part(part: Reads) -> Store | None:
+            return None if part.first_file in self.copies else self.store_of(part.first_file.name)
+
         first = 0
-        for store, parts in itertools.groupby(reads.by_file(), self._store_for):
+        for store, parts in itertools.groupby(reads.by_file(), store_for_part):
+            start, first = first, first + sum(len(part.sizes) for part in parts)
             if store is None:
-                for part in parts:
-                    self.copies.read(part, self, cancel)
-                    first += len(part.sizes)
+                self.copies.read(reads.take(slice(start, first)), self, cancel)
             else:
-                start, first = first, first + sum(len(part.sizes) for part in parts)
                 store.read(reads.take(slice(start, first)), cancel)
 
     def _count(self, nbytes: int) -> None:
         with self._counting():
-            self.bytes_read += nbytes
-
-    def _store_for(self, reads: Reads) -> Store | None:
-        """None for a copy."""
-        file = reads.first_file
-        return None if file in self.copies else self._store(file.name)
-
-
-def _inflated_pieces(file: FileInfo, inflate: Inflate, files: Files, cancel: CancelToken) -> Iterator[bytes]:
-    def chunks() -> Iterator[bytes]:
-        for chunk in files.chunks(file, cancel):
-            yield chunk
-            bar.update(len(chunk))
-
-    what = f"inflating {file.name} to the local disk"
-    with errors_in(file.name), contextlib.closing(progress.begin(what, file.size)) as bar:
-        yield from inflate(chunks())
-    files.release(file)
+            self._bytes_read += nbytes

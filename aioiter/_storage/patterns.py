@@ -122,6 +122,8 @@ def _visible(files: Files, folder: str, kinds: str, cancel: CancelToken) -> list
     wanted = {"file": ("file", "other"), "folder": ("folder",), "folder linked": ("folder", "linked folder")}[kinds]
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return [
-            name for name, kind in files.listing(folder, cancel).items() if kind in wanted and not name.startswith(".")
+            name
+            for name, entry in files.folders.entries(folder, cancel).items()
+            if entry.kind in wanted and not name.startswith(".")
         ]
     return []

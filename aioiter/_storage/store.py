@@ -108,6 +108,11 @@ class Store(ABC):
         """How many requests it has sent to a server."""
         return 0
 
+    @property
+    def retries(self) -> int:
+        """How often it has made a call again that had failed."""
+        return 0
+
     def plan(self, name: str, cancel: CancelToken) -> ReadPlan:
         """How to read this store. That is decided once, from the first file or folder that it is asked about."""
         return ReadPlan("threads", concurrency=8, jobs=8)
@@ -148,7 +153,7 @@ class StoreWrapper(Store):
 
     @property
     def retries(self) -> int:
-        return getattr(self._inner, "retries", 0)
+        return self._inner.retries
 
     def stat(self, name: str, cancel: CancelToken) -> FileInfo:
         return self._inner.stat(name, cancel)

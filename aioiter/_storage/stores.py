@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.read_plan import ReadPlan
-from aioiter._core.urls import SERVICES
+from aioiter._core.urls import SERVICES, scheme_of
 from aioiter._storage.cache import CachedStore
 from aioiter._storage.cache_folder import CacheFolder
 from aioiter._storage.local.store import LocalStore
@@ -13,10 +13,14 @@ from aioiter._storage.retry import RetryingStore
 from aioiter._storage.store import Store, StoreWrapper
 
 
-def open_store(scheme: str, folder: str, options: ReadOptions, cache: CacheFolder | None, root: str) -> Store:
-    """Relative paths start from `folder`, and loose files lie under `root`."""
-    store = RetryingStore(_storage(scheme, folder, options), options.retry_seconds)
-    return store if cache is None else CachedStore(store, cache, root)
+def store_for(
+    opened: dict[str, Store], folder: str, options: ReadOptions, cache: CacheFolder | None, root: str, name: str
+) -> Store:
+    """`opened` keeps one for each scheme. Relative paths start from `folder`, and loose files lie under `root`."""
+    if (scheme := scheme_of(name)) not in opened:
+        store = RetryingStore(_storage(scheme, folder, options), options.retry_seconds)
+        opened.setdefault(scheme, store if cache is None else CachedStore(store, cache, root))
+    return opened[scheme]
 
 
 def _storage(scheme: str, folder: str, options: ReadOptions) -> Store:

@@ -1,0 +1,41 @@
+"""The folders that a reader has looked into. Each is listed once, and then tells which files are there."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from aioiter._core.cancel import CancelToken
+from aioiter._core.urls import join
+from aioiter._storage.store import FileInfo, FolderEntry, Store
+from aioiter._threads.forks import Lazy
+
+
+class Folders:
+    def __init__(self, store_of: Callable[[str], Store]) -> None:
+        self._store_of = store_of
+        self._entries: dict[str, Lazy[dict[str, FolderEntry]]] = {}
+        self.refused: set[str] = set()  # Those that may not be listed.
+
+    def entries(self, folder: str, cancel: CancelToken) -> dict[str, FolderEntry]:
+        """By their names."""
+        once = self._entries.setdefault(join(folder, ""), Lazy())
+        return once.get(lambda: {entry.name: entry for entry in self._store_of(folder).list(folder, cancel)})
+
+    def showed(self, name: str, *, default: bool) -> bool:
+        """Whether the name was among its folder's entries, or `default` if that has not been listed."""
+        folder, base = os.path.split(name)
+        known = self._entries.get(join(folder, ""))
+        return default if known is None or known.value is None else base in known.value
+
+    def version_of(self, name: str, like: FileInfo, cancel: CancelToken) -> FileInfo | None:
+        """As `stat`, without a request, if the folder's entries have told as much.
+
+        A service's entries need not spell versions as its downloads do, so `like`, which is from `stat`, must agree.
+        """
+        return self._as_listed(name, cancel) if self._as_listed(like.name, cancel) == like else None
+
+    def _as_listed(self, name: str, cancel: CancelToken) -> FileInfo | None:
+        folder, base = os.path.split(name)
+        entry = self.entries(folder, cancel)[base] if self.showed(name, default=False) else None
+        return None if entry is None or entry.stamp is None else FileInfo(name, entry.size, entry.stamp)
