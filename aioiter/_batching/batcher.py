@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
+from anyio.lowlevel import checkpoint
 
 from aioiter._batching import state
 from aioiter._batching.awaited import Awaited
@@ -39,7 +40,7 @@ from aioiter._shuffles.buffer import BufferShuffle
 from aioiter._shuffles.function import FunctionOrder
 from aioiter._shuffles.order import ExactShuffle, Order, Unshuffled
 from aioiter._streams.stream import Stream
-from aioiter._threads.bridge import LoopCalls, checkpoint
+from aioiter._threads.bridge import LoopCalls
 from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.future import Future

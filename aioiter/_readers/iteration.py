@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from anyio.lowlevel import checkpoint
 
 from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import Columns
@@ -17,7 +18,7 @@ from aioiter._core.errors import FormatError, Outage
 from aioiter._items.samples import Sample, SampleOrError, samples_or_errors
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.source import Source, located
-from aioiter._threads.bridge import LoopCalls, checkpoint
+from aioiter._threads.bridge import LoopCalls
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from anyio.lowlevel import checkpoint
 
 from aioiter._core.arguments import integer, shown
 from aioiter._core.arrays import Array, Indices, is_ascending, read_only
@@ -33,7 +34,7 @@ from aioiter._readers.views import (
     open_relabelled,
     open_selection,
 )
-from aioiter._threads.bridge import checkpoint, wait_for
+from aioiter._threads.bridge import wait_for
 from aioiter._threads.forks import Lazy, ProcessLocal
 
 T = TypeVar("T")

@@ -6,13 +6,15 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
+from anyio.lowlevel import checkpoint
+
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
 from aioiter._items.samples import Sample, SampleOrError, samples_or_errors
 from aioiter._storage.byte_streams import chunk_reader, source_name
 from aioiter._storage.options import ReadOptions, read_options
-from aioiter._threads.bridge import LoopCalls, checkpoint
+from aioiter._threads.bridge import LoopCalls
 from aioiter._threads.iterators import BlockingItems, Items
 
 # A parser yields rows, or the number of the source that it needs a chunk from, which is then sent to it. An empty

@@ -1,4 +1,8 @@
-"""Await the work of threads on asyncio or on Trio, and let those threads have async code run in return."""
+"""Await the work of threads on any loop of anyio's, and let those threads have async code run in return.
+
+Three things take the loop's own calls, as anyio has none for them: waking the loop without waiting for it, shielding
+from `asyncio.Task.cancel`, and starting a task that outlives its caller's scopes.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
+import anyio
+from anyio.lowlevel import checkpoint, current_token
+
 from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.errors import AioiterError
 from aioiter._threads.future import Future
@@ -19,19 +26,19 @@ from aioiter._threads.future import Future
 T = TypeVar("T")
 
 
-def _asyncio_loop() -> asyncio.AbstractEventLoop | None:
-    """The loop of the asyncio task that is running, or None under Trio."""
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
-        return None
-    return task.get_loop() if task else None
+def _call_soon() -> Callable[[Callable[[], object]], None]:
+    """A function by which any thread has the running loop make a call.
 
+    `anyio.from_thread.run_sync` would wait for the loop, and so stop the reading ahead during each training step.
+    """
+    loop: Any = current_token().native_token
+    schedule = loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
 
-def checkpoint() -> Awaitable[None]:
-    """Let other tasks and a cancellation in."""
-    step: Awaitable[None] = asyncio.sleep(0) if _asyncio_loop() else sys.modules["trio"].lowlevel.checkpoint()
-    return step
+    def call_soon(function: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has finished.
+            schedule(function)
+
+    return call_soon
 
 
 async def wait_for(*futures: Future[Any], seconds: float | None = None) -> None:
@@ -39,26 +46,13 @@ async def wait_for(*futures: Future[Any], seconds: float | None = None) -> None:
     if any(future.done() for future in futures):
         await checkpoint()
         return
-    loop = _asyncio_loop()
-    trio: Any = sys.modules.get("trio")
-    event = asyncio.Event() if loop else trio.Event()
-    call_soon: Any = loop.call_soon_threadsafe if loop else trio.lowlevel.current_trio_token().run_sync_soon
-
-    def wake() -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has finished.
-            call_soon(event.set)
-
+    event = anyio.Event()
+    wake = partial(_call_soon(), event.set)
     try:
         for future in futures:
             future.add_done_callback(wake)
-        if seconds is None:
+        with contextlib.nullcontext() if seconds is None else anyio.move_on_after(seconds):
             await event.wait()
-        elif loop:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(event.wait(), seconds)
-        else:
-            with trio.move_on_after(seconds):
-                await event.wait()
     finally:
         for future in futures:
             future.remove_done_callback(wake)
@@ -66,15 +60,13 @@ async def wait_for(*futures: Future[Any], seconds: float | None = None) -> None:
 
 async def wait_shielded(future: Future[Any], seconds: float) -> None:
     """As `wait_for`, for clean-up: a cancellation takes effect only afterwards."""
-    if not _asyncio_loop():
-        with sys.modules["trio"].CancelScope(shield=True):
-            return await wait_for(future, seconds=seconds)
     deadline, cancelled = time.monotonic() + seconds, None
-    while not future.done() and time.monotonic() < deadline:
-        try:
-            await wait_for(future, seconds=deadline - time.monotonic())
-        except asyncio.CancelledError as error:
-            cancelled = error
+    with anyio.CancelScope(shield=True):
+        while not future.done() and time.monotonic() < deadline:
+            try:
+                await wait_for(future, seconds=deadline - time.monotonic())
+            except asyncio.CancelledError as error:  # `Task.cancel` goes through the shield.
+                cancelled = error
     if cancelled is not None:
         raise cancelled
 
@@ -101,7 +93,7 @@ class LoopCalls(EventLoop):
         while self._calls:
             function, result = self._calls.popleft()
             if not result.done():
-                (_start_asyncio_task if _asyncio_loop() else _start_trio_task)(function, result)
+                _start_task(function, result)
 
     async def serve_until(self, *futures: Future[Any]) -> None:
         """As `wait_for`. The tasks go on if this is cancelled."""
@@ -116,9 +108,16 @@ class LoopCalls(EventLoop):
 _tasks: set[asyncio.Task[None]] = set()  # An event loop keeps only weak references to its tasks.
 
 
-def _start_asyncio_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
-    loop = asyncio.get_running_loop()
-    task = loop.create_task(_run(function, result), name="aioiter")
+def _start_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
+    """Cancelling the future ends the task."""
+    is_asyncio = isinstance(current_token().native_token, asyncio.AbstractEventLoop)
+    stop = (_start_asyncio_task if is_asyncio else _start_trio_task)(function, result)
+    result.add_done_callback(partial(_stop_task, result.token, partial(_call_soon(), stop)))
+
+
+def _start_asyncio_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> Callable[[], object]:
+    """A cancel scope would also cancel each `await` in the `finally` of plain asyncio code, so it is not used here."""
+    task = asyncio.create_task(_run(function, result), name="aioiter")
 
     def on_task_done(_: object) -> None:
         _tasks.discard(task)
@@ -126,12 +125,11 @@ def _start_asyncio_task(function: Callable[[], Awaitable[Any]], result: Future[A
 
     _tasks.add(task)
     task.add_done_callback(on_task_done)
-    result.add_done_callback(partial(_stop_task, result.token, loop.call_soon_threadsafe, task.cancel))
+    return task.cancel
 
 
-def _start_trio_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
-    trio = sys.modules["trio"]
-    scope = trio.CancelScope()
+def _start_trio_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> Callable[[], object]:
+    scope = anyio.CancelScope()
 
     async def run() -> None:
         try:
@@ -140,9 +138,8 @@ def _start_trio_task(function: Callable[[], Awaitable[Any]], result: Future[Any]
         finally:
             result.set_exception(_loop_ended())
 
-    trio.lowlevel.spawn_system_task(run, name="aioiter", context=contextvars.copy_context())
-    call_soon = trio.lowlevel.current_trio_token().run_sync_soon
-    result.add_done_callback(partial(_stop_task, result.token, call_soon, scope.cancel))
+    sys.modules["trio"].lowlevel.spawn_system_task(run, name="aioiter", context=contextvars.copy_context())
+    return scope.cancel
 
 
 async def _run(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
@@ -152,10 +149,9 @@ async def _run(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> N
         result.set_exception(error)
 
 
-def _stop_task(token: CancelToken, call_soon: Callable[[Any], object], stop: Callable[[], object]) -> None:
+def _stop_task(token: CancelToken, stop: Callable[[], object]) -> None:
     if token.cancelled:
-        with contextlib.suppress(RuntimeError):  # The loop has finished.
-            call_soon(stop)
+        stop()
 
 
 def _loop_ended() -> LoopEnded:

@@ -10,8 +10,10 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Generic, Protocol, TypeVar, cast
 
+from anyio.lowlevel import checkpoint
+
 from aioiter._core.cancel import CancelToken, EventLoop
-from aioiter._threads.bridge import checkpoint, wait_for
+from aioiter._threads.bridge import wait_for
 from aioiter._threads.executor import JobQueue, OneThread
 from aioiter._threads.forks import generation
 from aioiter._threads.future import Future

@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
+from anyio.lowlevel import checkpoint
 
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._order.randomness import Permutation
 from aioiter._order.schedule import Cursor, Schedule
-from aioiter._threads.bridge import checkpoint, wait_for
+from aioiter._threads.bridge import wait_for
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.future import Future
 from aioiter.mx._protocol import DataBatch, WholeBatches, last_batch_policy
