@@ -67,14 +67,14 @@ class _Item(NamedTuple):
         return file.getvalue()
 
 
-class _LabelForm(NamedTuple):
+class _LabelKind(NamedTuple):
     """How labels are stored. It is the same for all samples, or a reader would find two types under one name."""
 
     is_whole: bool
     is_single: bool
 
     @classmethod
-    def of(cls, label: NDArray[Any]) -> _LabelForm:
+    def of(cls, label: NDArray[Any]) -> _LabelKind:
         return cls(label.dtype.kind in "biu", len(label) == 1)
 
     def typed(self, label: NDArray[Any]) -> NDArray[Any]:
@@ -123,7 +123,7 @@ def run(args: argparse.Namespace) -> int:
     elif target not in (".rec", ".tfrecord", ".tar"):
         count = write_as(target, _read(sources, _row), args.output, args.header, args.shard_bytes)
     else:
-        form: _LabelForm | None = None
+        form: _LabelKind | None = None
         while True:
             try:
                 items = _read(sources, partial(_item, keeps_all=target != ".rec"))
@@ -169,7 +169,7 @@ def _row(source: Input, key: Any, fields: Fields) -> Any:
 
 
 def _as_records(
-    target: str, items: Iterator[_Item], form: _LabelForm | None, *, keeps_keys: bool
+    target: str, items: Iterator[_Item], form: _LabelKind | None, *, keeps_keys: bool
 ) -> Iterator[aioiter.Sample]:
     """The keys of several files might clash, so then the samples are numbered."""
     for item in items:
@@ -178,13 +178,13 @@ def _as_records(
             yield aioiter.Sample(item.content, item.bare_label, key)
             continue
         if len(item.label):
-            own = _LabelForm.of(item.label)
+            own = _LabelKind.of(item.label)
             form = form or own
-            common = _LabelForm(form.is_whole and own.is_whole, form.is_single and own.is_single)
+            common = _LabelKind(form.is_whole and own.is_whole, form.is_single and own.is_single)
             if common != form:
                 raise _WiderLabel(common)
             item = item._replace(label=form.typed(item.label))
-        parts = _as_features(item) if target == ".tfrecord" else _as_fields(item, form == _LabelForm(True, True))
+        parts = _as_features(item) if target == ".tfrecord" else _as_fields(item, form == _LabelKind(True, True))
         yield aioiter.Sample(_by_name(item, parts), (), key)
 
 

@@ -91,7 +91,7 @@ class Parquet(Format):
             ranges = _ranges(group, leaves)
             is_small = sum(size for _, size in ranges) <= _FETCHED_AT_ONCE
             reader = pyarrow.parquet.ParquetFile(
-                _Window(block.file, ranges if is_small else []),
+                _FileObject(block.file, ranges if is_small else []),
                 metadata=metadata,
                 buffer_size=0 if is_small else _PIECE_BYTES,
                 pre_buffer=False,
@@ -148,7 +148,7 @@ def _ranges(group: Any, leaves: list[int]) -> list[tuple[int, int]]:
     return ranges if group.num_rows else []
 
 
-class _Window(io.RawIOBase):
+class _FileObject(io.RawIOBase):
     """The file as pyarrow wants it. The given ranges are fetched together, and anything else when it is read."""
 
     def __init__(self, file: File, ranges: list[tuple[int, int]]) -> None:

@@ -114,7 +114,7 @@ class _Header(NamedTuple):
     roles: Roles
 
 
-class _Stored(NamedTuple):
+class _Place(NamedTuple):
     number: int  # Among the open files.
     table_at: int
     header: int  # Among the different headers.
@@ -128,7 +128,7 @@ class StoredRows:
         self._files = Opener(ReadOptions()).open()
         weakref.finalize(self, self._files.close)  # At exit, Windows could not remove files that are still open.
         self._lock = process_lock()
-        self._stored = np.full((len(row_counts), len(_Stored._fields)), -1)
+        self._stored = np.full((len(row_counts), len(_Place._fields)), -1)
         self._infos: list[FileInfo] = []
         self._headers: list[_Header] = []
 
@@ -149,7 +149,7 @@ class StoredRows:
         with self._lock():
             self._headers += [] if header in self._headers else [header]
             self._infos.append(info)
-            self._stored[block] = _Stored(len(self._infos) - 1, table_at, self._headers.index(header))
+            self._stored[block] = _Place(len(self._infos) - 1, table_at, self._headers.index(header))
 
     def read(self, blocks: Indices, rows: Indices, cancel: CancelToken) -> Columns:
         """Rows of blocks that have been stored."""

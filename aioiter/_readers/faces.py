@@ -80,7 +80,7 @@ def find_layouts(records: FileSource, numbers: list[int], cancel: CancelToken) -
     if numbers[-1] >= len(numbers):  # A file with no index comes before one that may be a face set.
         records.count(cancel, allow_damage=True)
     shards = {number: _span(records, number) for number in numbers}
-    keys = records.table.entries.keys_at()
+    keys = records.catalog.entries.keys_at()
     zeros = {number: span.start + np.flatnonzero(keys[span.start : span.stop] == 0) for number, span in shards.items()}
     headers = {number: int(found[0]) for number, found in zeros.items() if len(found) == 1}
     read = _labels_only(records).read(np.array(list(headers.values()), np.int64), cancel)
@@ -96,7 +96,7 @@ def find_layouts(records: FileSource, numbers: list[int], cancel: CancelToken) -
 def _split(
     records: FileSource, span: range, header: int, claimed: int, lists_no_identity: bool, cancel: CancelToken
 ) -> FaceLayout | None:
-    all_keys = records.table.entries.keys_at()
+    all_keys = records.catalog.entries.keys_at()
     rest: Indices | range = span[1:] if header == span.start else span[:-1]
     keys = all_keys[rest.start : rest.stop]  # type: ignore[union-attr]
     if not is_ascending(keys) or keys.min(initial=1) < 1:
@@ -137,7 +137,7 @@ class FaceSet(Selection):
         self._labels: Lazy[Columns] = Lazy()
 
     def describe(self) -> Description:
-        sample_bytes = max(self._records.table.total_bytes // max(self.known_count, 1), 1)
+        sample_bytes = max(self._records.catalog.total_bytes // max(self.known_count, 1), 1)
         return super().describe()._replace(sample_bytes=sample_bytes)
 
     def marked(self, parent: Fingerprint) -> Fingerprint:
@@ -150,7 +150,7 @@ class FaceSet(Selection):
         return every if positions is None else every.take(positions)
 
     def _read_labels(self, cancel: CancelToken) -> Columns:
-        """The identity table is sound if its ranges cover the images, and each starts and ends with the same label."""
+        """The identities' ranges are sound if they cover the images, and each starts and ends with the same label."""
         heads = self._records.only(LABELS)
         with contextlib.suppress(FormatError):
             ranges = self.identities(cancel)
@@ -176,7 +176,7 @@ class FaceSet(Selection):
         return np.concatenate(parts)
 
     def _ranges_of(self, layout: FaceLayout, cancel: CancelToken) -> Indices:
-        keys, ranges, images = self._records.table.entries.keys_at(), _array(layout.ranges), _array(layout.images)
+        keys, ranges, images = self._records.catalog.entries.keys_at(), _array(layout.ranges), _array(layout.images)
         labels = self._heads.read(ranges, cancel).fields["label"]
         bounds = np.frombuffer(b"".join(label[:8].ljust(8, b"\xff") for label in labels), "<f4").reshape(-1, 2)
         # A bound decides how many records are read around it, so it must lie among the images' keys.
@@ -209,7 +209,7 @@ class FaceSet(Selection):
 
 def _span(records: FileSource, shard: int) -> range:
     """The positions of a shard that has been counted."""
-    return range(*records.table.firsts[shard : shard + 2].tolist())
+    return range(*records.catalog.firsts[shard : shard + 2].tolist())
 
 
 def _labels_only(records: FileSource) -> FileSource:

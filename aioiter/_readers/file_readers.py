@@ -61,7 +61,7 @@ def _open_tfrecords(names: ShardNames, stored: TFRecord, files: Files, cancel: C
     source = open_format(names, stored, files, cancel)
     for number, file in enumerate(source.shards.infos):
         if file.size:
-            source.table.open(np.array([number]), cancel)
+            source.catalog.open(np.array([number]), cancel)
         if source.shards.infos[number].size:  # A compressed file may have turned out to be empty.
             return source.decoded_as(stored.fitted_to(OpenFile(files, source.shards.infos[number], cancel)))
     return source

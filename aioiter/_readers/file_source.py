@@ -17,7 +17,7 @@ from aioiter._core.columns import KEYS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError
 from aioiter._core.read_plan import for_records
 from aioiter._formats.format import Format
-from aioiter._readers.block_table import BlockTable
+from aioiter._readers.catalog import Catalog
 from aioiter._readers.chosen import ChosenBlocks
 from aioiter._readers.damage import line_of, scanned_damage
 from aioiter._readers.description import Description, Fingerprint, Sequences
@@ -41,19 +41,19 @@ class FileSource(Source):
     def __init__(self, files: Files, shards: list[Shard], stored: Format, cancel: CancelToken) -> None:
         self.files, self.format = files, stored
         self.shards = Shards(files, shards)
-        self.table = BlockTable(self.shards, stored, cancel)
+        self.catalog = Catalog(self.shards, stored, cancel)
         opened = [shard.blocks for shard in self.shards if shard.blocks]  # These stand for the others.
         self._first_read = max((blocks.first_read or 0 for blocks in opened), default=0) or None
         self._is_subset = any(blocks.is_subset for blocks in opened)
         self._storage_order: Lazy[Indices | None] = Lazy()
         self._closing = CancelToken()
-        self._large = None if self.table.edges is None else LargeBlocks(self.table, stored, self._closing)
+        self._large = None if self.catalog.edges is None else LargeBlocks(self.catalog, stored, self._closing)
 
     def decoded_as(self, stored: Format) -> FileSource:
         """The same blocks through another decoder."""
         other = copy.copy(self)
         other.format = stored
-        other._large = self._large and LargeBlocks(self.table, stored, self._closing)
+        other._large = self._large and LargeBlocks(self.catalog, stored, self._closing)
         other._kept = {}
         return other
 
@@ -62,11 +62,11 @@ class FileSource(Source):
 
     @property
     def known_count(self) -> int | None:
-        return self.table.count if self.table.is_complete else None
+        return self.catalog.count if self.catalog.is_complete else None
 
     def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
-        self.table.extend(limit, cancel, allow_damage=allow_damage)
-        count, damaged = self.table.count, self.table.first_damaged
+        self.catalog.extend(limit, cancel, allow_damage=allow_damage)
+        count, damaged = self.catalog.count, self.catalog.first_damaged
         if damaged is not None and (limit is None or damaged < limit) and not allow_damage:
             read_sound(self, np.array([damaged]), cancel)  # This raises what is wrong with it.
         return count
@@ -76,9 +76,9 @@ class FileSource(Source):
             return self._large.read(positions, cancel)
         columns = self._decode(positions, cancel)
         for row, error in columns.errors.items():
-            columns.errors[row] = scanned_damage(self.table, int(positions[row]), cancel) or error
+            columns.errors[row] = scanned_damage(self.catalog, int(positions[row]), cancel) or error
             if self.format.has_lines:
-                columns.errors[row].line = line_of(self.table, int(positions[row]), cancel)
+                columns.errors[row].line = line_of(self.catalog, int(positions[row]), cancel)
         return columns
 
     def _decode(self, blocks: Indices, cancel: CancelToken) -> Columns:
@@ -87,7 +87,7 @@ class FileSource(Source):
 
         def attempt(fresh: bool) -> tuple[Columns, Iterable[bytes]]:
             first_read = head_bytes or self._first_read
-            chosen = ChosenBlocks(self.table, blocks, cancel, first_read, fresh=fresh, sparse=head_bytes is not None)
+            chosen = ChosenBlocks(self.catalog, blocks, cancel, first_read, fresh=fresh, sparse=head_bytes is not None)
             try:
                 columns = self.format.decode(chosen)
             except FormatError as error:
@@ -101,12 +101,12 @@ class FileSource(Source):
         return past_zeros(attempt)
 
     def sizes(self, positions: Indices) -> Array:
-        sizes = self.table.row_bytes(positions)
+        sizes = self.catalog.row_bytes(positions)
         most = self.format.head_bytes or (self._first_read if self._is_subset else None)
         return sizes if most is None else np.minimum(sizes, most)
 
     def locate(self, position: int) -> dict[str, Any]:
-        entry = self.table.take(self.table.blocks_of(np.array([position])), self._closing)
+        entry = self.catalog.take(self.catalog.blocks_of(np.array([position])), self._closing)
         shard, offset = file_and_offset(int(entry.addresses[0]))
         return {"path": self.shards.infos[shard].name, "offset": offset}
 
@@ -123,13 +123,13 @@ class FileSource(Source):
         """It holds these records' entries, as the indexes of the files that they are in."""
         if not self.format.is_sequential:  # Such a block may need its number in its file.
             return None
-        addresses, sizes, keys = self.table.take(positions, NEVER_CANCELLED)
+        addresses, sizes, keys = self.catalog.take(positions, NEVER_CANCELLED)
         shards = []
         for run in equal_runs(addresses >> OFFSET_BITS):
             number, _ = file_and_offset(int(addresses[run.start]))
-            facts, offsets = self.table.facts(number), addresses[run] & MAX_OFFSET
+            facts, offsets = self.catalog.facts(number), addresses[run] & MAX_OFFSET
             blocks = facts._replace(offsets=offsets, sizes=sizes[run], keys=np.asarray(keys)[run], scanner=None)
-            shards.append(replace(self.shards[number], blocks=blocks, deferred=None, listing=None))
+            shards.append(replace(self.shards[number], blocks=blocks, deferred=None, membership=None))
         opener = self.files.opener(shard.file.name for shard in shards)
         return reopened(partial(opener.open_with, partial(_reopen, shards, self.format)), np.arange(len(positions)))
 
@@ -143,14 +143,14 @@ class FileSource(Source):
         if fields != KEYS or (self.format.stores_keys and self._large is None):
             return kept_fields(self, fields, positions, cancel, partial(self.cached, str(fields)))
         wanted = or_all(positions, self, cancel)
-        return Columns({}, wanted if self.table.entries.keys is None else self.table.take(wanted, cancel).keys_at())
+        return Columns({}, wanted if self.catalog.entries.keys is None else self.catalog.take(wanted, cancel).keys_at())
 
     def cached(self, kind: str, read: Callable[[], Columns]) -> Columns:
         """Sound labels and keys are kept in `cache_dir`, if there is one."""
         if self.files.options.cache_dir is None or not self.format.is_stable:
             return read()
-        self.table.open(np.arange(len(self.shards)), self._closing)
-        name = f"columns {kind} {self.format} {digest(*self.table.entries[:2], self.table.entries.keys_at())}"
+        self.catalog.open(np.arange(len(self.shards)), self._closing)
+        name = f"columns {kind} {self.format} {digest(*self.catalog.entries[:2], self.catalog.entries.keys_at())}"
         if (stored := recall(self.files, name, self.shards.infos)) is not None:
             with np.load(io.BytesIO(stored), allow_pickle=False) as saved:
                 fields = {each: saved[f"arr_{number}"] for number, each in enumerate(saved["names"].tolist())}
@@ -167,19 +167,19 @@ class FileSource(Source):
         return columns
 
     def describe(self) -> Description:
-        table, plan = self.table, self.files.plan
+        catalog, plan = self.catalog, self.files.plan
         sample_bytes = _GUESSED_SAMPLE_BYTES
         if self.known_count:
-            sample_bytes = max(table.total_bytes // table.count, 1)
-        elif table.count:
-            sample_bytes = int(table.entries.sizes[-1024:].mean()) + 1
+            sample_bytes = max(catalog.total_bytes // catalog.count, 1)
+        elif catalog.count:
+            sample_bytes = int(catalog.entries.sizes[-1024:].mean()) + 1
         return Description(
             self._fingerprint,
             sample_bytes,
             plan=for_records(plan) if self.format.is_sequential else plan,
-            is_portable=lambda: self.files.is_portable and table.is_complete and self._large is None,
-            storage_order=partial(self._storage_order.get, table.storage_order),
-            block_edges=lambda: table.edges,
+            is_portable=lambda: self.files.is_portable and catalog.is_complete and self._large is None,
+            storage_order=partial(self._storage_order.get, catalog.storage_order),
+            block_edges=lambda: catalog.edges,
             sequences=self._sequences(),
             storages=[self.files],
             count_without_index=self._count_without_index,
@@ -187,41 +187,41 @@ class FileSource(Source):
         )
 
     def _fingerprint(self) -> Fingerprint:
-        samples = self.known_count if self.table.is_indexed else None
+        samples = self.known_count if self.catalog.is_indexed else None
         return Fingerprint(samples, [shard.stored_bytes for shard in self.shards])
 
     def _sequences(self) -> Sequences | None:
-        table, token_bytes = self.table, self.table.facts().token_bytes
+        catalog, token_bytes = self.catalog, self.catalog.facts().token_bytes
         if token_bytes is None:
             return None
 
         def lengths(positions: Indices) -> Indices:
-            return table.take(positions, self._closing).sizes.astype(np.int64) // token_bytes
+            return catalog.take(positions, self._closing).sizes.astype(np.int64) // token_bytes
 
         def read_stretches(positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns:
-            chosen = ChosenBlocks(table, positions, cancel)
+            chosen = ChosenBlocks(catalog, positions, cancel)
             chosen.narrow(starts * token_bytes, (ends - starts) * token_bytes)
             return self.format.decode(chosen)
 
         tokens = self.shards.listed_tokens
-        return Sequences(lengths, read_stretches, None if tokens is None else (table.firsts, tokens))
+        return Sequences(lengths, read_stretches, None if tokens is None else (catalog.firsts, tokens))
 
     def _count_without_index(self, cancel: CancelToken) -> int:
-        self.table.open(np.arange(len(self.shards)), cancel)
+        self.catalog.open(np.arange(len(self.shards)), cancel)
         shards = [
             Shard(file, blocks=self.format.index(OpenFile(self.files, file, cancel))) for file in self.shards.infos
         ]
         return FileSource(self.files, shards, self.format, cancel).count(cancel, allow_damage=True)
 
     def _former(self, cancel: CancelToken) -> tuple[Fingerprint, Indices | None]:
-        if not self.shards.listings:
-            self.table.open(np.arange(len(self.shards)), cancel)
+        if not self.shards.memberships:
+            self.catalog.open(np.arange(len(self.shards)), cancel)
         numbers = sorted(range(len(self.shards)), key=lambda number: self.shards[number].rank_by_name)
         fingerprint = self._fingerprint()._replace(sizes=self.shards.sizes[numbers].tolist())
         if numbers == sorted(numbers):
             return fingerprint, None
         self.count(cancel, allow_damage=True)
-        return fingerprint, np.concatenate([np.arange(*self.table.firsts[number : number + 2]) for number in numbers])
+        return fingerprint, np.concatenate([np.arange(*self.catalog.firsts[number : number + 2]) for number in numbers])
 
 
 def _reopen(shards: list[Shard], stored: Format, files: Files, cancel: CancelToken) -> Source:

@@ -1,4 +1,4 @@
-"""`for` and `async for` over a reader's samples, which are read ahead in blocks."""
+"""`for` and `async for` over a reader's samples, which are read ahead in runs."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
 
-_FIRST_BLOCK_SAMPLES, _LOCAL_BLOCK_SAMPLES, _REMOTE_BLOCK_SAMPLES = 16, 1024, 16384
-_CALLS_IN_ORDER, _BLOCKS_BEFORE_OVERLAP = 4, 5
+_FIRST_RUN_SAMPLES, _LOCAL_RUN_SAMPLES, _REMOTE_RUN_SAMPLES = 16, 1024, 16384
+_CALLS_IN_ORDER, _RUNS_BEFORE_OVERLAP = 4, 5
 
 
-class _Block(NamedTuple):
+class _Run(NamedTuple):
     """Consecutive samples, and the failure of the storage that cut them short, if any. With neither, it is the end."""
 
     rows: Columns
     failure: OSError | None = None
 
 
-class _Blocks:
-    """The samples of an opened source from `start` on, in numbered blocks that grow to the size of a job."""
+class _Runs:
+    """The samples of an opened source from `start` on, in numbered runs that grow to the size of a job."""
 
     def __init__(
         self, handle: SourceHandle, source: Source, start: int, event_loop: EventLoop | None, *, completes: bool = True
@@ -43,18 +43,18 @@ class _Blocks:
         self._completes = completes
         self._source, self._edges, facts = source, [start], source.describe()
         plan = self._plan = facts.plan
-        self._most = _REMOTE_BLOCK_SAMPLES if plan.has_latency else _LOCAL_BLOCK_SAMPLES
+        self._most = _REMOTE_RUN_SAMPLES if plan.has_latency else _LOCAL_RUN_SAMPLES
         jobs = plan.jobs_of(self._most * facts.sample_bytes)
         self._queue = handle.queue(jobs, event_loop)
-        self._prefetcher: Prefetcher[_Block] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
+        self._prefetcher: Prefetcher[_Run] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
         self._sizes: list[int] = []
         # A walk that begins part way may soon jump, as a DataLoader's worker does, so it reads further only slowly.
         self._is_tentative, self._most_jobs = start > 0, jobs + 1
         self.close = weakref.finalize(self, self._queue.close)
 
-    def get(self, number: int) -> Future[_Block]:
+    def get(self, number: int) -> Future[_Run]:
         if self._is_tentative:
-            self._prefetcher.max_jobs = min(max(number - _BLOCKS_BEFORE_OVERLAP, 1), self._most_jobs)
+            self._prefetcher.max_jobs = min(max(number - _RUNS_BEFORE_OVERLAP, 1), self._most_jobs)
         future = self._prefetcher.get(number, self._size, self._start)
         assert future is not None
         return future
@@ -63,7 +63,7 @@ class _Blocks:
         while len(self._sizes) <= number:
             start, source = self._edges[-1], self._source
             doublings = len(self._sizes) * (1 if self._is_tentative else 2)
-            length = min(_FIRST_BLOCK_SAMPLES << min(doublings, 20), self._most)
+            length = min(_FIRST_RUN_SAMPLES << min(doublings, 20), self._most)
             sizes = np.full(length, source.describe().sample_bytes)
             if start < (source.known_count or 0):
                 sizes = source.sizes(np.arange(start, min(start + length, source.known_count or 0)))
@@ -73,35 +73,35 @@ class _Blocks:
             self._sizes.append(int(totals[length - 1]))
         return self._sizes[number]
 
-    def _start(self, number: int) -> Future[_Block]:
-        return self._queue.submit(_read_block, self._source, range(*self._edges[number : number + 2]), self._completes)
+    def _start(self, number: int) -> Future[_Run]:
+        return self._queue.submit(_read_run, self._source, range(*self._edges[number : number + 2]), self._completes)
 
 
-def _read_block(source: Source, block: range, completes: bool, cancel: CancelToken) -> _Block:
-    block = range(block.start, min(block.stop, source.count(cancel, block.stop, allow_damage=True)))
-    if not block:
-        return _Block(Columns({}, []))
+def _read_run(source: Source, run: range, completes: bool, cancel: CancelToken) -> _Run:
+    run = range(run.start, min(run.stop, source.count(cancel, run.stop, allow_damage=True)))
+    if not run:
+        return _Run(Columns({}, []))
     try:
-        columns = source.read(np.arange(block.start, block.stop), cancel)
+        columns = source.read(np.arange(run.start, run.stop), cancel)
         columns = columns.completed() if completes else columns
     except OSError as error:
-        if len(block) == 1 or isinstance(error, Outage):
-            return _Block(Columns({}, []), error)
+        if len(run) == 1 or isinstance(error, Outage):
+            return _Run(Columns({}, []), error)
     else:
-        return _Block(located(columns, source, block))
+        return _Run(located(columns, source, run))
     # The samples before the failure come first.
-    first = _read_block(source, block[: len(block) // 2], completes, cancel)
+    first = _read_run(source, run[: len(run) // 2], completes, cancel)
     if first.failure:
         return first
-    second = _read_block(source, block[len(block) // 2 :], completes, cancel)
-    return _Block(Columns.join([first.rows, second.rows]), second.failure)
+    second = _read_run(source, run[len(run) // 2 :], completes, cancel)
+    return _Run(Columns.join([first.rows, second.rows]), second.failure)
 
 
 def pieces_of(handle: SourceHandle, cancel: CancelToken, *, completes: bool = True) -> Iterator[Columns]:
     """For a worker thread: all rows in order, with the bad ones among them."""
-    blocks = _Blocks(handle, handle.open(cancel), 0, cancel.event_loop, completes=completes)
+    runs = _Runs(handle, handle.open(cancel), 0, cancel.event_loop, completes=completes)
     for number in itertools.count():
-        rows, failure = blocks.get(number).result(cancel)
+        rows, failure = runs.get(number).result(cancel)
         if len(rows):
             yield rows
         if failure:
@@ -116,8 +116,8 @@ class _ReadAhead:
     def __init__(self) -> None:
         self.loop = LoopCalls()
         self.opening: Future[Source] | None = None
-        self.blocks: _Blocks | None = None
-        # The block in use, with its number and the position of its first sample.
+        self.runs: _Runs | None = None
+        # The run in use, with its number and the position of its first sample.
         self.current: tuple[list[SampleOrError | OSError], int, int] = [], -1, 0
 
 
@@ -158,26 +158,26 @@ class SampleIterator:
         """The next sample, what to wait for first, or None at the end."""
         ahead = self._ahead()
         try:
-            if ahead.blocks is None:
+            if ahead.runs is None:
                 ahead.opening = ahead.opening or self._handle.queue(1, ahead.loop).submit(self._handle.open)
                 if not ahead.opening.done():
                     return ahead.opening
                 ahead.current = [], -1, self._position
-                ahead.blocks = _Blocks(self._handle, ahead.opening.result(), self._position, ahead.loop)
-            block, number, first = ahead.current
-            if self._position == first + len(block):
-                if not (future := ahead.blocks.get(number + 1)).done():
+                ahead.runs = _Runs(self._handle, ahead.opening.result(), self._position, ahead.loop)
+            run, number, first = ahead.current
+            if self._position == first + len(run):
+                if not (future := ahead.runs.get(number + 1)).done():
                     return future
                 rows, failure = future.result()
-                block = [*samples_or_errors(rows), *([failure] if failure else [])]
-                if not block:
+                run = [*samples_or_errors(rows), *([failure] if failure else [])]
+                if not run:
                     return None
-                ahead.current = block, number + 1, self._position
+                ahead.current = run, number + 1, self._position
                 first = self._position
-            if isinstance(item := block[self._position - first], FormatError | OSError):
+            if isinstance(item := run[self._position - first], FormatError | OSError):
                 raise item
         except Exception:
-            ahead.opening = ahead.blocks = None  # The next call tries again.
+            ahead.opening = ahead.runs = None  # The next call tries again.
             raise
         return item
 

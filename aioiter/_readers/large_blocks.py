@@ -19,7 +19,7 @@ from aioiter._core.columns import Column, Columns
 from aioiter._core.errors import FormatError, StorageError
 from aioiter._formats.format import Format
 from aioiter._items.samples import snapshot
-from aioiter._readers.block_table import BlockTable
+from aioiter._readers.catalog import Catalog
 from aioiter._readers.chosen import ChosenBlocks
 from aioiter._readers.decoded import RECENT_BYTES, RecentRows, StoredRows
 from aioiter._storage.derived import scratch_for
@@ -35,13 +35,13 @@ _ROWS_VERSION, _STORED_ROW_BYTES = 1, 40  # The second is what a row takes on th
 class LargeBlocks:
     """Rows wait in memory for reads in order, and on the local disk for scattered ones."""
 
-    def __init__(self, table: BlockTable, stored: Format, closing: CancelToken) -> None:
-        assert table.edges is not None
-        self.table, self.format, self._closing = table, stored, closing
-        self.files = table.shards.files
-        self._edges = table.edges
-        self._row_counts = np.diff(table.edges)
-        self._decode_block = partial(_pieces, table, stored, closing)
+    def __init__(self, catalog: Catalog, stored: Format, closing: CancelToken) -> None:
+        assert catalog.edges is not None
+        self.catalog, self.format, self._closing = catalog, stored, closing
+        self.files = catalog.shards.files
+        self._edges = catalog.edges
+        self._row_counts = np.diff(catalog.edges)
+        self._decode_block = partial(_pieces, catalog, stored, closing)
         self._recent = ProcessLocal(partial(RecentRows, self._decode_block, self._row_counts))
         self._stored: Lazy[StoredRows] = Lazy()
         self._misses = 0  # How many reads of one or two rows in a row have each had to begin a block.
@@ -52,17 +52,17 @@ class LargeBlocks:
             self._stored.value.close()
 
     def expect_scattered_reads(self) -> None:
-        if self.table.total_bytes > RECENT_BYTES // 2:
+        if self.catalog.total_bytes > RECENT_BYTES // 2:
             self._stored.get(self._open_store)
 
     def _open_store(self) -> StoredRows:
-        shards = self.table.shards
+        shards = self.catalog.shards
         # A manifest's version stands for those of its shards, each of which is compared with it before it is read.
-        manifests = [self.files.versions[listing.manifest] for listing in shards.listings]
-        numbers = [listing.number for listing in shards.listings]
+        manifests = [self.files.versions[membership.manifest] for membership in shards.memberships]
+        numbers = [membership.number for membership in shards.memberships]
         kind = f"rows {_ROWS_VERSION} {np.__version__} {_described(self.format)} {numbers}"
         scratch = scratch_for(self.files, kind, manifests or shards.infos)
-        needed, room = self.table.total_bytes + _STORED_ROW_BYTES * self.table.count, scratch.room()
+        needed, room = self.catalog.total_bytes + _STORED_ROW_BYTES * self.catalog.count, scratch.room()
         if needed > room or len(self._row_counts) > MAX_FILES:
             scratch.close()
             reason = (
@@ -76,9 +76,9 @@ class LargeBlocks:
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         if self._closing.cancelled:
             raise ValueError("the reader is closed")
-        blocks = self.table.blocks_of(positions)
+        blocks = self.catalog.blocks_of(positions)
         rows = positions - self._edges[blocks]
-        self.table.take(blocks, cancel)  # Opening their shards may fail, and that is no fault of one row.
+        self.catalog.take(blocks, cancel)  # Opening their shards may fail, and that is no fault of one row.
         is_scattered = np.count_nonzero(np.diff(blocks) < 0) > 4 and len(np.unique(blocks)) > 4
         if is_scattered or self._misses > _MISSES_BEFORE_STORING:
             with contextlib.suppress(StorageError):  # Without room, such reads are only slow.
@@ -115,12 +115,12 @@ class LargeBlocks:
         return replace(columns, fields=fields, errors=errors)
 
 
-def _pieces(table: BlockTable, stored: Format, closing: CancelToken, block: int) -> Iterator[Columns | FormatError]:
+def _pieces(catalog: Catalog, stored: Format, closing: CancelToken, block: int) -> Iterator[Columns | FormatError]:
     """A block's rows, and then its error if it has one. Many reads may share this, so only closing cancels it."""
-    assert table.edges is not None
-    left = int(table.edges[block + 1] - table.edges[block])
+    assert catalog.edges is not None
+    left = int(catalog.edges[block + 1] - catalog.edges[block])
     try:
-        for piece in stored.decode_in_pieces(ChosenBlocks(table, np.array([block]), closing)):
+        for piece in stored.decode_in_pieces(ChosenBlocks(catalog, np.array([block]), closing)):
             if len(piece) > left:
                 break
             left -= len(piece)

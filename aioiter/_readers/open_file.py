@@ -58,7 +58,7 @@ class OpenFile(NamedTuple):
 
 
 def checked_index(stored: Format, file: OpenFile) -> Blocks:
-    """A file's blocks, in arrays of the types that a table keeps."""
+    """A file's blocks, in arrays of the types that a catalog keeps."""
     with errors_in(file.name):
         blocks = stored.index(file)
     if file.index_file is not None:

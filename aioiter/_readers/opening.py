@@ -22,7 +22,7 @@ from aioiter._formats.manifest import ListedShard
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.open_file import OpenFile, checked_index
 from aioiter._readers.recognising import compression_around, is_of_format, plain_name
-from aioiter._readers.shard_sets import Listing, files_of, listings_of
+from aioiter._readers.shard_sets import Membership, files_of, memberships_of
 from aioiter._readers.shards import Shard, file_digest
 from aioiter._storage.derived import inflated_copy
 from aioiter._storage.files import Files
@@ -65,7 +65,7 @@ class _Wanted(NamedTuple):
     file: FileInfo | None  # If it has been looked at already.
     given_index: str | bool
     rank_by_name: tuple[int, str]
-    listing: Listing | None = None
+    membership: Membership | None = None
 
 
 def open_shards(
@@ -76,7 +76,9 @@ def open_shards(
     opener = _ShardOpener(files, stored, is_alone=[each.name for each in wanted] == names.paths[:1])
     may_defer = may_defer and stored.is_stable
     are_many = may_defer and len(wanted) > _MANY_SHARDS
-    listed = [each.listing.shard for each in wanted if each.listing and _suffices(each.listing.shard, each, stored)]
+    listed = [
+        each.membership.shard for each in wanted if each.membership and _suffices(each.membership.shard, each, stored)
+    ]
     are_compressed = may_defer and any(shard.bytes != shard.content_bytes for shard in listed)
     if len(listed) == len(wanted) and (are_many or are_compressed):
         return list(map(opener.from_manifest, wanted))
@@ -107,8 +109,8 @@ def _find(files: Files, names: ShardNames, stored: Format, cancel: CancelToken) 
     wanted = [shard for each in found for shard in each]
     if len(wanted) > MAX_FILES:
         raise ValueError(f"paths must name from 1 to {MAX_FILES:,} files, not {len(wanted):,}")
-    listings = listings_of(files, [each.name for each in wanted], cancel)
-    return [each._replace(listing=listings.get(each.name)) for each in wanted]
+    memberships = memberships_of(files, [each.name for each in wanted], cancel)
+    return [each._replace(membership=memberships.get(each.name)) for each in wanted]
 
 
 def _resolve(files: Files, given: ShardNames, number: int, stored: Format, cancel: CancelToken) -> list[_Wanted]:
@@ -147,8 +149,8 @@ class _ShardOpener:
 
     def from_manifest(self, wanted: _Wanted) -> Shard:
         """This does no I/O."""
-        assert wanted.listing is not None
-        listed = wanted.listing.shard
+        assert wanted.membership is not None
+        listed = wanted.membership.shard
         self._files.unopened += wanted.name, *self._format.index_names(wanted.name)
         return Shard(
             FileInfo(wanted.name, listed.content_bytes, ()),
@@ -156,12 +158,12 @@ class _ShardOpener:
             digest=listed.digest,
             rank_by_name=wanted.rank_by_name,
             deferred=partial(self.open, wanted),
-            listing=wanted.listing,
+            membership=wanted.membership,
         )
 
     def like(self, first: Shard, wanted: _Wanted, cancel: CancelToken) -> Shard | None:
         """From its index alone, with no request for its head. None if anything suggests that it differs."""
-        is_usual = wanted.given_index is True and not wanted.listing and plain_name(wanted.name) == wanted.name
+        is_usual = wanted.given_index is True and not wanted.membership and plain_name(wanted.name) == wanted.name
         if not is_usual or first.compressed_bytes or first.index_name is None:
             return None
         file = self._files.folders.version_of(wanted.name, first.file, cancel)
@@ -179,7 +181,7 @@ class _ShardOpener:
         # On slow storage, these wait side by side.
         steps: list[Callable[[], Any]] = [
             partial(files.read_head, file, HEAD_BYTES, cancel),
-            partial(self._listed_digest, file, wanted.listing, cancel),
+            partial(self._listed_digest, file, wanted.membership, cancel),
             partial(self._index_file, wanted, cancel),
         ]
         head, digest, index_file = files.each(lambda at: steps[at](), len(steps), cancel)
@@ -190,15 +192,15 @@ class _ShardOpener:
                 return replace(shard, head=b"", deferred=partial(self.open, wanted._replace(file=file)))
             shard.file = inflated_copy(files, file, cancel)
             shard.head = files.read_at(shard.file, 0, HEAD_BYTES, cancel)
-        if wanted.listing and shard.file.size != wanted.listing.shard.content_bytes:
-            raise wanted.listing.misfit(f"it inflates to {shard.file.size:,} bytes")
+        if wanted.membership and shard.file.size != wanted.membership.shard.content_bytes:
+            raise wanted.membership.misfit(f"it inflates to {shard.file.size:,} bytes")
         shard.blocks = self._blocks(shard.file, shard.head, index_file, cancel)
         shard.index_name = index_file and index_file.name
         # If a writer has swapped the file and its index meanwhile, this raises. A server's answers do so unasked.
         if index_file and not scheme_of(wanted.name):
             files.stat(wanted.name, cancel)
         is_blank = not shard.is_counted and not any(shard.head)
-        if is_blank and not (self._is_alone or wanted.listing or self._finder.find(wanted.name, cancel)):
+        if is_blank and not (self._is_alone or wanted.membership or self._finder.find(wanted.name, cancel)):
             raise FormatError(
                 "the shard is empty or starts with zeros, as a failed copy leaves it. If it is meant to have no "
                 "records, give it an index with `aioiter index`",
@@ -214,18 +216,18 @@ class _ShardOpener:
         try:
             return self._files.stat(wanted.name, cancel)
         except FileNotFoundError:
-            if wanted.listing is None:
+            if wanted.membership is None:
                 raise
-            raise wanted.listing.absence() from None
+            raise wanted.membership.absence() from None
 
-    def _listed_digest(self, file: FileInfo, listing: Listing | None, cancel: CancelToken) -> str:
-        if listing is None:
+    def _listed_digest(self, file: FileInfo, membership: Membership | None, cancel: CancelToken) -> str:
+        if membership is None:
             return ""
-        if file.size != listing.shard.bytes:
-            raise listing.misfit(f"it has {file.size:,} bytes in place of {listing.shard.bytes:,}")
-        if file_digest(self._files, file, cancel) != listing.shard.digest:
-            raise listing.misfit("its content differs")
-        return listing.shard.digest
+        if file.size != membership.shard.bytes:
+            raise membership.misfit(f"it has {file.size:,} bytes in place of {membership.shard.bytes:,}")
+        if file_digest(self._files, file, cancel) != membership.shard.digest:
+            raise membership.misfit("its content differs")
+        return membership.shard.digest
 
     def _index_file(self, wanted: _Wanted, cancel: CancelToken) -> FileInfo | None:
         if isinstance(wanted.given_index, str):
@@ -234,5 +236,5 @@ class _ShardOpener:
         if not wanted.given_index or not names:
             return None
         # Whoever made the manifest has seen to it that the usual name is no other file's, which saves asking.
-        usual = wanted.listing and self._files.stat_if_there(names[0], cancel)
+        usual = wanted.membership and self._files.stat_if_there(names[0], cancel)
         return usual or self._finder.find(wanted.name, cancel)

@@ -101,7 +101,7 @@ def open_records(
 ) -> Source:
     """Open the files, and find out whether they are face sets and what shape their labels have."""
     shards = open_shards(files, names, stored, cancel, may_defer=not faces)
-    may_be_faces = faces is not False and not shards[0].listing  # A manifest would have told of a face set.
+    may_be_faces = faces is not False and not shards[0].membership  # A manifest would have told of a face set.
 
     def look_into(number: int) -> None:
         shard = shards[number] = shards[number].opened(cancel)
@@ -152,7 +152,7 @@ def _first_label(packed: FileSource, cancel: CancelToken) -> tuple[bytes, bool]:
 
 
 def _head_of(records: FileSource, position: int, cancel: CancelToken) -> bytes:
-    number, offset = file_and_offset(int(records.table.entries.addresses[position]))
+    number, offset = file_and_offset(int(records.catalog.entries.addresses[position]))
     shard = records.shards[number]
     return (b"" if offset else shard.head) or records.files.read_at(shard.file, offset, HEAD_BYTES, cancel)
 

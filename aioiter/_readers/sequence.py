@@ -18,11 +18,11 @@ from aioiter._core.errors import FormatError
 from aioiter._core.read_plan import ReadPlan
 from aioiter._items.samples import SampleOrError, columns_of, kept
 from aioiter._processes import worker
+from aioiter._readers.data_frames import FrameRows, by_row
 from aioiter._readers.description import Description, Fingerprint
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.reader import Reader
 from aioiter._readers.source import Source, or_all
-from aioiter._readers.tables import TableRows, by_row
 from aioiter._threads.awaiting import Permits, await_each
 from aioiter._threads.executor import JobQueue, OneThread, executor
 from aioiter._threads.forks import ProcessLocal
@@ -61,7 +61,7 @@ class SequenceSource(Source):
 
     def __init__(self, items: Any, concurrency: int, cancel: CancelToken) -> None:
         self._items, self._concurrency = items, concurrency
-        self._is_container = isinstance(items, list | tuple | np.ndarray | TableRows)
+        self._is_container = isinstance(items, list | tuple | np.ndarray | FrameRows)
         self._queue = ProcessLocal(OneThread if concurrency == 1 else lambda: JobQueue(executor().waiting, concurrency))
         self._count = self._queue().submit(lambda cancel: len(items)).result(cancel)
         self._permits = ProcessLocal(partial(Permits, concurrency))

@@ -27,7 +27,7 @@ _USUAL_SPLIT = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)
 _COPY_MARK = re.compile(r"( ?\([0-9]+\)|( - |[ _-])copy( [0-9]+)?)(?=\.|$)", re.IGNORECASE)
 
 
-class Listing(NamedTuple):
+class Membership(NamedTuple):
     """What a manifest says of one shard."""
 
     manifest: str
@@ -165,20 +165,20 @@ def _require_one_split(names: Sequence[str], folder: str) -> None:
 
 def _by_manifests(files: Files, names: list[str], matches: Matches, cancel: CancelToken) -> list[str]:
     """Check that no shard is missing, and put the shards of each set in its order."""
-    listings, present = listings_of(files, names, cancel), set(names)
-    for path in {listing.manifest for listing in listings.values()}:
+    memberships, present = memberships_of(files, names, cancel), set(names)
+    for path in {membership.manifest for membership in memberships.values()}:
         for number, shard in enumerate(read_manifest(files, files.versions[path], cancel).shards):
-            name = (listing := Listing(path, shard, number)).path
+            name = (membership := Membership(path, shard, number)).path
             is_wanted = matches.is_folder or any(fnmatch.fnmatchcase(name, glob) for glob in matches.globs)
             if is_wanted and name not in present:
-                raise listing.absence()
+                raise membership.absence()
     members = defaultdict(list)
-    for name in sorted(listings, key=lambda name: listings[name].number, reverse=True):
-        members[listings[name].manifest].append(name)
-    return [members[listings[name].manifest].pop() if name in listings else name for name in names]
+    for name in sorted(memberships, key=lambda name: memberships[name].number, reverse=True):
+        members[memberships[name].manifest].append(name)
+    return [members[memberships[name].manifest].pop() if name in memberships else name for name in names]
 
 
-def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict[str, Listing]:
+def memberships_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict[str, Membership]:
     """What manifests say of these shards. Raises if a set is unfinished, or a shard is left over from an older one."""
     possible = {name: _possible_manifests(name) for name in names}
     # Where the folder has not been listed, asking for a manifest pays only if several shards could be in it.
@@ -189,7 +189,7 @@ def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict
         return files.versions.get(wanted[at]) or files.stat_if_there(wanted[at], cancel)
 
     found = files.each(find, len(wanted), cancel)
-    sets: dict[str, dict[str, Listing]] = {}
+    sets: dict[str, dict[str, Membership]] = {}
     for file in filter(None, found):
         stored = read_manifest(files, file, cancel)
         if not stored.finished:
@@ -198,16 +198,16 @@ def listings_of(files: Files, names: Sequence[str], cancel: CancelToken) -> dict
                 "and new shards. Write it again",
                 path=file.name,
             )
-        sets[file.name] = {shard.name: Listing(file.name, shard, at) for at, shard in enumerate(stored.shards)}
-    listings = {}
+        sets[file.name] = {shard.name: Membership(file.name, shard, at) for at, shard in enumerate(stored.shards)}
+    memberships = {}
     for name, paths in possible.items():
         base, own = os.path.basename(name), [path for path in paths if path in sets]
-        if listing := next((sets[path][base] for path in own if base in sets[path]), None):
-            listings[name] = listing
+        if membership := next((sets[path][base] for path in own if base in sets[path]), None):
+            memberships[name] = membership
         elif own:
             reason = f"{own[0]} does not list this shard, so it was added later or is left from an older set"
             raise FormatError(f"{reason}. {HOW_TO_MEND}", path=name)
-    return listings
+    return memberships
 
 
 def _possible_manifests(name: str) -> list[str]:

@@ -12,7 +12,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, Warnings
 from aioiter._formats.format import Blocks
 from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, in_runs, shard_digest
-from aioiter._readers.shard_sets import Listing
+from aioiter._readers.shard_sets import Membership
 from aioiter._storage.derived import inflated_copy
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
@@ -24,14 +24,14 @@ class Shard:
 
     file: FileInfo
     head: bytes = b""
-    blocks: Blocks | None = None  # A table takes their offsets, sizes and keys away.
+    blocks: Blocks | None = None  # A catalog takes their offsets, sizes and keys away.
     index_name: str | None = None
     compressed_bytes: int = 0
     digest: str = ""  # It is read when it is first needed.
     rank_by_name: tuple[int, str] = (0, "")  # Its place among the shards when every pattern's matches are sorted.
-    # With this, the shard has no head and no blocks yet, and only a `listing` makes the size of its `file` right.
+    # With this, the shard has no head and no blocks yet, and only a `membership` makes the size of its `file` right.
     deferred: Callable[[CancelToken], Shard] | None = None
-    listing: Listing | None = None  # All the shards of a set have one, or none has.
+    membership: Membership | None = None  # All the shards of a set have one, or none has.
 
     @property
     def stored_bytes(self) -> int:
@@ -47,14 +47,14 @@ class Shard:
 
 
 class Shards:
-    """The shards of one data set, in its order. A source and its table share this."""
+    """The shards of one data set, in its order. A source and its catalog share this."""
 
     def __init__(self, files: Files, shards: list[Shard]) -> None:
         self.files, self._shards = files, shards
         self.infos = [shard.file for shard in shards]
-        self.listings = [shard.listing for shard in shards if shard.listing]
+        self.memberships = [shard.membership for shard in shards if shard.membership]
         self.sizes = np.array([file.size for file in self.infos], np.int64)
-        tokens = [listing.shard.tokens for listing in self.listings]
+        tokens = [membership.shard.tokens for membership in self.memberships]
         self.listed_tokens = None if not tokens or None in tokens else np.array(tokens, np.int64)
         self.warnings = Warnings()
         self._schema: dict[str, tuple[str, str]] = {}  # Each field's type, and the shard that showed it.
@@ -69,7 +69,7 @@ class Shards:
         return iter(self._shards)
 
     def open(self, number: int, cancel: CancelToken) -> Shard:
-        """A table takes the blocks over, so a deferred shard stays one, and a pickled table can open it again."""
+        """A catalog takes the blocks over, so a deferred shard stays one, and a pickled catalog can open it again."""
         shard = self._shards[number]
         if shard.deferred is not None:
             opened = shard.deferred(cancel)
@@ -91,14 +91,16 @@ class Shards:
         return blocks
 
     def require_as_listed(self, number: int, blocks: Blocks) -> None:
-        listing = self.listings[number]
-        found = listed_with(listing.shard, blocks)
-        if found.records != listing.shard.records and blocks.rows is None:
-            raise listing.misfit(f"it or its index has {found.records:,} records in place of {listing.shard.records:,}")
-        if found != listing.shard:
-            raise listing.misfit("it has another number of rows, blocks or tokens")
+        membership = self.memberships[number]
+        found = listed_with(membership.shard, blocks)
+        if found.records != membership.shard.records and blocks.rows is None:
+            raise membership.misfit(
+                f"it or its index has {found.records:,} records in place of {membership.shard.records:,}"
+            )
+        if found != membership.shard:
+            raise membership.misfit("it has another number of rows, blocks or tokens")
         if blocks.keys is not None and not is_ascending(np.asarray(blocks.offsets)):
-            raise listing.misfit("its index is in another order")
+            raise membership.misfit("its index is in another order")
 
     def digests(self, cancel: CancelToken) -> list[str]:
         unknown = [shard for shard in self._shards if not shard.digest]

@@ -22,6 +22,7 @@ from aioiter._storage.cache_entries import encode_entry, read_entry
 from aioiter._storage.local.locks import require_locks
 from aioiter._threads.forks import process_lock
 
+ENTRY_SUFFIX = ".block"
 _SUBFOLDER = "aioiter-cache-1"
 _ENTRY = re.compile(r"([0-9a-f]{32})-\d+\.block")
 _LOCK_SECONDS = 5
@@ -52,7 +53,7 @@ class CacheFolder:
         return time.monotonic() >= self._disabled_until
 
     def path(self, name: str, block: int) -> str:
-        return f"{self.folder}{os.sep}{name}-{block}.block"
+        return f"{self.folder}{os.sep}{name}-{block}{ENTRY_SUFFIX}"
 
     def protect(self, name: str) -> str:
         """Never evict the entries of this name, which belong to the data that is being read."""

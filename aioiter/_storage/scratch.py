@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
-from aioiter._storage.cache_folder import CacheFolder
+from aioiter._storage.cache_folder import ENTRY_SUFFIX, CacheFolder
 from aioiter._storage.local.locks import has_locks, is_at, locked
 from aioiter._storage.shared_folder import SharedFolder
 from aioiter._threads.forks import ProcessLocal
@@ -88,7 +88,7 @@ class Scratch:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if used + nbytes <= room:
             return used
-        for entry in sorted(entry for entry in entries if entry.path.endswith(".block")):
+        for entry in sorted(entry for entry in entries if entry.path.endswith(ENTRY_SUFFIX)):
             if used + nbytes <= room - room // 8:  # Freeing more than is needed saves doing it again at once.
                 break
             with contextlib.suppress(PermissionError):  # Windows cannot remove a file that is being read.
@@ -116,7 +116,7 @@ class Scratch:
 
     def obtain(self, number: int | str, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> str:
         """The path of one file. Unless another thread or process has made it, `write` does."""
-        name = f"{self._name}-{number}.block"
+        name = f"{self._name}-{number}{ENTRY_SUFFIX}"
         while not os.path.exists(path := os.path.join(self.folder, name)):
             self._restore()
             try:

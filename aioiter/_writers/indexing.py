@@ -31,7 +31,7 @@ _LINES_AT_ONCE = 1 << 16
 def write_index(name: str, stored: Format, path: str, files: Files, cancel: CancelToken) -> int:
     """For a tar, a TFRecord file or JSON Lines. Returns the number of records."""
     records = FileSource(files, open_shards(files, ShardNames.of(name, False), stored, cancel), stored, cancel)
-    count, entries, file = records.count(cancel), records.table.entries, records.shards[0].file
+    count, entries, file = records.count(cancel), records.catalog.entries, records.shards[0].file
     with replacing(path) as index, errors_in(name):
         index.write(tar_index.index_title(count) if isinstance(stored, Tar) else b"")
         for offset, size in zip(entries.addresses.tolist(), entries.sizes.tolist(), strict=True):
@@ -74,7 +74,7 @@ def manifest_entry(path: str, stored: Format, files: Files, cancel: CancelToken)
     count = records.count(cancel)
     read_sound(records, np.array([0, count - 1] if count else [], np.int64), cancel)
     is_faces = is_rec and find_layouts(records.decoded_as(stored), [0], cancel)
-    return listed._replace(records=count, plain=records.table.storage_order() is None and not is_faces)
+    return listed._replace(records=count, plain=records.catalog.storage_order() is None and not is_faces)
 
 
 def by_manifest(shards: Sequence[ListedShard]) -> dict[str, list[ListedShard]]:

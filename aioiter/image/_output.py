@@ -13,7 +13,7 @@ from aioiter._core.arrays import Array
 _FLOAT16_EXACT_UP_TO = 2048
 
 
-class Output:
+class PixelFormat:
     """Normalises images, and writes them into a batch."""
 
     def __init__(

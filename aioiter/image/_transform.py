@@ -26,7 +26,7 @@ from aioiter.image._colour import Colour
 from aioiter.image._followers import Followers, Rules
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
 from aioiter.image._inputs import HubImage, bytes_or_pixels, is_hub_image, with_hub_images_as_values
-from aioiter.image._output import Output
+from aioiter.image._output import PixelFormat
 
 _GROUP_BYTES = 640 << 10  # Images are normalised together while they fit in a core's cache.
 _PLANNED_AT_ONCE = 32
@@ -165,7 +165,7 @@ class DecodeImage(BatchTransform):
         self._latest: _HeaderInfo | None = None
         self._channels = int(choice("channels", channels, (1, 3)))
         type_name = choice("dtype", str(numeric_dtype("dtype", dtype)), ("float32", "float16", "uint8"))
-        self._output = Output(
+        self._output = PixelFormat(
             self._channels,
             choice("layout", layout, ("NCHW", "NHWC")),
             np.dtype(type_name),

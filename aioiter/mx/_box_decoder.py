@@ -14,7 +14,7 @@ from aioiter._core.arrays import Array
 from aioiter._formats.labels import parse_objects
 from aioiter.image import _boxes, _colour, _geometry
 from aioiter.image._boxes import Box
-from aioiter.image._output import Output
+from aioiter.image._output import PixelFormat
 from aioiter.mx._pixels import decoded, interpolation_name
 from aioiter.mx._record_geometry import between
 
@@ -91,7 +91,7 @@ class BoxDecoder:
         std = np.array([each if each > 0 else 1 for each in (given.std_r, given.std_g, given.std_b)])
         std = std[: self._channels] / given.scale
         kind = np.dtype(choice("dtype", np.dtype(dtype).name, ("float32", "float16")))
-        self._output = Output(self._channels, choice("layout", layout, ("NCHW", "NHWC")), kind, mean, std, 1)
+        self._output = PixelFormat(self._channels, choice("layout", layout, ("NCHW", "NHWC")), kind, mean, std, 1)
         self._mean_image = None if mean_image is None or any(mean) else mean_image / std[:, None, None]
 
     def _for_each_sampler(self, name: str) -> Array:

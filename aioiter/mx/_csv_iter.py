@@ -46,8 +46,8 @@ class CSVIter(NativeIter):
     ) -> None:
         warn_of_unknown(self, others)
         kind = np.dtype(choice("dtype", np.dtype(dtype or np.float32).name, ("float32", "int32", "int64")))
-        data = _Table(file_path("data_csv", data_csv), _shape("data_shape", data_shape), kind)
-        labels = _Table(file_path("label_csv", label_csv), _shape("label_shape", label_shape), kind)
+        data = _CsvFile(file_path("data_csv", data_csv), _shape("data_shape", data_shape), kind)
+        labels = _CsvFile(file_path("label_csv", label_csv), _shape("label_shape", label_shape), kind)
         has_labels = label_csv != "NULL"
         super().__init__(
             ConvertingBatcher(_Samples(data, labels if has_labels else None), batch_size, last_batch="pad")
@@ -69,7 +69,7 @@ def _shape(name: str, given: Any) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class _Table:
+class _CsvFile:
     path: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -88,8 +88,8 @@ class _Table:
 class _Samples:
     """Each loop over it reads the files again."""
 
-    data: _Table
-    labels: _Table | None
+    data: _CsvFile
+    labels: _CsvFile | None
 
     def __iter__(self) -> Iterator[aioiter.Sample]:
         count, zero = 0, np.zeros(1, self.data.dtype)

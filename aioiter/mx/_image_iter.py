@@ -31,7 +31,7 @@ from aioiter.mx._errors import as_mxnet_errors
 from aioiter.mx._labels import fit_label, label_descriptor
 from aioiter.mx._parts import part_of
 from aioiter.mx._protocol import DataBatch, DataDesc, as_described, descriptor
-from aioiter.mx._stored_images import ReadAhead, Stored, StoredImages
+from aioiter.mx._stored_images import ReadAhead, StoredImage, StoredImages
 from aioiter.mx.recordio import MXIndexedRecordIO, MXRecordIO
 
 Row: TypeAlias = tuple[Array, Array]  # An image of (channels, height, width), and its label.
@@ -87,7 +87,7 @@ class ImageIter(RowIter[Row]):
         self._images = StoredImages(path_imgrec, path_imgidx, path_imglist, path_root, imglist)
         self._part = part_of(self._images.reader, num_parts, part_index)
         self._in_own_order: dict[bool, ReadAhead] = {}  # By `shuffle`. It is kept, as it reads on into the next epoch.
-        self._latest: Stored | None = None
+        self._latest: StoredImage | None = None
         self._begin()
 
     @Overridable
@@ -208,7 +208,7 @@ class ImageIter(RowIter[Row]):
         self._ahead = self._in_own_order[self._is_shuffled]
         self._ahead.start(self._epoch)
 
-    def _stored(self) -> Stored:
+    def _stored(self) -> StoredImage:
         """The sample at `cur`. Reading ahead starts again if the program has moved `cur` or changed `seq`."""
         seq, cur, ahead = vars(self).get("seq"), self.cur, self._ahead
         if seq is not None and cur >= len(seq):
@@ -255,7 +255,7 @@ class ImageIter(RowIter[Row]):
         cores = usable_cores()
         return parallel_map(finish, len(samples), JobQueue(executor().transforming, cores), cores, CancelToken())
 
-    def _next_or_none(self) -> tuple[Any, bytes, Stored | None] | None:
+    def _next_or_none(self) -> tuple[Any, bytes, StoredImage | None] | None:
         self._latest = None
         try:
             label, content = self.next_sample()
@@ -263,7 +263,7 @@ class ImageIter(RowIter[Row]):
             return None
         return label, content, self._latest
 
-    def _rows_of(self, label: Any, content: bytes, stored: Stored | None, description: DataDesc) -> list[Row]:
+    def _rows_of(self, label: Any, content: bytes, stored: StoredImage | None, description: DataDesc) -> list[Row]:
         """One row, or none for an image that is left out."""
         with _located(stored):
             image = self.imdecode(content)
@@ -307,7 +307,7 @@ class ImageIter(RowIter[Row]):
 
 
 @contextlib.contextmanager
-def _located(stored: Stored | None) -> Iterator[None]:
+def _located(stored: StoredImage | None) -> Iterator[None]:
     try:
         yield
     except FormatError as error:

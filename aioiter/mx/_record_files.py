@@ -26,7 +26,7 @@ from aioiter._writers.atomic import naming
 from aioiter.mx._errors import MXFormatError, as_mxnet_errors
 
 
-class _Output:
+class _UnbufferedFile:
     """Unbuffered, since MXNet's users rely on the file without closing it, and a forked child must flush nothing."""
 
     def __init__(self, path: str, mode: str) -> None:
@@ -52,7 +52,7 @@ class MXRecordIO:
     @as_mxnet_errors()
     def open(self) -> None:
         if self.writable:
-            self._outputs = [_Output(path, self._mode) for path in self._paths()]
+            self._outputs = [_UnbufferedFile(path, self._mode) for path in self._paths()]
             self._mode = "ab"
         else:
             self._files = Opener(ReadOptions()).open()

@@ -103,8 +103,8 @@ class ImageRecordIter(NativeIter):
 
         return ImageKeywords
 
-    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> _LabelForm:
-        return _LabelForm(width, width)
+    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> _LabelShape:
+        return _LabelShape(width, width)
 
     def _convert(self, batch: aioiter.DataBatch) -> DataBatch:
         return DataBatch([wrap(batch.data[0])], [as_described(batch.label[0], self._label)], batch.pad, batch.index)
@@ -137,12 +137,12 @@ class ImageDetRecordIter(ImageRecordIter):
 
         return BoxKeywords
 
-    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> _LabelForm:
+    def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> _LabelShape:
         room, filler = self._padding
         longest = max(np.size(_label_and_content(sample.data, listed)[0]) for sample in records)
         if 0 < room < longest:
             raise ValueError(f"label_pad_width is {room}, but the longest label has {longest} values")
-        return _LabelForm(_SHAPE_AND_LENGTH + max(longest, room), width if width > 0 else None, filler)
+        return _LabelShape(_SHAPE_AND_LENGTH + max(longest, room), width if width > 0 else None, filler)
 
 
 def _paths(joined: StrPath) -> list[str]:
@@ -169,7 +169,7 @@ def _label_and_content(record: bytes, listed: ListedLabels | None) -> tuple[Any,
 
 
 @dataclass(frozen=True)
-class _LabelForm:
+class _LabelShape:
     width: int  # Of a batch's labels.
     stored: int | None  # How many values a record's label must have.
     filler: float = -1
@@ -185,7 +185,7 @@ class _DecodeRecords(BatchTransform):
     decoder: Any
     row: DataDesc  # The shape and type of one image.
     listed: ListedLabels | None
-    form: _LabelForm
+    form: _LabelShape
     seed_aug: int | None
     buffers: BufferPool = dataclasses.field(default_factory=BufferPool)
 

@@ -29,7 +29,7 @@ from aioiter.mx._labels import ListedLabels
 from aioiter.mx.recordio import unpack
 
 
-class Stored(NamedTuple):
+class StoredImage(NamedTuple):
     """One sample as it was read. `inputs` is a record, or else a file's content and its packed label."""
 
     key: int
@@ -108,7 +108,7 @@ class StoredImages:
             assert self.list is not None
             self.reader = aioiter.Reader(self.list.open, self.list.name)
 
-    def label_and_content(self, stored: Stored) -> tuple[Any, bytes]:
+    def label_and_content(self, stored: StoredImage) -> tuple[Any, bytes]:
         if not self.records:
             return np.frombuffer(stored.inputs[1], "<f4"), stored.inputs[0]
         header, content = unpack(stored.inputs[0])
@@ -135,7 +135,7 @@ class ReadAhead:
     def __init__(self, reader: aioiter.Reader, batch_size: int, first: int = 0, **order: Any) -> None:
         self._reader, self._end = reader, first
         self._batcher = ConvertingBatcher(reader, batch_size, last_batch="keep", **order)
-        self._held: deque[Stored] = deque(maxlen=3 * batch_size)
+        self._held: deque[StoredImage] = deque(maxlen=3 * batch_size)
 
     def start(self, epoch: int) -> None:
         self._batcher.reset()
@@ -146,7 +146,7 @@ class ReadAhead:
     def reaches(self, number: int) -> bool:
         return self._end - len(self._held) <= number <= self._end
 
-    def get(self, number: int) -> Stored | None:
+    def get(self, number: int) -> StoredImage | None:
         """None past the end."""
         try:
             if number == self._end:
@@ -162,7 +162,7 @@ class ReadAhead:
     def _hold(self, batch: aioiter.DataBatch) -> None:
         assert batch.index is not None
         columns = zip(batch.key.tolist(), zip(*batch.data, strict=True), batch.index.tolist(), strict=True)
-        samples = [Stored(key, inputs, self._reader, position) for key, inputs, position in columns]
+        samples = [StoredImage(key, inputs, self._reader, position) for key, inputs, position in columns]
         end = self._end + len(samples)
         self._held += samples  # With no call between these two lines, Ctrl-C cannot part them.
         self._end = end

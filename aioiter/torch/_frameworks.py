@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
-
-from aioiter._batching.batcher import Batcher
-
-if TYPE_CHECKING:
-    from aioiter.torch._loader import Loader
-    from aioiter.torch._position import Position
+from aioiter.torch._place import Place
 
 
 class OwnSampler:
-    """Frameworks announce epochs to it. They also hand it to a new loader, perhaps wrapped, to tell that its ranks."""
+    """A loader's `sampler`, on which frameworks call `set_epoch`.
 
-    def __init__(self, position: Position) -> None:
-        self.position = position
+    Lightning wraps it in a distributed sampler and builds a new loader with that. The new loader reads its rank from
+    the wrapper, and finds the old loader's place through this.
+    """
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
 
     def set_epoch(self, epoch: int) -> None:
-        self.position.epochs.announced = epoch
+        self.place.epochs.announced = epoch
 
     def __len__(self) -> int:
-        source = self.position.source
+        source = self.place.source
         return len(source) if hasattr(source, "__len__") else 0
 
     def __iter__(self) -> Iterator[int]:
@@ -51,10 +48,10 @@ class Tickets:
         self._step = 0
 
     def set_epoch(self, epoch: int) -> None:
-        self.sampler.position.set_epoch(epoch)
+        self.sampler.place.set_epoch(epoch)
 
     def __len__(self) -> int:
-        return len(self.sampler.position.batcher)
+        return len(self.sampler.place.batcher)
 
     def __iter__(self) -> Iterator[list[int]]:
         self._loop = None
@@ -64,68 +61,5 @@ class Tickets:
     def redeem(self, nothing: list[Any]) -> Any:
         """At the end this raises `StopIteration`, which the DataLoader passes on."""
         if self._loop is None:
-            self._loop = self.sampler.position.loop(from_step=self._step)
+            self._loop = self.sampler.place.loop(from_step=self._step)
         return next(self._loop)
-
-
-class Accelerated:
-    """Does for a prepared loader what Accelerate's own wrapper does for a DataLoader."""
-
-    def __init__(self, accelerator: Any, *, places: bool) -> None:
-        self._accelerator = accelerator
-        self.device: torch.device | None = accelerator.device if places else None
-        self.end_of_dataloader, self.remainder = False, 0
-        self._is_active = False
-
-    def options(self, batch_size: int) -> dict[str, Any]:
-        """The batcher's arguments. Ranks that hold parts of one model count as one."""
-        accelerator = self._accelerator
-        mesh = getattr(accelerator, "torch_device_mesh", None)
-        sharing = math.prod(mesh[name].size() for name in ("tp", "cp") if mesh and name in mesh.mesh_dim_names)
-        world_size = accelerator.num_processes // sharing
-        options = {"rank": accelerator.process_index // sharing, "world_size": world_size}
-        if world_size > 1 and accelerator.even_batches:
-            options["last_batch"] = "pad"  # Gathering needs equal shapes, and `gather_for_metrics` drops the filler.
-        if accelerator.split_batches:
-            if batch_size % world_size:
-                raise ValueError(f"with split_batches, batch_size must be a multiple of the {world_size} processes")
-            options["batch_size"] = batch_size // world_size
-        return options
-
-    def begin(self) -> None:
-        self.end()
-        self.end_of_dataloader, self.remainder, self._is_active = False, 0, True
-        self._accelerator.gradient_state._add_dataloader(self)
-
-    def delivered(self, batcher: Batcher, samples: int) -> None:
-        """Accumulation steps at the last batch, which `gather_for_metrics` cuts to the samples of all ranks."""
-        self.end_of_dataloader = batcher.peek() is None
-        if self.end_of_dataloader:
-            counts = torch.tensor([samples], device=self._accelerator.device)
-            self.remainder = int(self._accelerator.gather(counts).sum()) if batcher.world_size > 1 else samples
-
-    def end(self) -> None:
-        if self._is_active:
-            self._is_active = False
-            self._accelerator.gradient_state._remove_dataloader(self)
-
-
-def plug_into(trainer: Any, train: Loader | None = None, evaluation: Loader | None = None) -> None:
-    """Have a Hugging Face `Trainer` take its batches from loaders.
-
-    Args:
-        trainer: The trainer. Its own batch sizes and collator are not used for these.
-        train: The loader for `train()`.
-        evaluation: The loader for `evaluate()`, unless that is given a data set.
-    """
-    if train is not None:
-        trainer.train_dataset = train.dataset
-        trainer.get_train_dataloader = lambda: trainer.accelerator.prepare(train)
-    if evaluation is not None:
-        trainer.eval_dataset, usual = evaluation.dataset, trainer.get_eval_dataloader
-
-        def get_eval_dataloader(dataset: Any = None) -> Any:
-            is_ours = dataset is None or dataset is evaluation.dataset
-            return trainer.accelerator.prepare(evaluation) if is_ours else usual(dataset)
-
-        trainer.get_eval_dataloader = get_eval_dataloader

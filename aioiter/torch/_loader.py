@@ -13,9 +13,10 @@ from aioiter._batching.batcher import Batcher
 from aioiter._core.arguments import integer
 from aioiter._readers.reader import Reader
 from aioiter._streams.stream import Stream
+from aioiter.torch._accelerate import Accelerated
 from aioiter.torch._batch import CollateFn
-from aioiter.torch._frameworks import Accelerated, OwnSampler, Tickets, own_sampler_in
-from aioiter.torch._position import Loop, Position
+from aioiter.torch._frameworks import OwnSampler, Tickets, own_sampler_in
+from aioiter.torch._place import Loop, Place
 from aioiter.torch._transfer import Transfer
 from aioiter.torch._workers import TorchLauncher
 
@@ -32,7 +33,7 @@ class Loader(DataLoader[Any]):
     """A `DataLoader` that is a `Batcher` inside, for PyTorch, Lightning, Accelerate and Transformers.
 
     Each `iter()` starts an epoch afresh, except that after `load_state_dict` it goes on from the state. A loader has
-    one position, so an older iterator raises `RuntimeError` once there is a newer one. Its batches have what a
+    one place, so an older iterator raises `RuntimeError` once there is a newer one. Its batches have what a
     `DataBatch` has, and `to(device)` and `pin_memory()`. A batch of dicts with no label is a dict.
 
     Args:
@@ -71,9 +72,9 @@ class Loader(DataLoader[Any]):
         samplers = [options.get("sampler"), *(getattr(each, "sampler", None) for each in holders)]
         sampler = next((each for each in samplers if own_sampler_in(each) is not None), None)
         if (own := own_sampler_in(sampler)) is not None:  # Lightning makes a loader again to give it a sampler.
-            self._position = own.position
+            self._place = own.place
             if isinstance(sampler, DistributedSampler):
-                self._position.framework = {"rank": sampler.rank, "world_size": sampler.num_replicas}
+                self._place.framework = {"rank": sampler.rank, "world_size": sampler.num_replicas}
         else:
             source = options.pop("dataset", source)
             options = _batcher_options(source, shuffle, collate_fn, drop_last, options)
@@ -82,53 +83,53 @@ class Loader(DataLoader[Any]):
                 launcher = TorchLauncher(source, num_workers, context, init, bool(is_persistent))
                 options |= {"workers": num_workers, "processes": launcher}
             transfer = Transfer(None if device is None else torch.device(device), pin_memory)
-            self._position = Position(source, batch_size, options, transfer, split)
+            self._place = Place(source, batch_size, options, transfer, split)
 
         # These are what frameworks read from a DataLoader. Given a data set of its own, PyTorch would refuse some.
-        own = OwnSampler(self._position)
-        tickets = Tickets(own, self._position.batch_size)
+        own = OwnSampler(self._place)
+        tickets = Tickets(own, self._place.batch_size)
         super().__init__([], batch_sampler=tickets, collate_fn=tickets.redeem)  # type: ignore[arg-type]
         vars(self).update(
-            dataset=self._position.source, sampler=own, batch_size=self._position.batch_size, drop_last=drop_last
+            dataset=self._place.source, sampler=own, batch_size=self._place.batch_size, drop_last=drop_last
         )
 
     def __repr__(self) -> str:
-        return f"<Loader of {self._position.batcher!r}>"
+        return f"<Loader of {self._place.batcher!r}>"
 
     @property
     def batcher(self) -> Batcher:
-        """The batcher inside. It is made again, at the same position, when the ranks become known."""
-        return self._position.batcher
+        """The batcher inside. It is made again, at the same place, when the ranks become known."""
+        return self._place.batcher
 
     @property
     def epoch(self) -> int:
         """The epoch that the loader is in, or will start next."""
-        return self._position.epochs.upcoming(self.batcher)
+        return self._place.epochs.upcoming(self.batcher)
 
     def __len__(self) -> int:
-        return self._position.length()
+        return self._place.length()
 
     def __iter__(self) -> Any:
-        return self._position.loop()
+        return self._place.loop()
 
     def __aiter__(self) -> AsyncIterator[Any]:
-        return Loop(self._position)
+        return Loop(self._place)
 
     def set_epoch(self, epoch: int) -> None:
         """Run `epoch` next, from its start, unless a state that was just loaded lies within it."""
-        self._position.set_epoch(epoch)
+        self._place.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position, which is the same on every rank, and the source's own state if it has one."""
-        return self._position.state_dict()
+        """The place, which is the same on every rank, and the source's own state if it has one."""
+        return self._place.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from what `state_dict` gave. An iterable starts its epoch again, and passes over what it had given."""
-        self._position.load_state_dict(state_dict)
+        self._place.load_state_dict(state_dict)
 
     def close(self) -> None:
         """Stop reading ahead, and end any worker processes."""
-        self._position.close()
+        self._place.close()
 
     def __enter__(self) -> Self:
         return self
@@ -144,7 +145,7 @@ class Loader(DataLoader[Any]):
         caller = sys._getframe(1).f_locals
         if hasattr(accelerator := caller.get("self"), "gradient_state") and "device_placement" in caller:
             places = accelerator.device_placement if caller["device_placement"] is None else caller["device_placement"]  # type: ignore[union-attr]
-            self._position.accelerate(Accelerated(accelerator, places=places))
+            self._place.accelerate(Accelerated(accelerator, places=places))
         return True
 
     @_is_accelerate_prepared.setter

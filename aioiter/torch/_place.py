@@ -13,14 +13,14 @@ from aioiter._items.lists import ListsAsParts
 from aioiter._readers.sequence import is_sequence
 from aioiter._shuffles.buffer import BufferShuffle
 from aioiter._streams.stream import Stream
+from aioiter.torch._accelerate import Accelerated
 from aioiter.torch._batch import is_collated
 from aioiter.torch._epochs import Epochs
-from aioiter.torch._frameworks import Accelerated
 from aioiter.torch._transfer import Transfer
 from aioiter.torch._workers import InWorkers, TorchLauncher
 
 
-class Position:
+class Place:
     """A loader's batcher and its place. The copies that frameworks make of the loader share this."""
 
     def __init__(
@@ -172,11 +172,11 @@ def _ranks_of_the_group() -> dict[str, Any]:
 class Loop:
     """One loop over a loader. Lightning makes it first, and only then loads a state and sets the epoch."""
 
-    def __init__(self, position: Position, from_step: int = 0) -> None:
-        position.require_known_ranks()
-        self._position, self._from_step = position, from_step
-        self._was_announced_first = position.epochs.announced is not None
-        self._number = position.loops = position.loops + 1
+    def __init__(self, place: Place, from_step: int = 0) -> None:
+        place.require_known_ranks()
+        self._place, self._from_step = place, from_step
+        self._was_announced_first = place.epochs.announced is not None
+        self._number = place.loops = place.loops + 1
         self._has_begun = self._has_ended = self._runs_on = False
 
     def __iter__(self) -> Self:
@@ -203,29 +203,29 @@ class Loop:
 
     def _batcher(self) -> Batcher | None:
         """None once the loop has ended."""
-        position = self._position
+        place = self._place
         if self._has_ended:
             return None
-        if self._number != position.loops:
+        if self._number != place.loops:
             raise RuntimeError(
-                "a newer loop over this Loader has taken its position. For two loops at once, as in "
+                "a newer loop over this Loader has taken its place. For two loops at once, as in "
                 "zip(loader, loader), make a Loader for each: they can share the reader"
             )
         if not self._has_begun:
-            self._runs_on = position.begin(self._from_step, was_announced_first=self._was_announced_first)
-            self._has_begun, self._current = True, position.batcher
-            if position.accelerated:
-                position.accelerated.begin()
+            self._runs_on = place.begin(self._from_step, was_announced_first=self._was_announced_first)
+            self._has_begun, self._current = True, place.batcher
+            if place.accelerated:
+                place.accelerated.begin()
         return self._current
 
     def _delivered(self, made: Any) -> Any:
-        position = self._position
-        batch = position.transfer.start(made) if position.is_users_batcher else made
+        place = self._place
+        batch = place.transfer.start(made) if place.is_users_batcher else made
         samples = len(batch.index) - batch.pad
         batch = batch.data[0].batch if is_collated(batch) else batch
-        if position.accelerated:
-            position.accelerated.delivered(self._current, samples)
-        return position.transfer.arrive(batch)
+        if place.accelerated:
+            place.accelerated.delivered(self._current, samples)
+        return place.transfer.arrive(batch)
 
     def _end_epoch(self, batcher: Batcher) -> None:
         if self._runs_on:
@@ -233,5 +233,5 @@ class Loop:
             batcher.reset()
             return
         self._has_ended = True
-        if self._position.accelerated:
-            self._position.accelerated.end()
+        if self._place.accelerated:
+            self._place.accelerated.end()

@@ -16,10 +16,10 @@ def by_row(source: Any) -> Any:
         return _PandasRows(source)
     if "polars" in library and hasattr(source, "to_arrow"):
         return _PolarsRows(source)
-    return TableRows(source) if "pyarrow" in library and hasattr(source, "take") else source
+    return FrameRows(source) if "pyarrow" in library and hasattr(source, "take") else source
 
 
-class TableRows:
+class FrameRows:
     """An Arrow table, with a dict for each row, or one of its columns."""
 
     def __init__(self, table: Any) -> None:
@@ -41,12 +41,12 @@ class TableRows:
         return _from_arrow(self._table.take(positions))
 
 
-class _PolarsRows(TableRows):
+class _PolarsRows(FrameRows):
     def _take(self, positions: list[int]) -> dict[str, Column] | Column:
         return _from_arrow(self._table[positions].to_arrow())
 
 
-class _PandasRows(TableRows):
+class _PandasRows(FrameRows):
     def _take(self, positions: list[int]) -> dict[str, Column] | Column:
         rows = self._table.iloc[positions]
         if rows.ndim == 1:

@@ -1,7 +1,7 @@
 """Where the blocks of all shards are, end to end, and which samples each holds.
 
 With a manifest, the counts are known at once, and a shard's entries are filled in when it is first read. Without one,
-the table grows from shard to shard, and files that have no index are scanned only as far as is needed.
+the catalog grows from shard to shard, and files that have no index are scanned only as far as is needed.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class _Extent(NamedTuple):
     first_damaged: int | None = None
 
 
-class BlockTable:
+class Catalog:
     """Blocks are numbered across all shards. Unless there are `edges`, a block's number is its sample's position."""
 
     def __init__(self, shards: Shards, stored: Format, cancel: CancelToken) -> None:
@@ -49,11 +49,11 @@ class BlockTable:
         self.damage: dict[int, str] = {}  # What scans have found wrong, by address.
         # Orders rest on `total_bytes`, so that must not depend on a manifest. One shard stands for the unopened ones.
         self._model = 0 if stored.is_sequential else int(shards.sizes.argmax())
-        self._is_filled = np.full(len(shards), not shards.listings)
-        self._are_all_filled = not shards.listings
-        if shards.listings:
-            rows = [_listed_rows(listing.shard) for listing in shards.listings]
-            records = [listing.shard.records for listing in shards.listings]
+        self._is_filled = np.full(len(shards), not shards.memberships)
+        self._are_all_filled = not shards.memberships
+        if shards.memberships:
+            rows = [_listed_rows(membership.shard) for membership in shards.memberships]
+            records = [membership.shard.records for membership in shards.memberships]
             counts = [count if own is None else len(own) for own, count in zip(rows, records, strict=True)]
             self._extent = self._room(sum(counts))
         else:
@@ -151,13 +151,13 @@ class BlockTable:
 
     def storage_order(self) -> Indices | None:
         """Only an index that gives keys can be in another order, and a manifest lists no such shard."""
-        if self.entries.keys is None or self.shards.listings or is_ascending(self.entries.addresses):
+        if self.entries.keys is None or self.shards.memberships or is_ascending(self.entries.addresses):
             return None
         return self.entries.addresses.argsort(kind="stable")
 
     def open(self, numbers: Indices, cancel: CancelToken) -> None:
         """See to it that these shards are open."""
-        is_listed = bool(self.shards.listings)
+        is_listed = bool(self.shards.memberships)
         wanted = np.unique(numbers[~self._is_filled[numbers]] if is_listed else numbers).tolist()
 
         def open_once(at: int) -> None:
