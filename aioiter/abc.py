@@ -5,7 +5,7 @@ from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._formats.format import Block, Blocks, Chosen, File, Format
 from aioiter._items.transforms import BatchTransform
 from aioiter._order.randomness import Permutation, SampleSeeds
-from aioiter._readers.description import Description, Fingerprint
+from aioiter._readers.description import Description, Fingerprint, Sequences
 from aioiter._readers.source import Source
 from aioiter._shuffles.order import Epoch, EpochOrder, Order
 from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store
@@ -31,6 +31,7 @@ __all__ = [
     "Reads",
     "Roles",
     "SampleSeeds",
+    "Sequences",
     "Source",
     "Store",
 ]

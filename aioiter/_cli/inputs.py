@@ -31,7 +31,6 @@ from aioiter.abc import CancelToken
 
 R = TypeVar("R", bound=Reader)
 
-_READS_AT_ONCE = 16
 _WITH_INDEX = {".tfrecord": aioiter.TFRecordReader, ".tar": aioiter.TarReader, ".jsonl": aioiter.JsonlReader}
 
 
@@ -96,7 +95,8 @@ class Input(contextlib.ExitStack):
         """Its samples, whose data are dicts of fields. Unless it `scans`, a face set has only its images."""
         if self.is_rec and (scans or self.faces is None):
             return self.stored(scans=scans).map(partial(record_fields, self.args.header))
-        return (self.faces or self.stored(scans=scans)).map(fields_of)
+        reader = self.faces or self.stored(scans=scans)
+        return reader if self.has_names and self.suffix != ".tfrecord" else reader.map(fields_of)
 
     def labelled(self) -> Reader:
         """The reader that a program would use. A file of IDX labels is its own data."""
@@ -114,6 +114,7 @@ class Input(contextlib.ExitStack):
     @cached_property
     def faces(self) -> aioiter.RecordReader | None:
         """A reader of the images if the file is a face set, and otherwise None."""
+        self.callback(vars(self).pop, "faces", None)  # A command may go through its inputs again.
         with contextlib.suppress(FormatError):
             if self.is_rec and isinstance(handle_of(reader := self.labelled()).wait_until_open(), FaceSet):
                 return cast(aioiter.RecordReader, reader)
@@ -176,21 +177,30 @@ class ListedImages:
         self._files = opener.open(root)
 
     def reader(self) -> Reader:
-        return aioiter.SequenceReader(self, concurrency=_READS_AT_ONCE)
+        return aioiter.SequenceReader(self)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, position: int) -> Sample:
+        return self.__getitems__([position])[0]
+
+    def __getitems__(self, positions: list[int]) -> list[Sample]:
+        """The error names the first position. That is right, as the reader then asks for each alone."""
+        images, first = self.images, positions[0]
         try:
-            (content,) = self._files.read_whole([self.paths[position]], CancelToken())
+            contents = self._files.read_whole([self.paths[at] for at in positions], CancelToken())
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError, FormatError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error.reason
-            line, key = self.images.lines[position] or None, self.images.keys[position]
+            reason = (
+                f"cannot read {self.paths[first]}: {error.strerror if isinstance(error, OSError) else error.reason}"
+            )
             raise FormatError(
-                f"cannot read {self.paths[position]}: {cause}", path=self.path, line=line, key=key
+                reason, path=self.path, line=images.lines[first] or None, key=images.keys[first]
             ) from None
-        return Sample(content, np.frombuffer(self.images.labels[position], "<f4"), self.images.keys[position])
+        return [
+            Sample(content, np.frombuffer(images.labels[at], "<f4"), images.keys[at])
+            for at, content in zip(positions, contents, strict=True)
+        ]
 
     def located(self, error: FormatError, position: int) -> FormatError:
         """The error of a sample, with its line and, unless that is said already, its file."""

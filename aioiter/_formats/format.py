@@ -24,7 +24,7 @@ class File(Protocol):
 
     @property
     def head(self) -> bytes | None:
-        """For `index`, its first 512 bytes. None where the reader has saved that request, as the set looks sound."""
+        """For `index`, its first 512 bytes. None where a manifest or the set's other files vouch for it."""
 
     @property
     def index_file(self) -> File | None:
@@ -126,7 +126,7 @@ class Format(ABC):
             then counted only as far as is needed, and a block of size 0 stands for damage.
         has_lines: Whether such records are lines, so that an error can name its line.
         stores_keys: False if `decode` always gives `chosen.keys`, so that keys take no reading.
-        head_bytes: How much of each block `decode` usually needs, if that is not all.
+        head_bytes: How much of each such record `decode` usually needs, if that is not all.
     """
 
     suffix = ""

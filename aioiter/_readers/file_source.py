@@ -14,7 +14,7 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices, digest, equal_runs
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.columns import KEYS, Columns, Fields, Roles
-from aioiter._core.errors import FormatError
+from aioiter._core.errors import FormatError, with_location
 from aioiter._core.read_plan import for_records
 from aioiter._formats.format import Format
 from aioiter._readers.catalog import Catalog
@@ -25,7 +25,7 @@ from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.large_blocks import LargeBlocks
 from aioiter._readers.open_file import OpenFile
 from aioiter._readers.shards import Shard, Shards, reopen
-from aioiter._readers.source import Source, as_array, kept_fields, or_all, read_sound
+from aioiter._readers.source import Source, as_array, kept_fields, or_all
 from aioiter._storage.derived import recall, remember
 from aioiter._storage.files import Files
 from aioiter._storage.ranges import MAX_OFFSET, OFFSET_BITS, file_and_offset
@@ -61,6 +61,10 @@ class FileSource(Source):
         return self.decoded_as(self.format.only(fields))
 
     @property
+    def _head_bytes(self) -> int | None:
+        return self.format.head_bytes if self.format.is_sequential else None
+
+    @property
     def known_count(self) -> int | None:
         return self.catalog.count if self.catalog.is_complete else None
 
@@ -68,7 +72,10 @@ class FileSource(Source):
         self.catalog.extend(limit, cancel, allow_damage=allow_damage)
         count, damaged = self.catalog.count, self.catalog.first_damaged
         if damaged is not None and (limit is None or damaged < limit) and not allow_damage:
-            read_sound(self, np.array([damaged]), cancel)  # This raises what is wrong with it.
+            (error,) = self.read(np.array([damaged]), cancel).errors.values()
+            raise with_location(
+                error, key=int(self.catalog.entries.keys_at(np.array([damaged]))[0]), **self.locate(damaged)
+            )
         return count
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
@@ -83,7 +90,7 @@ class FileSource(Source):
 
     def _decode(self, blocks: Indices, cancel: CancelToken) -> Columns:
         """A format may raise for one block. That is found by halving, and its row then carries the error."""
-        head_bytes = self.format.head_bytes
+        head_bytes = self._head_bytes
 
         def attempt(fresh: bool) -> tuple[Columns, Iterable[bytes]]:
             first_read = head_bytes or self._first_read
@@ -102,7 +109,7 @@ class FileSource(Source):
 
     def sizes(self, positions: Indices) -> Array:
         sizes = self.catalog.row_bytes(positions)
-        most = self.format.head_bytes or (self._first_read if self._is_subset else None)
+        most = self._head_bytes or (self._first_read if self._is_subset else None)
         return sizes if most is None else np.minimum(sizes, most)
 
     def locate(self, position: int) -> dict[str, Any]:

@@ -66,6 +66,7 @@ class _Wanted(NamedTuple):
     given_index: str | bool
     rank_by_name: tuple[int, str]
     membership: Membership | None = None
+    is_vouched_for: bool = False
 
 
 def open_shards(
@@ -81,7 +82,8 @@ def open_shards(
     ]
     are_compressed = may_defer and any(shard.bytes != shard.content_bytes for shard in listed)
     if len(listed) == len(wanted) and (are_many or are_compressed):
-        return list(map(opener.from_manifest, wanted))
+        # The first shard shows the format what the files are like. For the others, the manifest's word is enough.
+        return [opener.from_manifest(each._replace(is_vouched_for=each is not wanted[0])) for each in wanted]
     _list_folders(files, [each.name for each in wanted], cancel)
     first = [opener.open(wanted[0], cancel)] if are_many else []
 
@@ -194,7 +196,7 @@ class _ShardOpener:
             shard.head = files.read_at(shard.file, 0, HEAD_BYTES, cancel)
         if wanted.membership and shard.file.size != wanted.membership.shard.content_bytes:
             raise wanted.membership.misfit(f"it inflates to {shard.file.size:,} bytes")
-        shard.blocks = self._blocks(shard.file, shard.head, index_file, cancel)
+        shard.blocks = self._blocks(shard.file, None if wanted.is_vouched_for else shard.head, index_file, cancel)
         shard.index_name = index_file and index_file.name
         # If a writer has swapped the file and its index meanwhile, this raises. A server's answers do so unasked.
         if index_file and not scheme_of(wanted.name):

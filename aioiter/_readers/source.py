@@ -23,6 +23,7 @@ from aioiter._threads.forks import Lazy
 from aioiter._threads.parallel import parallel_map
 
 _SAMPLES_AT_ONCE = 16384
+_FACTS = set(Description._fields) - {"sequences", "former"}
 
 
 class Source(ABC):
@@ -34,6 +35,11 @@ class Source(ABC):
         source = super().__new__(cls)
         object.__setattr__(source, "_kept", {})  # A subclass need not call `__init__`, and may be frozen.
         return source
+
+    def __init_subclass__(cls) -> None:
+        """A fingerprint that was ignored would let a state of other data load."""
+        if ignored := vars(cls).keys() & _FACTS:
+            raise TypeError(f"nothing reads {cls.__name__}.{min(ignored)}; give it as a field of `describe()`")
 
     @property
     @abstractmethod

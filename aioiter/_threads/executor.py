@@ -254,7 +254,8 @@ class OneThread(JobQueue):
     def __init__(self, event_loop: EventLoop | None = None) -> None:
         pool = Pool(1, keeps_threads=True)
         super().__init__(pool, 1, event_loop=event_loop)
-        weakref.finalize(self, pool.close).atexit = False
+        self.retire = weakref.finalize(self, pool.close)  # The thread then ends once it is idle.
+        self.retire.atexit = False
 
     def close(self) -> None:
         super().close()

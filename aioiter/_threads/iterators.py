@@ -58,7 +58,12 @@ class BlockingItems(Generic[T]):
         self._arrived: list[T] = []
         self._reading: Future[None] | None = None
         self._began_in: int | None = None
-        self.close = weakref.finalize(self, setattr, self._closing, "cancelled", True)
+        self._cancel = weakref.finalize(self, setattr, self._closing, "cancelled", True)
+
+    def close(self) -> None:
+        self._cancel()
+        if isinstance(self._thread, OneThread):
+            self._thread.retire()
 
     def adopt(self) -> None:
         """Read on the calling thread, which is a worker that does nothing else, unless reading has begun."""

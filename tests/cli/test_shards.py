@@ -81,3 +81,10 @@ def test_the_index_of_a_compressed_shard_is_of_its_content(run, tmp_path):
 def test_a_value_that_the_format_cannot_hold_is_one_line(run, tmp_path):
     assert "JSON cannot hold bytes" in run("convert", HERE / "images.rec", "a.jsonl", status=2)
     assert not os.listdir(tmp_path)
+
+
+def test_labels_are_widened_after_a_face_set(run, tmp_path):
+    write_keyed(tmp_path / "a.rec", face_records([2, 1]))
+    write_keyed(tmp_path / "b.rec", [(0, 0.5, b"x")])
+    run("convert", "a.rec", "b.rec", "c.tfrecord")
+    assert TFRecordReader(tmp_path / "c.tfrecord", label="label").labels.tolist() == [0, 0, 1, 0.5]

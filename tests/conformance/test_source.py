@@ -92,3 +92,11 @@ def test_a_frozen_source_with_facts_of_its_own():
 
     view = aioiter.Reader(lambda cancel: Labelled()).select([4, 1])
     assert (view.labels.tolist(), handle_of(view).opened.describe().sample_bytes) == ([12, 3], 7)
+
+
+def test_a_fact_that_nothing_would_read_is_refused():
+    with pytest.raises(TypeError, match=r"Versioned\.fingerprint.*describe"):
+
+        class Versioned(Squares):
+            def fingerprint(self):
+                return "v1"
