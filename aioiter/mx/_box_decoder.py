@@ -67,9 +67,6 @@ class BoxKeywords:
     std_a: float = 0
     scale: float = 1
 
-    def decoder(self, shape: tuple[int, ...], layout: str, dtype: Any, mean_image: Array | None) -> BoxDecoder:
-        return BoxDecoder(self, shape, layout, dtype, mean_image)
-
 
 class BoxDecoder:
     """Resizes, changes colours, mirrors, pads, crops, fits to the shape and normalises, in this order."""
@@ -118,18 +115,19 @@ class BoxDecoder:
     def _augmented(self, image: Array, objects: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         given, method = self._given, _geometry.pick_interpolation(self._interpolation, rng)
         if given.resize > 0:
-            image = _geometry.resize(image, _geometry.with_shorter_side(*_size_of(image), given.resize), method)
+            size = _geometry.with_shorter_side(image.shape[0], image.shape[1], given.resize)
+            image = _geometry.resize(image, size, method)
         image = self._recoloured(image, rng)
         if rng.random() < given.rand_mirror_prob:
             image, objects = cv2.flip(image, 1).reshape(image.shape), _boxes.mirror_boxes(objects)
         if rng.random() < given.rand_pad_prob and (scale := between(rng, 1, given.max_pad_scale)) >= _LEAST_PAD_SCALE:
-            height, width = size = _size_of(image)
+            height, width = size = image.shape[:2]
             around = _geometry.around(height, width, (int(height * scale), int(width * scale)), rng)
             image = _geometry.within(image, around, (given.fill_value,) * 4)
             objects = _boxes.crop_boxes(objects, size, around)
         if rng.random() < given.rand_crop_prob:
             image, objects = self._cropped(image, objects, rng)
-        return _geometry.resize(image, self._final_size(*_size_of(image)), method), objects
+        return _geometry.resize(image, self._final_size(*image.shape[:2]), method), objects
 
     def _recoloured(self, image: Array, rng: np.random.Generator) -> Array:
         *shifts, contrast = (
@@ -144,7 +142,7 @@ class BoxDecoder:
 
     def _cropped(self, image: Array, objects: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """The samplers try in a random order, until one has a window that suits an object and keeps one."""
-        height, width = size = _size_of(image)
+        height, width = size = image.shape[:2]
         for number in rng.permutation(len(self._samplers)):
             scales, ratios, *limits = self._samplers[number]
             for _ in range(int(self._trials[number])):
@@ -172,10 +170,6 @@ class BoxDecoder:
             self._size[0] / height, self._size[1] / width, 1 if self._given.resize_mode == "shrink" else math.inf
         )
         return max(int(height * scale + 1e-6), 1), max(int(width * scale + 1e-6), 1)
-
-
-def _size_of(image: Array) -> tuple[int, int]:
-    return image.shape[0], image.shape[1]
 
 
 def _suits(objects: Array, size: tuple[int, int], window: Box, limits: Array) -> bool:

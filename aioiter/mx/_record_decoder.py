@@ -62,9 +62,6 @@ class ImageKeywords:
     std_a: float = 1
     scale: float = 1
 
-    def decoder(self, shape: tuple[int, ...], layout: str, dtype: Any, mean_image: Array | None) -> RecordDecoder:
-        return RecordDecoder(self, shape, layout, dtype, mean_image)
-
 
 class RecordDecoder(DecodeImage):
     """`DecodeImage` with MXNet's geometry, and its further changes of colour."""

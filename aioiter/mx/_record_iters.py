@@ -71,17 +71,18 @@ class ImageRecordIter(NativeIter):
         **augmentation: Any,
     ) -> None:
         channels, height, width = shape = tuple(data_shape)
-        dtype, kind = np.dtype(data_dtype or dtype or np.float32), self._keywords()
-        known = {field.name for field in dataclasses.fields(kind)}
+        dtype = np.dtype(data_dtype or dtype or np.float32)
+        keywords, decoder = self._keywords_and_decoder()
+        known = {field.name for field in dataclasses.fields(keywords)}
         warn_of_unknown(self, (name for name in augmentation if name not in known))
-        given = kind(**parsed(augmentation, known))
+        given = keywords(**parsed(augmentation, known))
         index = _paths(path_imgidx) if path_imgidx else False
         whole = never_empty(aioiter.RecordReader(_paths(path_imgrec), index=index, header=False))
         listed = ListedLabels(path_imglist, label_width) if path_imglist else None
         form = self._label_form(label_width, whole, listed)
 
         def batcher(reader: aioiter.Reader, row: DataDesc, mean: Array | None, **order: Any) -> ConvertingBatcher:
-            transform = _DecodeRecords(given.decoder(shape, row.layout, row.dtype, mean), row, listed, form, seed_aug)
+            transform = _DecodeRecords(decoder(given, shape, row.layout, row.dtype, mean), row, listed, form, seed_aug)
             options: dict[str, Any] = {"seed": seed, "last_batch": "pad", "transform": transform, **order}
             return ConvertingBatcher(
                 reader, batch_size, workers=max(min(preprocess_threads, usable_cores()), 1), **options
@@ -98,10 +99,10 @@ class ImageRecordIter(NativeIter):
         self._label = label_descriptor(label_name, batch_size, form.width, label_dtype, label_layout)
         self.provide_label = [self._label]
 
-    def _keywords(self) -> Any:
-        from aioiter.mx._record_decoder import ImageKeywords
+    def _keywords_and_decoder(self) -> tuple[Any, Any]:
+        from aioiter.mx._record_decoder import ImageKeywords, RecordDecoder
 
-        return ImageKeywords
+        return ImageKeywords, RecordDecoder
 
     def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> _LabelShape:
         return _LabelShape(width, width)
@@ -132,10 +133,10 @@ class ImageDetRecordIter(ImageRecordIter):
         self._padding = label_pad_width, label_pad_value
         super().__init__(label_width=label_width, **options)
 
-    def _keywords(self) -> Any:
-        from aioiter.mx._box_decoder import BoxKeywords
+    def _keywords_and_decoder(self) -> tuple[Any, Any]:
+        from aioiter.mx._box_decoder import BoxDecoder, BoxKeywords
 
-        return BoxKeywords
+        return BoxKeywords, BoxDecoder
 
     def _label_form(self, width: int, records: aioiter.Reader, listed: ListedLabels | None) -> _LabelShape:
         room, filler = self._padding
