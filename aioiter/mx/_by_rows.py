@@ -12,6 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from anyio.lowlevel import checkpoint
 
+from aioiter._core.arguments import choice
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._order.randomness import Permutation
@@ -19,7 +20,7 @@ from aioiter._order.schedule import Cursor, Schedule
 from aioiter._threads.bridge import wait_for
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.future import Future
-from aioiter.mx._protocol import DataBatch, WholeBatches, last_batch_policy
+from aioiter.mx._protocol import DataBatch, WholeBatches
 
 Row = TypeVar("Row")
 T = TypeVar("T")
@@ -41,7 +42,8 @@ class RowIter(WholeBatches, Generic[Row]):
     _position: Any  # Subclasses make this a property. Setting it back undoes `_take`.
 
     def __init__(self, batch_size: int, shuffle: bool, last_batch_handle: str) -> None:
-        super().__init__(Schedule(batch_size, last_batch_policy(last_batch_handle), 0, 1).batch_size)
+        choice("last_batch_handle", last_batch_handle, ("pad", "discard", "roll_over"))
+        super().__init__(Schedule(batch_size, last_batch_handle, 0, 1).batch_size)
         self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
         self._seed = self._draw_seed() if shuffle else None
         self._epoch = 0
@@ -99,9 +101,8 @@ class RowIter(WholeBatches, Generic[Row]):
         return batch
 
     def _next_batch(self) -> DataBatch:
-        if (job := self._job) is not None:
-            job.wait()
-            self._job = None
+        job = self._job
+        self._settle()
         if (batch := self._make_batch() if job is None else job.result()) is None:
             raise StopIteration
         return batch

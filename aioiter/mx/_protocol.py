@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 import aioiter
-from aioiter._core.arguments import choice
 from aioiter._items.batch import NameAndShape
 from aioiter._sync_iter import WholeBatchIter
 from aioiter.mx._array import wrap
@@ -70,10 +69,6 @@ class DataIter(aioiter.DataIter):
 
 class WholeBatches(WholeBatchIter, DataIter):
     pass
-
-
-def last_batch_policy(last_batch_handle: str) -> str:
-    return choice("last_batch_handle", last_batch_handle, ("pad", "discard", "roll_over"))
 
 
 def usual_layout(rank: int) -> str:
