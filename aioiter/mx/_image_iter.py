@@ -104,7 +104,7 @@ class ImageIter(RowIter[Row]):
     @cached_property
     def seq(self) -> list[Any] | None:
         """The keys in the epoch's order, which a program may change. It is None for a `.rec` with no index."""
-        if not self._images.has_keys:
+        if self._images.records and not self._images.index:
             return None
         return list(map(self._images.as_shown, self._part.keys[self._order()].tolist()))
 

@@ -27,9 +27,6 @@ class ListedLabels:
         self._path, self._width = file_path("path_imglist", path), max(width, 0)
         self._labels: Lazy[dict[int, bytes]] = Lazy()
 
-    def _packed(self) -> dict[int, bytes]:
-        return self._labels.get(self._read)
-
     def _read(self) -> dict[int, bytes]:
         try:
             with chunks_of(self._path) as chunks:
@@ -42,9 +39,10 @@ class ListedLabels:
         return {key: label[: 4 * self._width or None] for key, label in zip(images.keys, images.labels, strict=True)}
 
     def __getitem__(self, key: int) -> Array:
-        if key not in self._packed():
+        packed = self._labels.get(self._read)
+        if key not in packed:
             raise FormatError(f"{self._path} has no line for the id {key}")
-        return np.frombuffer(self._packed()[key], "<f4")
+        return np.frombuffer(packed[key], "<f4")
 
 
 def fit_label(label: Any, width: int, *, broadcast: bool) -> Array:

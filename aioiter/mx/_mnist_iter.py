@@ -44,7 +44,7 @@ class MNISTIter(NativeIter):
         self._dtype = np.dtype(data_dtype or dtype or np.float32)
         self._flat, self._layout, self._data_name = bool(flat), layout, data_name
         self._label = label_name, label_dtype or np.float32, label_layout
-        self._paths = str(file_path("image", image)), str(file_path("label", label))
+        self._paths = file_path("image", image), file_path("label", label)
         reader = aioiter.IdxReader(image, label, dtype=self._dtype, scale=1 / 256 if self._dtype.kind == "f" else None)
         part = part_of(reader, num_parts, part_index)
         super().__init__(ConvertingBatcher(part, batch_size, shuffle=bool(shuffle), seed=seed, last_batch="discard"))

@@ -12,6 +12,7 @@ import numpy as np
 
 from aioiter import FormatError, ReadOptions
 from aioiter._core.arguments import StrPath, choice, file_path, local_path
+from aioiter._core.arrays import is_ascending
 from aioiter._core.cancel import NEVER_CANCELLED
 from aioiter._core.errors import MissingKey, errors_in, with_location
 from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES, recognise
@@ -57,7 +58,6 @@ class MXRecordIO:
         else:
             self._files = Opener(ReadOptions()).open()
             self._file = self._files.stat(self.uri, NEVER_CANCELLED)
-            self._size = self._file.size
             self._offset, self._guess, self._in_a_row = 0, 4096, 0
             self._ahead = 0, b""  # An offset, and the bytes from there on.
         self.is_open = True
@@ -87,7 +87,7 @@ class MXRecordIO:
     def read(self) -> bytes | None:
         """The next record, or None at the end."""
         self._require("r")
-        if self._offset >= self._size:
+        if self._offset >= self._file.size:
             return None
         return self._record_at(self._offset, CHUNK_BYTES)
 
@@ -105,7 +105,7 @@ class MXRecordIO:
             try:
                 payload, size = recordio.unframe(stored, "mxnet")
             except recordio.Incomplete as more:
-                if offset + more.needed > self._size:
+                if offset + more.needed > self._file.size:
                     return FormatError(CUT_OFF), []
                 wanted = max(more.needed, first_read, 2 * len(data) if start == offset else 0)
                 read = self._files.read_at(self._file, offset, wanted, NEVER_CANCELLED, fresh=fresh)
@@ -233,7 +233,7 @@ class _SortedOffsets(Mapping[int, int]):
 
     def __init__(self, keys: Any, offsets: Any) -> None:
         self._listed = keys
-        order = slice(None) if (keys[1:] >= keys[:-1]).all() else keys.argsort(kind="stable")
+        order = slice(None) if is_ascending(keys) else keys.argsort(kind="stable")
         self._keys, self._offsets = keys[order], offsets[order]
 
     def __getitem__(self, key: Any) -> int:

@@ -97,7 +97,6 @@ class StoredImages:
         if not (records or path_imglist) and imglist is None:
             raise ValueError("the images must come from path_imgrec, path_imglist or imglist")
         self.records, self.index = records, index or None
-        self.has_keys = bool(index or not records)
         self._relabelled = ListedLabels(path_imglist) if records and path_imglist and index else None
         self.list = _List(path_imglist, root, imglist) if self._relabelled or not records else None
         if records:
