@@ -51,20 +51,17 @@ def warp_boxes(objects: Array, size: tuple[int, int], matrix: Array, new_size: t
 
 def has_area(objects: Array) -> Array:
     """False for the rows that only fill a label up, and for boxes that have been cropped away."""
-    found: Array = (objects[:, 3] > objects[:, 1]) & (objects[:, 4] > objects[:, 2])
-    return found
+    return (objects[:, 3] > objects[:, 1]) & (objects[:, 4] > objects[:, 2])
 
 
 def areas(objects: Array) -> Array:
-    products: Array = (objects[:, 3] - objects[:, 1]) * (objects[:, 4] - objects[:, 2])
-    return np.where(has_area(objects), products, 0)
+    return np.where(has_area(objects), (objects[:, 3] - objects[:, 1]) * (objects[:, 4] - objects[:, 2]), 0)
 
 
 def visible_shares(objects: Array, size: tuple[int, int], window: Box) -> Array:
     """How much of each object's box lies in the window, from 0 to 1."""
     inside = areas(crop_boxes(objects, size, window)) * (window.height * window.width / (size[0] * size[1]))
-    shares: Array = inside / np.maximum(areas(objects), 1e-12)
-    return shares
+    return inside / np.maximum(areas(objects), 1e-12)
 
 
 def window_on_objects(objects: Array, size: tuple[int, int], windows: Iterable[Box], min_visible: float) -> Box | None:

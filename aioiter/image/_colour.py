@@ -60,8 +60,7 @@ def _hue_matrix(turns: float) -> Array:
 
 def lighting_noise(deviation: float, eigenvalues: Array, eigenvectors: Array, rng: np.random.Generator) -> Array:
     """An amount to add to each channel."""
-    noise: Array = eigenvectors @ (eigenvalues * rng.normal(0, deviation, 3))
-    return noise
+    return eigenvectors @ (eigenvalues * rng.normal(0, deviation, 3))
 
 
 def shifted_in_hls(image: Array, shifts: Sequence[int]) -> Array:

@@ -224,8 +224,7 @@ def _in_memory(given: Any, dtype: DTypeLike | None) -> NDArray:
 def _read_rows(stored: Any, positions: Indices, axis: int) -> Array:
     """h5py takes only positions that increase."""
     distinct, places = np.unique(positions, return_inverse=True)
-    rows: Array = np.asarray(stored[(slice(None),) * axis + (distinct,)]).take(places, axis)
-    return rows
+    return np.asarray(stored[(slice(None),) * axis + (distinct,)]).take(places, axis)
 
 
 def _batch_axis(layout: str | None) -> int:
