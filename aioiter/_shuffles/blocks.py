@@ -17,7 +17,7 @@ from aioiter._core.arrays import Indices
 from aioiter._order.randomness import Permutation, random_words
 from aioiter._order.schedule import Layout
 from aioiter._readers.source import Source
-from aioiter._shuffles.order import Epoch, EpochOrder, Order
+from aioiter._shuffles.order import Epoch, EpochOrder, Order, Windows
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,7 @@ class BlockShuffle(Order):
         carried = 0 if count else epoch.carried
         layout = Layout(schedule.batch_size, schedule.world_size, schedule.drops_remainder, carried, length)
         dealt = _Dealt(sequence, window_length, layout, _key(epoch, count))
-        windows = _OwnWindows(dealt, schedule.rank, first, self.window_bytes)
-        return EpochOrder(length, windows.positions, windows)
+        return _own_order(dealt, schedule.rank, first, self.window_bytes)
 
 
 def _key(epoch: Epoch, layout: int) -> tuple[int | str, ...]:
@@ -195,26 +194,22 @@ class _Rest:
         return found
 
 
-@dataclass(frozen=True)
-class _OwnWindows:
+def _own_order(dealt: _Dealt, rank: int, first: int, max_bytes: int) -> EpochOrder:
     """One rank's view of the layout in use, which began at the draw `first`."""
 
-    dealt: _Dealt
-    rank: int
-    first: int
-    max_bytes: int
-
-    def positions(self, draws: Indices) -> Indices:
+    def positions(draws: Indices) -> Indices:
         # Filler starts the order again, and here that is the order of what was left.
-        return self.dealt.positions((draws - self.first) % max(self.dealt.sequence.count, 1))
+        return dealt.positions((draws - first) % max(dealt.sequence.count, 1))
 
-    def of(self, draws: Indices) -> Indices:
-        ranks, windows, _ = self.dealt.locate(draws - self.first)
-        return np.where(ranks == self.rank, windows, -1)  # The last samples may be spread in another way.
+    def window_of(draws: Indices) -> Indices:
+        ranks, windows, _ = dealt.locate(draws - first)
+        return np.where(ranks == rank, windows, -1)  # The last samples may be spread in another way.
 
-    def length(self, window: int) -> int:
-        return len(self.dealt.stretch(self.rank, window))
+    def length(window: int) -> int:
+        return len(dealt.stretch(rank, window))
 
-    def members(self, window: int) -> Indices:
-        stretch = self.dealt.stretch(self.rank, window)
-        return self.dealt.sequence.positions(np.arange(stretch.start, stretch.stop), as_stored=True)
+    def members(window: int) -> Indices:
+        stretch = dealt.stretch(rank, window)
+        return dealt.sequence.positions(np.arange(stretch.start, stretch.stop), as_stored=True)
+
+    return EpochOrder(first + dealt.sequence.count, positions, Windows(max_bytes, window_of, length, members))

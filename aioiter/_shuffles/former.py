@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -31,8 +33,13 @@ class FormerOrder(Order):
         if epoch.number > self.last_epoch:
             return self.order.arrange(epoch)
         former = self.order.arrange(replace(epoch, source=_Renumbered(epoch.source, self._positions)))
-        windows = former.windows and _RenumberedWindows(former.windows, self._positions)
-        return former._replace(positions=lambda draws: self._positions[former.positions(draws)], windows=windows)
+        windows = former.windows
+        if windows is not None:
+            windows = Windows(windows.max_bytes, windows.of, windows.length, self._renumbered(windows.members))
+        return former._replace(positions=self._renumbered(former.positions), windows=windows)
+
+    def _renumbered(self, find: Callable[[Any], Indices]) -> Callable[[Any], Indices]:
+        return lambda wanted: self._positions[find(wanted)]
 
 
 class _Renumbered(Selection):
@@ -41,22 +48,3 @@ class _Renumbered(Selection):
     def _sort_as_stored(self, parent: Description) -> Indices | None:
         order, positions = parent.storage_order(), self.all_in_parent()
         return None if order is None else np.argsort(positions)[order[positions]]
-
-
-@dataclass(frozen=True)
-class _RenumberedWindows:
-    windows: Windows
-    positions: Indices
-
-    @property
-    def max_bytes(self) -> int:
-        return self.windows.max_bytes
-
-    def of(self, draws: Indices) -> Indices:
-        return self.windows.of(draws)
-
-    def length(self, window: int) -> int:
-        return self.windows.length(window)
-
-    def members(self, window: int) -> Indices:
-        return self.positions[self.windows.members(window)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
@@ -29,21 +29,13 @@ class Epoch:
     finished: bool = False  # Only its last draws are wanted, as they have rolled over.
 
 
-class Windows(Protocol):
+class Windows(NamedTuple):
     """For an order that mixes one stretch of the data at a time: the stretches of this rank, numbered from 0."""
 
-    @property
-    def max_bytes(self) -> int:
-        """About how much of one window may be held in memory."""
-
-    def of(self, draws: Indices) -> Indices:
-        """The window that holds each draw's sample, or -1."""
-
-    def length(self, window: int) -> int:
-        """How many samples a window has. There are none past the last one."""
-
-    def members(self, window: int) -> Indices:
-        """The positions in a window, in the order in which they are stored."""
+    max_bytes: int  # About how much of one window may be held in memory.
+    of: Callable[[Indices], Indices]  # The window that holds each draw's sample, or -1.
+    length: Callable[[int], int]  # How many samples a window has. There are none past the last one.
+    members: Callable[[int], Indices]  # The positions in a window, in the order in which they are stored.
 
 
 class EpochOrder(NamedTuple):
