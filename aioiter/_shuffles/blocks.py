@@ -8,6 +8,7 @@ resume on other ranks, what is left of all the stretches is a new sequence, whic
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -173,7 +174,7 @@ class _Rest:
         left = dealt.shares - self._given
         self._ends = left.cumsum()
         self._starts = self._ends - left
-        self._latest: dict[int, Indices] = {}  # For a few ranks, what is left of the window that each had begun.
+        self._unfinished = lru_cache(4)(partial(_unfinished, dealt, self._given))
 
     def positions(self, numbers: Indices, *, as_stored: bool = False) -> Indices:
         earlier = numbers + (self._dealt.sequence.count - self.count)  # This holds for those that were never dealt.
@@ -185,13 +186,12 @@ class _Rest:
             earlier[rows[turns < len(unfinished)]] = unfinished[turns[turns < len(unfinished)]]
         return self._dealt.sequence.positions(earlier, as_stored=as_stored)
 
-    def _unfinished(self, rank: int) -> Indices:
-        if (found := self._latest.get(rank)) is None:
-            window, turn = divmod(int(self._given[rank]), int(self._dealt.window_lengths[rank]))
-            turns = np.arange(turn, len(self._dealt.stretch(rank, window)) if turn else 0)
-            found = np.sort(self._dealt.mixed(rank, window, turns))
-            self._latest = dict([*list(self._latest.items())[-3:], (rank, found)])
-        return found
+
+def _unfinished(dealt: _Dealt, given: Indices, rank: int) -> Indices:
+    """What is left of the window that a rank had begun."""
+    window, turn = divmod(int(given[rank]), int(dealt.window_lengths[rank]))
+    turns = np.arange(turn, len(dealt.stretch(rank, window)) if turn else 0)
+    return np.sort(dealt.mixed(rank, window, turns))
 
 
 def _own_order(dealt: _Dealt, rank: int, first: int, max_bytes: int) -> EpochOrder:

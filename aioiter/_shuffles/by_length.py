@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,42 +35,36 @@ class LengthShuffle(DrawnOrder):
 
     def arrange(self, epoch: Epoch) -> EpochOrder:
         lengths = one_for_each_sample("lengths", as_amounts("lengths", self.lengths, may_be_zero=True), epoch.count)
-        return EpochOrder(
-            epoch.count, _Pools(lengths.copy(), epoch).positions, digest=digest(lengths.astype(np.float64))
-        )
+        return EpochOrder(epoch.count, _in_pools(lengths.copy(), epoch), digest=digest(lengths.astype(np.float64)))
 
 
-class _Pools:
-    """One epoch's pools, each sorted when it is needed. The last one takes the batches that are left over."""
+def _in_pools(lengths: Array, epoch: Epoch) -> Callable[[Indices], Indices]:
+    """Each of the epoch's pools is sorted when it is needed. The last one takes the batches that are left over."""
+    size = epoch.schedule.global_batch_size
+    all_batches = -(-(len(lengths) + epoch.carried) // size)
+    last = max(all_batches // _POOL_BATCHES - 1, 0)
+    shuffled = Permutation(len(lengths), "lengths", epoch.seed, epoch.number)
 
-    def __init__(self, lengths: Array, epoch: Epoch) -> None:
-        self._lengths, self._carried, self._key = lengths, epoch.carried, (epoch.seed, epoch.number)
-        self._size = epoch.schedule.global_batch_size
-        self._batches = -(-(len(lengths) + self._carried) // self._size)
-        self._last = max(self._batches // _POOL_BATCHES - 1, 0)
-        self._shuffled = Permutation(len(lengths), "lengths", *self._key)
-        self._latest: tuple[int, int, Indices] | None = None
-
-    def positions(self, draws: Indices) -> Indices:
-        pools = np.minimum((draws + self._carried) // self._size // _POOL_BATCHES, self._last)
-        found = np.empty_like(draws)
-        for pool in np.unique(pools).tolist():
-            if (latest := self._latest) is None or latest[0] != pool:
-                latest = self._latest = pool, *self._arrange(pool)
-            found[pools == pool] = latest[2][draws[pools == pool] - latest[1]]
-        return found
-
-    def _arrange(self, pool: int) -> tuple[int, Indices]:
+    @lru_cache(1)
+    def arrange(pool: int) -> tuple[int, Indices]:
         """The pool's first draw, and the position of each of its draws."""
-        batches = np.arange(
-            pool * _POOL_BATCHES, (self._batches if pool == self._last else (pool + 1) * _POOL_BATCHES) + 1
-        )
-        edges = np.clip(batches * self._size - self._carried, 0, len(self._lengths))
-        members = self._shuffled[np.arange(edges[0], edges[-1])]
-        members = members[self._lengths[members].argsort(kind="stable")]
+        batches = np.arange(pool * _POOL_BATCHES, (all_batches if pool == last else (pool + 1) * _POOL_BATCHES) + 1)
+        edges = np.clip(batches * size - epoch.carried, 0, len(lengths))
+        members = shuffled[np.arange(edges[0], edges[-1])]
+        members = members[lengths[members].argsort(kind="stable")]
         # Each batch takes a stretch of the sorted samples, and the batches choose in a random order.
         sizes = np.diff(edges)
-        turns = Permutation(len(sizes), "length batches", *self._key, pool)[np.arange(len(sizes))]
+        turns = Permutation(len(sizes), "length batches", epoch.seed, epoch.number, pool)[np.arange(len(sizes))]
         starts = np.empty_like(sizes)
         starts[turns] = sizes[turns].cumsum() - sizes[turns]
         return int(edges[0]), members[np.arange(len(members)) + (starts - (edges[:-1] - edges[0])).repeat(sizes)]
+
+    def positions(draws: Indices) -> Indices:
+        pools = np.minimum((draws + epoch.carried) // size // _POOL_BATCHES, last)
+        found = np.empty_like(draws)
+        for pool in np.unique(pools).tolist():
+            first, members = arrange(pool)
+            found[pools == pool] = members[draws[pools == pool] - first]
+        return found
+
+    return positions

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -126,7 +127,7 @@ class _MixedBlocks:
     """The parts' own rows of blocks, finely interleaved, so that any stretch of it is a stretch of each."""
 
     def __init__(self, shuffle: BlockShuffle, shares: Array, parts: Array, count: int, epoch: Epoch) -> None:
-        self.count, self._shuffle, self._key = count, shuffle, (epoch.seed, epoch.number)
+        self.count = count
         self._parts: list[tuple[int, int, Selection]] = []  # With its number, and its share of what the earlier leave.
         left = sum(map(Fraction, shares.tolist()))
         for number in np.flatnonzero(shares).tolist():
@@ -136,7 +137,7 @@ class _MixedBlocks:
             # Rounding down would cost a part one sample where its share of the epoch is a whole number.
             self._parts.append((number, math.ceil(share / left * (1 << _BITS)), part))
             left -= share
-        self._laps: dict[tuple[int, int], BlockSequence] = {}
+        self._lap = lru_cache(4 * len(self._parts) + 1)(partial(_lap, shuffle, (epoch.seed, epoch.number)))
 
     def positions(self, numbers: Indices, *, as_stored: bool = False) -> Indices:
         found, rows, turns = np.empty_like(numbers), np.arange(len(numbers)), numbers
@@ -152,11 +153,9 @@ class _MixedBlocks:
             rows, turns = rows[~is_own], (turns - before)[~is_own]
         return np.concatenate(in_order) if as_stored and in_order else found
 
-    def _lap(self, number: int, lap: int, part: Selection) -> BlockSequence:
-        if (found := self._laps.get((number, lap))) is None:
-            found = BlockSequence(self._shuffle, part, part.known_count, (*self._key, "part", number, lap))
-            self._laps = dict([*list(self._laps.items())[-4 * len(self._parts) :], ((number, lap), found)])
-        return found
+
+def _lap(shuffle: BlockShuffle, key: tuple[int, int], number: int, lap: int, part: Selection) -> BlockSequence:
+    return BlockSequence(shuffle, part, part.known_count, (*key, "part", number, lap))
 
 
 def _times(numbers: Indices, share: int) -> Indices:
