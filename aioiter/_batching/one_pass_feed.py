@@ -18,7 +18,7 @@ from aioiter._order.schedule import BatchSlice, Cursor
 from aioiter._streams.stream import Stream
 from aioiter._threads.executor import JobQueue, OneThread
 from aioiter._threads.forks import generation
-from aioiter._threads.future import Future, wait_for_any
+from aioiter._threads.future import Future
 from aioiter._threads.iterators import refuse_after_fork
 
 T = TypeVar("T")
@@ -121,7 +121,6 @@ class _OnePassRows:
         self._driver, self._pass, self._steps, self._first = driver, current, steps, cursor.steps
         self._most_probed = settings.max_skipped // settings.schedule.batch_size + 2
         self._place = {"path": source._names[0]} if isinstance(source, Stream) else {}
-        self._current = cursor.steps
         self._max_wait = settings.max_wait
         self._asked = -1, 0.0  # The step that the consumer has last asked for, and since when.
         self._news: Future[None] = Future()
@@ -129,8 +128,7 @@ class _OnePassRows:
 
     def plan(self, current: int, ahead: int) -> None:
         if self._asked[0] != self._first + current:
-            self._current = self._first + current
-            self._asked = self._current, time.monotonic()
+            self._asked = self._first + current, time.monotonic()
             self._news.set_result(None)
 
     def group(self, number: int) -> Group:
@@ -162,7 +160,10 @@ class _OnePassRows:
                 steps.cut_short()
                 return False
             seconds = min(seconds, left)
-        wait_for_any([arrival, self._news], seconds)
+        wake = partial(self._news.set_result, None)
+        arrival.add_done_callback(wake)
+        self._news.wait(seconds)
+        arrival.remove_done_callback(wake)
         return arrival.done()
 
     def locate(self, position: int) -> dict[str, Any]:
@@ -172,7 +173,7 @@ class _OnePassRows:
         """The samples that opened the epoch, and then those of the steps to come."""
         for epoch, position, item in self._steps.opening:
             yield StepRows(single_step(epoch, position), columns_of([item], self._pass.like))
-        for number in range(self._current, self._current + self._most_probed):
+        for number in range(self._asked[0], self._asked[0] + self._most_probed):
             ((step, columns, _),) = self._driver.submit(self._read, number).result(cancel)
             assert isinstance(columns, Columns)
             for row in range(len(columns)):

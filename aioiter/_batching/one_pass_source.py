@@ -62,7 +62,6 @@ class Pass:
         )
         self._is_asking = self._is_draining = False
         self._kept: list[list[SampleOrError]] | None = []
-        self._count = 0
         self._failure: Exception | None = None
 
     def stop_keeping(self) -> None:
@@ -91,12 +90,12 @@ class Pass:
             raise self._failure
         try:
             block = self._next_block(wanted)
-            if self._must_have_samples and not (block or self._count or self._is_draining):
+            if self._must_have_samples and not (block or self._is_draining):
                 raise spent()
         except Exception as error:
             self._failure = error
             raise
-        self._count += len(block)
+        self._must_have_samples = False
         if blocks is not None:
             blocks.append(block)
         return block

@@ -6,9 +6,8 @@ import contextlib
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Callable
+from typing import Generic, TypeVar, cast
 
 from aioiter._core.cancel import NEVER_CANCELLED, Cancelled, CancelToken, EventLoop
 
@@ -89,15 +88,3 @@ class Future(Generic[T]):
         with contextlib.suppress(KeyError):  # Another thread took the last one.
             while self._callbacks:
                 self._callbacks.popitem(last=False)[0]()
-
-
-def wait_for_any(futures: Sequence[Future[Any]], seconds: float) -> None:
-    either: Future[None] = Future()
-    wake = partial(either.set_result, None)
-    try:
-        for future in futures:
-            future.add_done_callback(wake)
-        either.wait(seconds)
-    finally:
-        for future in futures:
-            future.remove_done_callback(wake)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 import threading
 import weakref
 from collections import deque
@@ -91,9 +92,7 @@ class BlockingItems(Generic[T]):
 
 
 def _advance(items: Iterator[T], arrived: list[T], cancel: CancelToken) -> None:
-    for item in items:
-        arrived.append(item)
-        return
+    arrived.extend(itertools.islice(items, 1))
 
 
 def closing_generator(items: AsyncIterator[T]) -> contextlib.AbstractAsyncContextManager[AsyncIterator[T]]:
