@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 
 from anyio.lowlevel import checkpoint
 
-from aioiter._core.cancel import CancelToken
+from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
 from aioiter._items.samples import Sample, SampleOrError, samples_or_errors
@@ -55,11 +55,7 @@ class Stream:
 
     def __next__(self) -> Sample:
         iter(self)
-        while self._needs_more():
-            if self._wanted:
-                self._wanted.request(None).wait()
-            self._parse()
-        if not self._items:
+        if not self._items and not self._read_on(NEVER_CANCELLED):
             raise StopIteration
         return self._pop()
 
@@ -77,6 +73,14 @@ class Stream:
         if not self._items:
             raise StopAsyncIteration
         return self._pop()
+
+    def _read_on(self, cancel: CancelToken) -> bool:
+        """Block until there are items to deliver. False means that the stream has ended."""
+        while self._needs_more():
+            if self._wanted:
+                self._wanted.request(cancel.event_loop).wait_unless(cancel)
+            self._parse()
+        return bool(self._items)
 
     def _needs_more(self) -> bool:
         if not self._items and self._failure:
@@ -110,13 +114,7 @@ class Stream:
         for chunks in self._chunk_readers:
             if isinstance(chunks, BlockingItems):
                 chunks.adopt()
-        while True:
-            while self._needs_more():
-                if self._wanted:
-                    self._wanted.request(cancel.event_loop).wait_unless(cancel)
-                self._parse()
-            if not self._items:
-                return
+        while self._read_on(cancel):
             items, self._items = list(self._items), deque()
             yield items, self._rows
 
