@@ -336,7 +336,7 @@ class Batcher:
 
     def _start_epoch(self) -> None:
         if self._tally.cursor.epoch_ended and not self._is_drained:
-            self._jump(self._tally.cursor.start_epoch())
+            self._jump(self._tally.cursor._replace(epoch_ended=False))
 
     def _jump(self, cursor: Cursor) -> None:
         now = self._tally.cursor

@@ -132,7 +132,9 @@ class ProcessBatchMaker(BatchMaker):
         is_due = self.settings.processes is not None or self._thread_seconds > _THREAD_SECONDS_FIRST
         if is_due and self._starting is None and not is_exiting():
             self._starting = Future()  # Another thread may get here meanwhile, which costs only an idle call.
-            self._starting = in_background(partial(_load, self._workers, self._shipment.get(self._ship)))
+            self._starting = in_background(
+                partial(self._workers.call, self._shipment.get(self._ship), None, NEVER_CANCELLED)
+            )
         with self._threads:
             started = perf_counter()
             made = super().run(columns, step, recipe, cancel)
@@ -150,7 +152,3 @@ class ProcessBatchMaker(BatchMaker):
             return Shipment(_Job(self.settings.recipe, None), pickles=pickles)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise TypeError(f"the transform cannot be sent to a worker process: {error}") from None
-
-
-def _load(workers: WorkerProcesses, shipment: Shipment) -> None:
-    workers.call(shipment, None, NEVER_CANCELLED)

@@ -36,9 +36,6 @@ class Cursor(NamedTuple):
     left_over: tuple[int, ...] = ()  # The positions of the negative slots, if it was not the policy that left them.
     layouts: tuple[Layout, ...] = ()
 
-    def start_epoch(self) -> Cursor:
-        return self._replace(epoch_ended=False)
-
 
 class BatchSlice(NamedTuple):
     """One rank's next batch. With no slots, it is the end of an epoch that has no batch left."""

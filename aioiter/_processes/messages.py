@@ -49,14 +49,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         torch = sys.modules.get("torch")
         if torch is not None and type(value) is torch.Tensor:
             with contextlib.suppress(TypeError, RuntimeError):  # As an array, its memory can be lent.
-                return _tensor_of, (value.numpy(),)
+                return torch.from_numpy, (value.numpy(),)
         return super().reducer_override(value)
-
-
-def _tensor_of(array: Any) -> Any:
-    import torch
-
-    return torch.from_numpy(array)
 
 
 def dumps(value: Any, set_aside: Callable[[memoryview], bool] | None = None) -> bytes:

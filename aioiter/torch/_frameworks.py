@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from aioiter.torch._place import Place
+from aioiter.torch._place import Loop, Place
 
 
 class OwnSampler:
@@ -61,5 +61,5 @@ class Tickets:
     def redeem(self, nothing: list[Any]) -> Any:
         """At the end this raises `StopIteration`, which the DataLoader passes on."""
         if self._loop is None:
-            self._loop = self.sampler.place.loop(from_step=self._step)
+            self._loop = Loop(self.sampler.place, from_step=self._step)
         return next(self._loop)

@@ -110,7 +110,7 @@ class Loader(DataLoader[Any]):
         return self._place.length()
 
     def __iter__(self) -> Any:
-        return self._place.loop()
+        return Loop(self._place)
 
     def __aiter__(self) -> AsyncIterator[Any]:
         return Loop(self._place)

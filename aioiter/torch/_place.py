@@ -10,6 +10,7 @@ import torch
 
 from aioiter._batching.batcher import Batcher
 from aioiter._items.lists import ListsAsParts
+from aioiter._items.transforms import listed
 from aioiter._readers.sequence import is_sequence
 from aioiter._shuffles.buffer import BufferShuffle
 from aioiter._streams.stream import Stream
@@ -64,8 +65,7 @@ class Place:
     def _new_batcher(self) -> Batcher:
         options = ({} if self._options.get("world_size") == 1 else self._defaults) | self._options
         options["batch_size"] = self._defaults.get("batch_size", options["batch_size"])  # Accelerate may divide it.
-        stages = options.pop("transform", [])
-        stages = list(stages) if isinstance(stages, list | tuple) else [stages]
+        stages = listed(options.pop("transform", None))
         if "collate" not in options:
             stages.append(ListsAsParts())
         source = self.source
@@ -92,9 +92,6 @@ class Place:
         if epoch != self.batcher.epoch:
             self._steps_to_replay = 0
         self.epochs.set_epoch(self.batcher, epoch)
-
-    def loop(self, from_step: int = 0) -> Iterator[Any]:
-        return Loop(self, from_step)
 
     def require_known_ranks(self) -> None:
         world_size = (_ranks_of_the_group() | self.framework).get("world_size", 1)
