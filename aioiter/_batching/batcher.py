@@ -133,7 +133,6 @@ class Batcher:
             processes = choice("processes", processes, (True, False))
         runs_user_code = stages is not None or collate is not None or is_mapped
         runs_user_code |= bool(processes) and isinstance(self._source, SequenceReader)
-        self._finish = Finish(finish, schedule.batch_size)
         self._settings = Settings(
             schedule=schedule,
             order=order,
@@ -151,7 +150,7 @@ class Batcher:
             workers=workers,
             prefetch_bytes=integer("prefetch_bytes", prefetch_bytes),
             processes=processes if runs_user_code else False,
-            finish=self._finish,
+            finish=Finish(finish, schedule.batch_size),
             max_wait=max_wait,
         )
         order.check(schedule)
@@ -369,7 +368,7 @@ class Batcher:
 
     def __enter__(self) -> Self:
         if self._handle is not None:
-            self._handle.call(partial(_describe_if_sound, self._pipeline().maker, self._finish))
+            self._handle.call(partial(_describe_if_sound, self._pipeline().maker))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -378,7 +377,7 @@ class Batcher:
     async def __aenter__(self) -> Self:
         await checkpoint()
         if self._handle is not None:
-            await self._handle.await_call(partial(_describe_if_sound, self._pipeline().maker, self._finish))
+            await self._handle.await_call(partial(_describe_if_sound, self._pipeline().maker))
             self._contents = self._contents or await self._handle.await_call(state.contents_digest)
         return self
 
@@ -396,15 +395,15 @@ class Batcher:
         await checkpoint()
 
     def _descriptors(self) -> tuple[list[DataDesc], list[DataDesc]]:
-        if self._finish.descriptors is None:
+        if self._settings.finish.descriptors is None:
             if self._handle is not None:
-                self._handle.call(partial(_describe, self._pipeline().maker, self._finish))
+                self._handle.call(partial(_describe, self._pipeline().maker))
             elif not self._is_async and not self._closed:
                 self._start_epoch()
                 self.peek()
-        if self._finish.descriptors is None:
+        if self._settings.finish.descriptors is None:
             raise ValueError("the descriptors are not known until a sound sample has been read")
-        return self._finish.descriptors
+        return self._settings.finish.descriptors
 
     def _random_access(self, complaint: str) -> SourceHandle:
         if self._handle is None:
@@ -455,8 +454,9 @@ def _check_max_wait(seconds: float, source: Any, schedule: Schedule, buffer_size
         raise ValueError('max_wait makes short batches, so it needs one rank, and last_batch="keep" or "pad"')
 
 
-def _describe(maker: BatchMaker, finish: Finish, source: Source, cancel: CancelToken) -> None:
+def _describe(maker: BatchMaker, source: Source, cancel: CancelToken) -> None:
     """Where the source fixes its fields and nothing changes them, this reads no sample."""
+    finish = maker.settings.finish
     if finish.descriptors is not None:
         return
     recipe, empty = maker.settings.recipe, source.read(NO_POSITIONS, cancel).completed()
@@ -468,9 +468,9 @@ def _describe(maker: BatchMaker, finish: Finish, source: Source, cancel: CancelT
         finish.describe(recipe.assemble(empty, Rows(NO_POSITIONS, 0, 0, True, np.random.default_rng))[0])
 
 
-def _describe_if_sound(maker: BatchMaker, finish: Finish, source: Source, cancel: CancelToken) -> None:
+def _describe_if_sound(maker: BatchMaker, source: Source, cancel: CancelToken) -> None:
     with contextlib.suppress(Exception):  # A sample's error belongs to its batch.
-        _describe(maker, finish, source, cancel)
+        _describe(maker, source, cancel)
 
 
 class _Loop:

@@ -138,11 +138,11 @@ class BatchMaker:
         real_rows = len(step.slice.slots) - step.slice.pad
         skipped: tuple[FormatError, ...] = ()
         reported = sorted(row for row in made.failures if row < real_rows)
+        samples = real_rows - len(reported)
         if made.failures and self.settings.recipe.on_error == "report":
             assert isinstance(columns, Columns)
             errors = [with_location(made.failures[row], **rows.locate(int(step.positions[row]))) for row in reported]
             batch = self.settings.finish.with_errors(made.batch, columns.take(np.array(reported, np.int64)), errors)
-            samples = real_rows - len(errors)
             return BatchResult(
                 step.slice.after, True, batch, (), samples, made.nbytes, read_seconds, seconds, gil_seconds, len(errors)
             )
@@ -156,7 +156,6 @@ class BatchMaker:
         has_batch = made.batch is not None
         batch = self.settings.finish(made.batch) if has_batch else None
         self.latest_bytes = made.nbytes if has_batch else self.latest_bytes
-        samples = real_rows - len(skipped)
         return BatchResult(
             step.slice.after, has_batch, batch, skipped, samples, made.nbytes, read_seconds, seconds, gil_seconds
         )
