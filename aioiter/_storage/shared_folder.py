@@ -18,11 +18,8 @@ import weakref
 from collections.abc import Callable
 
 from aioiter._storage.cache_folder import private_folder
-from aioiter._storage.local.locks import has_locks, is_at, try_lock
+from aioiter._storage.local.locks import has_locks, is_at, try_lock, wait_for_shared_lock
 from aioiter._threads.forks import process_lock
-
-if sys.platform != "win32":
-    import fcntl
 
 _REMOVAL_ATTEMPTS = 100
 
@@ -95,7 +92,7 @@ def _hold(folder: str, with_lock: bool) -> int:
             if not with_lock:
                 return os.open(os.path.join(folder, "owner"), os.O_WRONLY | os.O_CREAT, 0o600)
             descriptor = os.open(folder, os.O_RDONLY)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            wait_for_shared_lock(descriptor)
             if is_at(descriptor, folder):
                 return descriptor
             os.close(descriptor)

@@ -8,7 +8,7 @@ import re
 import secrets
 import sys
 
-from aioiter._storage.local.locks import is_at
+from aioiter._storage.local.locks import is_at, try_lock, wait_for_shared_lock
 from aioiter._writers.interrupts import INTERRUPTS, to_the_end
 
 _MARKING_ATTEMPTS = 20
@@ -75,7 +75,9 @@ class Claim:
             self._descriptor = os.open(self._mark, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
             if was_marked and self._is_alone():
                 self._clear()
-            self._lock(exclusive=False)
+            if sys.platform != "win32":
+                with contextlib.suppress(OSError):  # The file system may have no such locks.
+                    wait_for_shared_lock(self._descriptor)  # This waits only while another writer clears the folder.
             if is_at(self._descriptor, self._mark):  # Otherwise the last writer has just removed it.
                 return
 
@@ -102,22 +104,12 @@ class Claim:
     def _is_alone(self) -> bool:
         """If so, other writers wait until the lock is changed."""
         assert self._descriptor is not None
-        return self._lock(exclusive=True) and is_at(self._descriptor, self._mark)
-
-    def _lock(self, *, exclusive: bool) -> bool:
-        """An exclusive lock is not waited for, and a shared one only while another writer clears the folder."""
         if sys.platform == "win32":
             return False
-        import fcntl
-
-        assert self._descriptor is not None
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
-        except BlockingIOError:
-            return False
-        except OSError:  # The file system has no such locks, so the best guess is that no other writer is at work.
-            return True
-        return True
+        with contextlib.suppress(OSError):  # Without such locks, the best guess is that no other writer is at work.
+            if not try_lock(self._descriptor):
+                return False
+        return is_at(self._descriptor, self._mark)
 
     def _clear(self) -> None:
         temporary = re.compile(re.escape(self._prefix) + r"\.[0-9a-f]{8}\.part")

@@ -24,6 +24,11 @@ def try_lock(descriptor: int, *, exclusive: bool = True) -> bool:
     return False
 
 
+def wait_for_shared_lock(descriptor: int) -> None:
+    """Raises `OSError` if the file system has no locks."""
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
 @contextlib.contextmanager
 def locked(
     path: str, flags: int, cancel: CancelToken, *, exclusive: bool = True, seconds: float = float("inf")
