@@ -29,13 +29,6 @@ _FILLS_AT_ONCE, _FILLING_BYTES = 32, 192 << 20
 _Pieces: TypeAlias = list[tuple[int, int, int]]
 
 
-class _FillLock:
-    """Held while some blocks are fetched, so that threads that miss together fetch them once."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-
-
 class CachedStore(StoreWrapper):
     """Keeps what it reads in a `CacheFolder`. Files that are read whole are named relative to `root`."""
 
@@ -44,7 +37,8 @@ class CachedStore(StoreWrapper):
         self._folder, self._root = folder, root
         self._names: dict[FileInfo | None, str] = {}
         self._looking = process_lock()
-        self._fill_locks: ProcessLocal[weakref.WeakValueDictionary[tuple[FileInfo, int], _FillLock]]
+        # Each is held while a run of blocks is fetched, so that threads that miss together fetch it once.
+        self._fill_locks: ProcessLocal[weakref.WeakValueDictionary[tuple[FileInfo, int], threading.Lock]]
         self._fill_locks = ProcessLocal(weakref.WeakValueDictionary)
         self._helpers: ProcessLocal[dict[int, JobQueue]] = ProcessLocal(dict)
 
@@ -120,8 +114,8 @@ class CachedStore(StoreWrapper):
     ) -> None:
         """Fetch a run of blocks, unless another thread just has. The blocks that were served leave `wanted`."""
         file = reads.files[number]
-        fill_lock = self._fill_locks().setdefault((file, run), _FillLock())
-        with fill_lock.lock:
+        fill_lock = self._fill_locks().setdefault((file, run), threading.Lock())
+        with fill_lock:
             for block in [block for block, pieces in wanted.items() if self._look_up(reads, number, block, pieces)]:
                 del wanted[block]
             if not wanted or not self._folder.has_room:
