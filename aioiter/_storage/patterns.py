@@ -20,6 +20,7 @@ from aioiter._storage.ranges import MAX_FILES
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})(?:\.\.(\d{1,18}))?|([^{}]*,[^{}]*))\}")
 _SHARD_COUNT = re.compile(r"(.*)@(\d{1,18})(\.[^/@]*)?")
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
+_FILES = "file", "other"  # A broken link counts as a file, so that a shard that has gone missing is an error.
 
 
 class Matches(NamedTuple):
@@ -45,7 +46,7 @@ class Matches(NamedTuple):
 def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
     """For a name that is no file's. A member of a range that is missing fails when it is opened."""
     try:
-        names = [join(pattern, name) for name in _visible(files, pattern, "file", cancel)]
+        names = [join(pattern, name) for name in _visible(files, pattern, _FILES, cancel)]
     except PermissionError:  # A range of names needs no right to list.
         if not scheme_of(pattern):
             raise
@@ -54,18 +55,15 @@ def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
         return Matches(pattern, sorted(names), True, [])
     spelt, globs = _spell_out(pattern), []
     for each in spelt:
-        if _has_wildcard(each):
+        if wildcard := _WILDCARD.search(each):
             globs.append(each)
-            names += sorted(_glob(files, each, cancel))
+            start = each.rfind("/", 0, wildcard.start()) + 1
+            names += sorted(_match(files, each[:start], each[start:].split("/"), cancel))
         else:
             names.append(each)
     if spelt == [pattern] and not globs and scheme_of(pattern):
         files.stat(pattern, cancel)  # This raises what the server says.
     return Matches(pattern, [name for name in dict.fromkeys(names) if name != pattern], False, globs)
-
-
-def _has_wildcard(name: str) -> bool:
-    return bool(_WILDCARD.search(name))
 
 
 def _spell_out(pattern: str) -> list[str]:
@@ -92,38 +90,30 @@ def _spell_out(pattern: str) -> list[str]:
     return [template % values for values in itertools.product(*choices)]
 
 
-def _glob(files: Files, pattern: str, cancel: CancelToken) -> list[str]:
-    match = _WILDCARD.search(pattern)
-    start = pattern.rfind("/", 0, match.start() if match else None) + 1
-    return list(_match(files, pattern[:start], pattern[start:].split("/"), cancel))
-
-
 def _match(files: Files, folder: str, parts: list[str], cancel: CancelToken) -> Iterator[str]:
     part, *rest = parts
     if part == "**":
         yield from _match(files, folder, rest or ["*"], cancel)
         # Links are not followed, as they could lead in a circle.
-        for name in _visible(files, folder, "folder", cancel):
+        for name in _visible(files, folder, ["folder"], cancel):
             yield from _match(files, f"{folder}{name}/", parts, cancel)
-    elif rest and not _has_wildcard(part):
+    elif rest and not _WILDCARD.search(part):
         yield from _match(files, f"{folder}{part}/", rest, cancel)
     elif rest:
-        for name in _visible(files, folder, "folder linked", cancel):
+        for name in _visible(files, folder, ["folder", "linked folder"], cancel):
             if fnmatch.fnmatchcase(name, part):
                 yield from _match(files, f"{folder}{name}/", rest, cancel)
     else:
         yield from (
-            folder + name for name in _visible(files, folder, "file", cancel) if fnmatch.fnmatchcase(name, part)
+            folder + name for name in _visible(files, folder, _FILES, cancel) if fnmatch.fnmatchcase(name, part)
         )
 
 
-def _visible(files: Files, folder: str, kinds: str, cancel: CancelToken) -> list[str]:
-    """A broken link counts as a file, so that a shard that has gone missing is an error."""
-    wanted = {"file": ("file", "other"), "folder": ("folder",), "folder linked": ("folder", "linked folder")}[kinds]
+def _visible(files: Files, folder: str, kinds: Sequence[str], cancel: CancelToken) -> list[str]:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return [
             name
             for name, entry in files.folders.entries(folder, cancel).items()
-            if entry.kind in wanted and not name.startswith(".")
+            if entry.kind in kinds and not name.startswith(".")
         ]
     return []
