@@ -13,7 +13,7 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, errors_in
-from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES, describe
+from aioiter._formats.diagnose import CUT_OFF, HEAD_BYTES, describe, recognise
 from aioiter._formats.format import Block, Blocks, Chosen, File, Format
 from aioiter._formats.scanning import MAX_RECORD_BYTES, Scanner
 
@@ -36,10 +36,6 @@ class RecordFormat(Format):
     least_record_bytes = 8
 
     @abstractmethod
-    def check_start(self, head: bytes) -> bool:
-        """Whether a record starts the file. Raises if these first bytes show that it is of another kind."""
-
-    @abstractmethod
     def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> Blocks: ...
 
     @abstractmethod
@@ -57,6 +53,15 @@ class RecordFormat(Format):
         """The suffix may come before a shard's number."""
         is_named = re.search(rf"{re.escape(self.suffix)}s?([-.]\d.*)?$", os.path.basename(name).lower())
         return bool(is_named) or self.record_bytes(head) is not None
+
+    def check_start(self, head: bytes) -> bool:
+        """Whether a record starts the file. Raises if these first bytes show that it is of another kind.
+
+        A format accepts the starts that it knows, and leaves the others to this.
+        """
+        if kind := recognise(head):
+            raise FormatError(f"not a {self.name} file: {kind}", offset=0)
+        return False
 
     def index(self, file: File) -> Blocks:
         head, index = file.head, file.index_file

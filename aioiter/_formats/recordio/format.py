@@ -12,8 +12,6 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.casts import cast_labels
 from aioiter._core.columns import Columns, Fields, Roles
-from aioiter._core.errors import FormatError
-from aioiter._formats.diagnose import recognise
 from aioiter._formats.format import Blocks, File
 from aioiter._formats.labels import LabelForm
 from aioiter._formats.recordio import frames, index
@@ -39,11 +37,7 @@ class RecordIO(RecordFormat):
     suffix = ".rec"
 
     def check_start(self, head: bytes) -> bool:
-        if frames.MAGIC_BYTES.startswith(head[:4]):
-            return True
-        if kind := recognise(head):
-            raise FormatError(f"not a RecordIO file: {kind}", offset=0)
-        return False
+        return frames.MAGIC_BYTES.startswith(head[:4]) or super().check_start(head)
 
     def index_names(self, name: str) -> list[str]:
         return index.index_names(name)

@@ -16,7 +16,6 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import KEYS, Column, Columns, Fields
 from aioiter._core.errors import FormatError, missing
-from aioiter._formats.diagnose import recognise
 from aioiter._formats.fields import Inputs, unfitting_index
 from aioiter._formats.format import Blocks
 from aioiter._formats.gathering import slices
@@ -47,11 +46,9 @@ class Tar(RecordFormat):
     def check_start(self, head: bytes) -> bool:
         if not head:
             raise FormatError("not a tar file: it is empty, without even an end mark", offset=0)
-        if head == ZERO_BLOCK or members.is_header(head[:BLOCK]):
+        if head == ZERO_BLOCK or members.is_header(head[:BLOCK]) or head[257:262] == b"ustar":
             return True
-        if head[257:262] != b"ustar" and (kind := recognise(head)):
-            raise FormatError(f"not a tar file: {kind}", offset=0)
-        return head[257:262] == b"ustar"
+        return super().check_start(head)
 
     def index_names(self, name: str) -> list[str]:
         return list(dict.fromkeys([f"{name}.idx", f"{os.path.splitext(name)[0]}.idx"]))

@@ -10,8 +10,7 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import Column, Columns, Fields
-from aioiter._core.errors import FormatError
-from aioiter._formats.diagnose import HEAD_BYTES, recognise
+from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.fields import Inputs, unfitting_index
 from aioiter._formats.format import Blocks, File
 from aioiter._formats.gathering import slices
@@ -35,11 +34,7 @@ class TFRecord(RecordFormat):
     suffix = ".tfrecord"
 
     def check_start(self, head: bytes) -> bool:
-        if not head or frames.record_bytes(head) is not None:
-            return True
-        if kind := recognise(head):
-            raise FormatError(f"not a TFRecord file: {kind}", offset=0)
-        return False
+        return not head or frames.record_bytes(head) is not None or super().check_start(head)
 
     def index_names(self, name: str) -> list[str]:
         stem = os.path.splitext(name)[0]
