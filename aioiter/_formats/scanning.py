@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -43,15 +44,22 @@ class Findings:
     """Collects the records that one piece completes."""
 
     def __init__(self) -> None:
-        self.starts: list[int] = []
-        self.sizes: list[int] = []
-        self.damage: dict[int, str] = {}
+        self._starts = array.array("q")
+        self._sizes = array.array("q")
+        self._damage: dict[int, str] = {}
 
     def add(self, start: int, size: int, damage: str | None = None) -> None:
-        self.starts.append(start)
-        self.sizes.append(0 if damage else size)
+        self._starts.append(start)
+        self._sizes.append(0 if damage else size)
         if damage:
-            self.damage[start] = damage
+            self._damage[start] = damage
+
+    def add_many(self, starts: Indices, sizes: Indices) -> None:
+        self._starts.frombytes(starts.astype(np.int64, copy=False).tobytes())
+        self._sizes.frombytes(sizes.astype(np.int64, copy=False).tobytes())
+
+    def records(self) -> ScannedRecords:
+        return ScannedRecords(np.array(self._starts, np.int64), np.array(self._sizes, np.int64), self._damage)
 
 
 class HeaderScanner:
@@ -64,6 +72,12 @@ class HeaderScanner:
         self._limit = min(MAX_RECORD_BYTES if max_record_bytes is None else max_record_bytes, MAX_RECORD_BYTES)
         self._next = 0  # The offset of the next header.
         self._held = b""  # The bytes from there up to `fed`.
+        self._start: int | None = None  # Of the record or the damage that is under way.
+        self._fault: str | None = None  # What is wrong with that.
+
+    @property
+    def keep_from(self) -> int:
+        return min(self._next, self.fed) if self._start is None or self._fault else self._start
 
     @property
     def next_needed(self) -> int:
@@ -76,7 +90,9 @@ class HeaderScanner:
         self._held = data[self._next - first :]
         if not chunk:
             self._finish(found)
-        return ScannedRecords(np.array(found.starts, np.int64), np.array(found.sizes, np.int64), found.damage)
+            self._held = b""
+            self._next = self.fed
+        return found.records()
 
     def _too_large(self, size: int) -> str | None:
         if size <= self._limit:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from aioiter._core.arrays import Indices
 from aioiter._formats.diagnose import CUT_OFF
 from aioiter._formats.recordio.frames import (
     FIRST,
@@ -20,7 +19,7 @@ from aioiter._formats.recordio.frames import (
     frame_bytes,
     frame_fault,
 )
-from aioiter._formats.scanning import ScannedRecords
+from aioiter._formats.scanning import Findings, ScannedRecords
 
 _COPIED_BYTES = 256 << 10
 _OVERLAP = (
@@ -75,9 +74,7 @@ class RecordScanner:
         self._payload_bytes = 0
         self._continues = False
         self._lost = False
-        self._starts: list[Indices | list[int]] = []
-        self._sizes: list[Indices | list[int]] = []
-        self._damage: dict[int, str] = {}
+        self._found = Findings()
 
     @property
     def keep_from(self) -> int:
@@ -90,7 +87,7 @@ class RecordScanner:
 
     def feed(self, chunk: bytes | memoryview) -> ScannedRecords:
         """The records that end within `chunk`. An empty chunk marks the end of the file."""
-        self._starts, self._sizes, self._damage = [], [], {}
+        self._found = Findings()
         if len(chunk) > _COPIED_BYTES:  # Only the seam is copied.
             seam = 8 - self.fed % 4
             self._walk(self._tail + chunk[:seam], seam)
@@ -99,8 +96,7 @@ class RecordScanner:
             self._walk(self._tail + chunk, len(chunk))
         if not chunk and not self._lost and self.keep_from < self.fed:
             self._give_up(CUT_OFF)
-        starts, sizes = (np.concatenate([np.empty(0, np.int64), *each]) for each in (self._starts, self._sizes))
-        return ScannedRecords(starts, sizes, self._damage)
+        return self._found.records()
 
     def _walk(self, piece: bytes | memoryview, new_bytes: int) -> None:
         self.fed += new_bytes
@@ -126,7 +122,7 @@ class RecordScanner:
             if self._next > self.fed:
                 return False
             if not self._continues:
-                self._report([self._record], [self._next - self._record])
+                self._found.add(self._record, self._next - self._record)
                 self._record = None
         if self._record is None:
             self._take_plain_run(frames)
@@ -139,7 +135,7 @@ class RecordScanner:
         run = frames.plain_run(self._next)
         starts, sizes = frames.starts[run], frames.sizes[run]
         if len(starts) and (self._limit is None or sizes.max() - 8 <= self._limit):
-            self._report(starts, sizes)
+            self._found.add_many(starts, sizes)
             self._next = int(starts[-1] + sizes[-1])
 
     def _enter_frame(self, magic: int, kind: int, length: int) -> None:
@@ -160,10 +156,5 @@ class RecordScanner:
         self._next += frame_bytes(length)
 
     def _give_up(self, reason: str) -> None:
-        self._damage[self.keep_from] = reason
-        self._report([self.keep_from], [0])
+        self._found.add(self.keep_from, 0, reason)
         self._record, self._lost = None, True
-
-    def _report(self, starts: Indices | list[int], sizes: Indices | list[int]) -> None:
-        self._starts.append(starts)
-        self._sizes.append(sizes)

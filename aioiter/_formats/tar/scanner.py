@@ -19,17 +19,11 @@ class SampleScanner(HeaderScanner):
 
     def __init__(self, max_record_bytes: int | None) -> None:
         super().__init__(max_record_bytes)
-        self._start: int | None = None  # Of the sample or the damage that is under way.
         self._end, self._key = 0, ""
         self._fields: dict[str, int] = {}  # Where each was. Copies share these dicts, so refeeding must change nothing.
         self._keys: dict[int, int] = {}  # Where each sample started, by the hash of its key.
-        self._fault: str | None = None
         self._has_ended = False
         self._zeros = 0  # The bytes since the last block that was not all zeros.
-
-    @property
-    def keep_from(self) -> int:
-        return min(self._next, self.fed) if self._start is None or self._fault else self._start
 
     def _scan(self, data: bytes, first: int, found: Findings) -> None:
         while (at := self._next - first) + BLOCK <= len(data):
@@ -82,4 +76,4 @@ class SampleScanner(HeaderScanner):
             self._fault = self._fault or ZEROED_END
         self._close(found)
         self._zeros = 0
-        self._held, self._next, self._has_ended = b"", self.fed, True
+        self._has_ended = True

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._core.arrays import Array, Indices
+from aioiter._core.arrays import Array, Indices, read_only
 from aioiter._core.errors import FormatError
 from aioiter._core.extras import needs_extra
 from aioiter._formats.diagnose import CUT_OFF
@@ -73,7 +73,7 @@ def unframe(
     begins = np.where(is_whole, starts + HEADER.size, 0)
     ends = np.where(is_whole, starts + sizes - 4, 0)
     # The library refuses memory that could be written to.
-    (fixed := buffer.view()).flags.writeable = False
+    fixed = read_only(buffer)
     checksum = crc32c()
     crcs = np.array(
         [checksum(fixed[begin:end]) for begin, end in zip(begins.tolist(), ends.tolist(), strict=True)], np.uint32
@@ -93,20 +93,14 @@ def unframe(
 class FrameScanner(HeaderScanner):
     """After a damaged length, it goes on at the next place where a length has the right checksum."""
 
-    _open: int | None = None  # The start of the record or the damage that reaches up to the next header.
-    _fault: str | None = None
     _is_searching = False
-
-    @property
-    def keep_from(self) -> int:
-        return min(self._next, self.fed) if self._open is None or self._fault else self._open
 
     def _scan(self, data: bytes, first: int, found: Findings) -> None:
         at, last = self._next - first, len(data) - HEADER.size
         while at <= len(data):
-            if self._open is not None and not self._is_searching:
-                found.add(self._open, first + at - self._open, self._fault)
-                self._open = None
+            if self._start is not None and not self._is_searching:
+                found.add(self._start, first + at - self._start, self._fault)
+                self._start = None
             if at > last:
                 break
             if self._is_searching:
@@ -115,15 +109,15 @@ class FrameScanner(HeaderScanner):
                 self._is_searching = not is_start.any()
                 at += len(places) if self._is_searching else int(is_start.argmax())
             elif (size := record_bytes(data[at : at + HEADER.size])) is None:
-                self._open, self._fault, self._is_searching = first + at, BAD_LENGTH, True
+                self._start, self._fault, self._is_searching = first + at, BAD_LENGTH, True
             elif too_large := self._too_large(size):
                 found.add(first + at, 0, too_large)
                 at += size
             else:
-                self._open, self._fault, at = first + at, None, at + size
+                self._start, self._fault, at = first + at, None, at + size
         self._next = first + at
 
     def _finish(self, found: Findings) -> None:
-        if self._open is not None or self._held:
-            found.add(self._next if self._open is None else self._open, 0, self._fault or CUT_OFF)
-        self._open, self._held, self._next = None, b"", self.fed
+        if self._start is not None or self._held:
+            found.add(self._next if self._start is None else self._start, 0, self._fault or CUT_OFF)
+        self._start = None
