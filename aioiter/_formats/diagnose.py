@@ -35,6 +35,13 @@ _SIGNATURES = {
 }
 
 
+class Incomplete(Exception):
+    """The record is at least `needed` bytes long, which is more than was given."""
+
+    def __init__(self, needed: int) -> None:
+        self.needed = needed
+
+
 def signature(head: bytes) -> str | None:
     """What a file that starts with `head` is, if it is of a kind that is often mixed up with ours."""
     return next((meaning for pattern, meaning in _SIGNATURES.items() if re.match(pattern, head)), None)

@@ -11,6 +11,7 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.errors import FormatError
+from aioiter._formats.diagnose import Incomplete as Incomplete
 from aioiter._formats.gathering import gather, slices
 
 Raw: TypeAlias = bytes | memoryview
@@ -33,13 +34,6 @@ class IRHeader(NamedTuple):
     label: Any
     id: int
     id2: int
-
-
-class Incomplete(Exception):
-    """The record is at least `needed` bytes long, which is more than was given."""
-
-    def __init__(self, needed: int) -> None:
-        self.needed = needed
 
 
 @dataclass(slots=True)

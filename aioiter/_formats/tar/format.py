@@ -16,6 +16,7 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import KEYS, Column, Columns, Fields
 from aioiter._core.errors import FormatError, missing
+from aioiter._formats.diagnose import Incomplete
 from aioiter._formats.fields import Inputs, unfitting_index
 from aioiter._formats.format import Blocks
 from aioiter._formats.gathering import slices
@@ -23,7 +24,7 @@ from aioiter._formats.jsonl import with_arrays
 from aioiter._formats.records import Decoded, RecordFormat
 from aioiter._formats.tar import index, members
 from aioiter._formats.tar.many_samples import common_fields
-from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK, Incomplete, Member
+from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK, Member
 from aioiter._formats.tar.scanner import SampleScanner
 from aioiter._formats.tokens import npy_header
 

@@ -7,6 +7,7 @@ import zlib
 from typing import NamedTuple
 
 from aioiter._core.errors import FormatError
+from aioiter._formats.diagnose import Incomplete
 
 BLOCK = 512
 ZERO_BLOCK = bytes(BLOCK)
@@ -19,13 +20,6 @@ _ADLER_MODULUS = 65521
 _OCTAL = re.compile(rb" *([0-7]*)[ \0]*")
 _PAX_LINE = re.compile(rb"(\d{1,9}) ([^=]+)=")
 _NAME = re.compile(r"(?!__[^/]*__/|__[^/]*__$)((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
-
-
-class Incomplete(Exception):
-    """The bytes end inside a member's headers."""
-
-    def __init__(self, needed: int) -> None:
-        self.needed = needed
 
 
 class Member(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from aioiter._core.errors import FormatError
-from aioiter._formats.diagnose import CUT_OFF
+from aioiter._formats.diagnose import CUT_OFF, Incomplete
 from aioiter._formats.scanning import Findings, HeaderScanner
 from aioiter._formats.tar import members
 from aioiter._formats.tar.members import BLOCK, ZERO_BLOCK
@@ -37,7 +37,7 @@ class SampleScanner(HeaderScanner):
             self._has_ended, self._zeros = False, 0
             try:
                 member = members.read_member(data, at)
-            except members.Incomplete:
+            except Incomplete:
                 return
             except FormatError as error:
                 self._start = self._next if self._start is None else self._start
