@@ -37,7 +37,7 @@ def write_index(name: str, stored: Format, path: str, files: Files, cancel: Canc
         for offset, size in zip(entries.addresses.tolist(), entries.sizes.tolist(), strict=True):
             if isinstance(stored, Tar):
                 members = sample_members(files.read_at(file, offset, size, cancel))
-                index.write(tar_index.index_line([each._replace(start=offset + each.start) for each in members]))
+                index.write(tar_index.index_line(members, offset))
             else:
                 index.write(index_line(offset, size))
         if stored.has_lines:

@@ -69,7 +69,7 @@ class TarOutput(Output):
         return Record(bytes(content), name, members=members)
 
     def _list(self, file: IndexedFile, record: Record) -> None:
-        self._lines.append(index_line([each._replace(start=file.size + each.start) for each in record.members]))
+        self._lines.append(index_line(record.members, file.size))
 
     def _end(self, file: IndexedFile) -> None:
         lines, self._lines = self._lines, []

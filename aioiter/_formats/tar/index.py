@@ -85,9 +85,11 @@ def index_title(count: int) -> bytes:
     return b"v1.2 %d\n" % count
 
 
-def index_line(members: Sequence[Member]) -> bytes:
-    """The members' starts are offsets in the file. DALI splits a line at spaces, so those in names are escaped."""
-    words = (word for each in members for word in (each.field, each.start, each.size, f"{each.key}.{each.field}"))
+def index_line(members: Sequence[Member], offset: int) -> bytes:
+    """The members' starts count from `offset`. DALI splits a line at spaces, so those in names are escaped."""
+    words = (
+        word for each in members for word in (each.field, offset + each.start, each.size, f"{each.key}.{each.field}")
+    )
     line = " ".join(str(word).translate(_ESCAPES) for word in words)
     if "\n" in line or "\r" in line:
         raise FormatError(f"the name {members[0].key!r:.100} has a line break, which an index cannot hold")
