@@ -59,7 +59,7 @@ class Findings:
         self._sizes.frombytes(sizes.astype(np.int64, copy=False).tobytes())
 
     def records(self) -> ScannedRecords:
-        return ScannedRecords(np.array(self._starts, np.int64), np.array(self._sizes, np.int64), self._damage)
+        return ScannedRecords(np.frombuffer(self._starts, np.int64), np.frombuffer(self._sizes, np.int64), self._damage)
 
 
 class HeaderScanner:
