@@ -1,6 +1,7 @@
 """What a batcher does to the user's objects, to the event loop and to the process."""
 
 import asyncio
+import gc
 import signal
 import sqlite3
 import sys
@@ -44,6 +45,7 @@ def test_hung_transforms_hold_up_only_their_own_batchers(rec):
 
 
 def test_idle_threads_retire():
+    gc.collect()  # A stream that an earlier test left open keeps its thread until it is collected.
     next(Batcher(ArrayReader(np.arange(4)), 2))
     eventually(lambda: wait_until_quiet() or not our_threads())
 

@@ -160,3 +160,10 @@ def test_records_come_through_the_methods_that_a_user_writes(tmp_path, stored, w
     if is_indexed:
         assert main(["index", "--no-header", str(path)]) == 0
     assert [sample.data for sample in aioiter.FileReader(path, Wrapped())] == [each + b"!" for each in contents]
+
+
+def test_earlier_damage_is_not_blamed_for_a_cut_tfrecord():
+    file = b"junk" * 5 + tf_frame(bytes(100)) + tf_frame(b"x")[:5]
+    scanner = TFRecord().scanner(max_record_bytes=50)
+    reasons = [*scanner.feed(file).damage.values(), *scanner.feed(b"").damage.values()]
+    assert len(reasons) == 3 and "cut off" in reasons[-1]

@@ -100,7 +100,7 @@ class FrameScanner(HeaderScanner):
         while at <= len(data):
             if self._start is not None and not self._is_searching:
                 found.add(self._start, first + at - self._start, self._fault)
-                self._start = None
+                self._start = self._fault = None
             if at > last:
                 break
             if self._is_searching:
