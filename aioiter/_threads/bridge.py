@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import importlib
 import sys
 import time
 from collections import deque
@@ -24,6 +25,11 @@ from aioiter._core.errors import AioiterError
 from aioiter._threads.future import Future
 
 T = TypeVar("T")
+
+# anyio would import these at its first call, which stops the loop while some thirty files are read.
+for _library in {"asyncio", "trio"} & sys.modules.keys():
+    with contextlib.suppress(ImportError):
+        importlib.import_module(f"anyio._backends._{_library}")
 
 
 def _call_soon() -> Callable[[Callable[[], object]], None]:

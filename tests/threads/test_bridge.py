@@ -1,7 +1,9 @@
-"""Two things that anyio alone would get wrong."""
+"""What anyio alone would get wrong."""
 
 import asyncio
 import os
+import subprocess
+import sys
 import threading
 
 import anyio
@@ -55,3 +57,20 @@ async def test_cancelling_a_task_waits_for_its_abort(tmp_path, monkeypatch):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("library", ["asyncio", "trio"])
+def test_the_first_wait_imports_nothing_of_anyio_on_the_loop(library):
+    program = f"""
+import sys, numpy, {library}
+import aioiter
+
+async def main():
+    before = set(sys.modules)
+    await aioiter.ArrayReader(numpy.arange(3)).read(0)
+    print([name for name in set(sys.modules) - before if name.startswith("anyio")])
+
+{"asyncio.run(main())" if library == "asyncio" else "trio.run(main)"}
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "[]"
