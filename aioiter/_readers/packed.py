@@ -61,7 +61,7 @@ class Packed(View):
         self._packing, self._buffers = packing, BufferPool()
         self._documents = count = self.parent.count(cancel)
         self._told = None if packing.lengths is None else _checked_lengths(packing.lengths, count)
-        stored = self.parent.describe().sequences
+        self._stored = stored = self.parent.describe().sequences
         if self._told is None and stored is None:
             self._told = compute(parent, _length_of, Workers(None, False), cancel).astype(np.int64)
         elif self._told is None and stored is not None and stored.are_digested:
@@ -77,9 +77,8 @@ class Packed(View):
     def _lengths(self, documents: Indices) -> Indices:
         if self._told is not None:
             return np.asarray(self._told[documents], np.int64)
-        stored = self.parent.describe().sequences
-        assert stored is not None
-        return stored.lengths(documents)
+        assert self._stored is not None
+        return self._stored.lengths(documents)
 
     def _spans(self, documents: Indices) -> Indices:
         return self._lengths(documents) + (self._packing.eos is not None)
@@ -173,7 +172,7 @@ class Packed(View):
         self, documents: Indices, lengths: Indices, starts: Indices, ends: Indices, cancel: CancelToken
     ) -> tuple[dict[str, list[Array]], dict[int, FormatError]]:
         """For each field, these stretches of the documents. Those of a bad document are zeros."""
-        stored = self.parent.describe().sequences
+        stored = self._stored
         if stored is not None and stored.read_stretches and np.array_equal(stored.lengths(documents), lengths):
             found = stored.read_stretches(documents, starts, ends, cancel)
             if not found.errors:
