@@ -18,7 +18,7 @@ from aioiter._items.transforms import BatchTransform, as_batch_transform
 from aioiter._order.randomness import SampleSeeds
 from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.reader import Reader, handle_of
-from aioiter._readers.source import Source
+from aioiter._readers.source import Source, find_types
 
 with needs_extra("ray", "aioiter.ray"):
     import pyarrow
@@ -56,6 +56,7 @@ class _ReaderDatasource(ray.data.Datasource):
         self._handle, self._transform = handle_of(reader), transform
         self._handle.require_plain_reads()
         self._count = self._handle.count(allow_damage=False)
+        self._handle.call(find_types)
         self._keys_as_text = self._handle.call(_has_mixed_keys)
 
     def get_name(self) -> str:

@@ -145,7 +145,7 @@ class _OnePassRows:
                 steps.add(self._pass.block(steps.blocks_added, steps.lacking))
         if found is None:  # This step lies past the end, so it is never delivered.
             return [StepRows(single_step(0, 0)._replace(slice=BatchSlice(range(0), 0, 0, Cursor())), Columns({}, []))]
-        return [StepRows(found.step, columns_of(found.items, self._pass.like))]
+        return [StepRows(found.step, columns_of(found.items, self._pass.like, keeps_types=True))]
 
     def _wait_for_block(self, number: int, max_wait: float) -> bool:
         """Whether one has come. A step is cut short only once it is asked for, as until then it may still fill up."""
@@ -172,7 +172,7 @@ class _OnePassRows:
     def examples(self, cancel: CancelToken) -> Iterator[StepRows]:
         """The samples that opened the epoch, and then those of the steps to come."""
         for epoch, position, item in self._steps.opening:
-            yield StepRows(single_step(epoch, position), columns_of([item], self._pass.like))
+            yield StepRows(single_step(epoch, position), columns_of([item], self._pass.like, keeps_types=True))
         for number in range(self._asked[0], self._asked[0] + self._most_probed):
             ((step, columns, _),) = self._driver.submit(self._read, number).result(cancel)
             assert isinstance(columns, Columns)

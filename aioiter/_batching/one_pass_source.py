@@ -16,6 +16,7 @@ from aioiter._core.columns import Columns
 from aioiter._items.samples import SampleOrError, kept, samples_or_errors
 from aioiter._readers.iteration import pieces_of
 from aioiter._readers.reader import Reader, handle_of
+from aioiter._readers.source import find_types
 from aioiter._streams.stream import Stream
 from aioiter._threads.future import Future
 from aioiter._threads.iterators import AsyncItems, BlockingItems, closing_generator
@@ -108,7 +109,8 @@ class Pass:
             return []
         found = self._blocks_apart.take() if self._blocks_apart else itertools.islice(self._blocks, 1)
         (block, rows), self._is_asking = next(iter(found), ([], None)), False
-        if self.like is None and rows is not None and len(rows.errors) < len(rows):
+        # A stream's later rows may know more of the types of its columns.
+        if rows is not None and len(rows.errors) < len(rows) and (self.like is None or rows.roles.types is not None):
             self.like = rows.take(NO_POSITIONS)
         return block
 
@@ -135,6 +137,7 @@ def _same(blocks: Iterator[Any], cancel: CancelToken) -> Iterator[Any]:
 
 def _blocks_of(source: Any, closing: CancelToken) -> Generator[tuple[list[SampleOrError], Columns | None], None, None]:
     if isinstance(source, Reader):
+        find_types(handle_of(source).open(closing), closing)
         for rows in pieces_of(handle_of(source), closing):
             yield samples_or_errors(rows), rows
     elif isinstance(source, Stream):

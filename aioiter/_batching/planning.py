@@ -12,7 +12,7 @@ from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
 from aioiter._order.schedule import Cursor
-from aioiter._readers.source import Source
+from aioiter._readers.source import Source, find_types
 from aioiter._shuffles.order import Epoch, EpochOrder
 
 _SAMPLES_AT_ONCE = 16384  # An order is much cheaper in bulk.
@@ -54,6 +54,7 @@ class EpochPlan:
         if not settings.order.sequential or cursor.slot < 0 or settings.schedule.needs_length:
             self._epoch = epoch_at(cursor, source, settings, cancel)
             self.order = settings.order.arrange(self._epoch) if self._epoch.count else EpochOrder(0, np.asarray)
+        find_types(source, cancel)
         facts = self.facts = source.describe()
         storage, batch_size = facts.plan, settings.schedule.batch_size
         self._group_bytes = min(storage.job_bytes, settings.prefetch_bytes // 8)

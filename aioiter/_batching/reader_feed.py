@@ -23,7 +23,7 @@ from aioiter._core.errors import FormatError, Outage
 from aioiter._items.transforms import row_by_row
 from aioiter._order.schedule import Cursor
 from aioiter._readers.handle import SourceHandle
-from aioiter._readers.source import Source
+from aioiter._readers.source import Source, find_types
 from aioiter._shuffles.order import EpochOrder
 from aioiter._threads.executor import JobQueue
 from aioiter._threads.future import Future
@@ -199,6 +199,7 @@ def _with_errors(source: Source, positions: Indices, error: Exception, cancel: C
 
 def examples_of(source: Source, cancel: CancelToken) -> Iterator[StepRows]:
     """The first few samples, and then some from all over, since damage tends to come in stretches."""
+    find_types(source, cancel)
     spacing = max((source.known_count or 0) // _PROBED_SAMPLES, 1)
     for position in sorted({*range(_PROBED_SAMPLES), *range(0, spacing * _PROBED_SAMPLES, spacing)}):
         if source.count(cancel, position + 1, allow_damage=True) <= position:

@@ -42,3 +42,24 @@ def digest(*arrays: Array) -> str:
         plain = array.astype(str) if array.dtype.kind == "O" else array
         checksum.update(np.ascontiguousarray(plain, plain.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data)
     return checksum.hexdigest()[:16]
+
+
+def sorted_with_places(numbers: Indices) -> tuple[Indices, Indices]:
+    """Numbers from 0 up in ascending order, and where each has gone."""
+    count = np.arange(len(numbers))
+    bits = len(numbers).bit_length()
+    if int(numbers.max(initial=0)).bit_length() + bits < 63:  # `sort` is twice as fast as `argsort`.
+        order = np.sort(numbers.astype(np.int64) << bits | count) & (1 << bits) - 1
+    else:
+        order = numbers.argsort()
+    places = np.empty_like(count)
+    places[order] = count
+    return numbers[order], places
+
+
+def between(edges: Indices, ascending: Indices) -> list[tuple[int, Indices]]:
+    """For each stretch between two edges that has some of these places, its number, and those places within it."""
+    cuts = ascending.searchsorted(edges)
+    return [
+        (at, ascending[cuts[at] : cuts[at + 1]] - edges[at]) for at in np.flatnonzero(cuts[1:] > cuts[:-1]).tolist()
+    ]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -18,6 +18,26 @@ Column: TypeAlias = Array | list[Any]
 TEXT = bytes, bytearray, memoryview, str
 
 
+class Numbers(NamedTuple):
+    """The type of a table's column: numbers of this `dtype`, within `depth` levels of lists."""
+
+    dtype: str  # As NumPy spells it. It is "" where nothing has shown it yet, and "O" for what is not numbers.
+    depth: int
+
+
+UNKNOWN, NOT_NUMBERS = Numbers("", 0), Numbers("O", 0)
+# A struct has a type for each of its entries.
+FieldType: TypeAlias = "Numbers | Mapping[str, FieldType]"
+Types: TypeAlias = Mapping[str, FieldType]
+
+
+class Packed:
+    """A column whose values are not Python's objects yet. A pending step unpacks it."""
+
+    def joined(self, parts: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+
 class Roles(NamedTuple):
     """How the fields of a row make up a `Sample`. The engine only passes this on.
 
@@ -27,19 +47,22 @@ class Roles(NamedTuple):
         data_type: `dict` or a tuple's type, if the data is one whatever the number of its fields. By default, one field
             is the data itself, and several are a dict.
         label_type: The same for the label.
+        types: For the fields that are a table's columns, what decides how they are stacked.
     """
 
     label: tuple[str, ...] = ()
     layouts: Mapping[str, str | None] = {}
     data_type: type | None = None
     label_type: type | None = None
+    types: Types | None = None
 
 
 class Fields(NamedTuple):
-    """Which fields to read. The keys always come too."""
+    """Which fields to read, and what is to stand for their nulls. The keys always come too."""
 
     names: tuple[str, ...] = ()
     labels: bool = False
+    fill_null: Any = None
 
 
 KEYS, LABELS = Fields(), Fields(labels=True)
@@ -50,7 +73,8 @@ class Columns:
     """Several samples, as a flat table.
 
     Attributes:
-        fields: By name, an array with a row for each sample, or a list of values.
+        fields: By name, an array with a row for each sample, or a list of values. An array is masked where a table's
+            numbers are null.
         keys: Each row's key.
         errors: What is wrong with a row, by its number. Such a row holds placeholders, so the others keep their places.
         roles: Which fields are labels.
@@ -83,7 +107,7 @@ class Columns:
         """These rows, in this order."""
         errors = {}
         if self.errors:
-            chosen = np.arange(len(self))[rows].tolist()
+            chosen = range(len(self))[rows] if isinstance(rows, slice) else (rows % len(self)).tolist()
             errors = {new: self.errors[old] for new, old in enumerate(chosen) if old in self.errors}
         fields = {name: take(column, rows) for name, column in self.fields.items()}
         return Columns(fields, take(self.keys, rows), errors, self.roles, self.pending)
@@ -114,7 +138,7 @@ class Columns:
         fields = {
             name: _join(
                 [
-                    part.fields[name] if is_sound else _placeholders(column, len(part))
+                    part.fields[name] if is_sound or isinstance(column, Packed) else _placeholders(column, len(part))
                     for part, is_sound in zip(parts, are_sound, strict=True)
                 ]
             )
@@ -130,20 +154,33 @@ def take(column: Column, rows: Indices | slice) -> Column:
     return column[rows]
 
 
+def unmasked(column: Column) -> Column:
+    """With None for each null."""
+    if isinstance(column, list) or not hasattr(column, "mask"):
+        return column
+    pairs = zip(np.ma.getdata(column), np.ma.getmaskarray(column).tolist(), strict=True)
+    return [None if is_null else value for value, is_null in pairs]
+
+
 def _placeholders(like: Column, count: int) -> Column:
     return [b""] * count if isinstance(like, list) else np.zeros((count, *like.shape[1:]), like.dtype)
 
 
 def _join(columns: list[Any], *, as_python: bool = False) -> Column:
     first = columns[0]
+    if isinstance(first, Packed):
+        return cast(Column, first.joined(columns))
     if all(
         not isinstance(each, list) and (each.dtype, each.shape[1:]) == (first.dtype, first.shape[1:])
         for each in columns
     ):
-        return np.concatenate(columns)
+        joined = np.concatenate(list(map(np.asarray, columns)))
+        if any(hasattr(each, "mask") for each in columns):
+            return np.ma.MaskedArray(joined, np.concatenate(list(map(np.ma.getmaskarray, columns))))
+        return joined
     if as_python:
         columns = [each if isinstance(each, list) else each.tolist() for each in columns]
-    return list(chain.from_iterable(columns))
+    return list(chain.from_iterable(map(unmasked, columns)))
 
 
 def value_bytes(value: Any) -> int:

@@ -1,33 +1,49 @@
-"""Arrow's stream and file formats. The second is the first between two marks. A record batch is a block."""
+"""Arrow's stream and file formats. A record batch is a block. See Arrow's Message.fbs and File.fbs."""
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import os
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioiter._core.columns import Columns, Fields
+from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import FormatError
-from aioiter._formats.arrow_values import arrow_errors, columns_from, schema_for, wanted_names
+from aioiter._formats import flatbuffers
+from aioiter._formats.arrow_schemas import PIECE_BYTES, arrow_errors, schema_for, wanted_names
+from aioiter._formats.arrow_values import columns_from, taken
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs
-from aioiter._formats.format import Blocks, Chosen, File, Format
+from aioiter._formats.file_object import FileObject
+from aioiter._formats.format import Block, Blocks, Chosen, File, Format
 
 _MAGIC, _CONTINUATION = b"ARROW1", b"\xff\xff\xff\xff"
 _SCHEMA, _DICTIONARY, _RECORD_BATCH = 1, 2, 3
 _USUAL_HEADER_BYTES, _MOST_HEADER_BYTES = 4096, 64 << 20
+_TAIL_BYTES, _SMALL_MESSAGE_BYTES, _READ_AHEAD_BYTES = 64 << 10, 128 << 10, 1 << 20
+_MOST_PADDING = 80  # Writers align messages to at most 64 bytes, and an end mark may follow the last.
+_AGAIN = "copy or download it again"
+
+
+class _Message(NamedTuple):
+    kind: int
+    offset: int
+    size: int
+    rows: int
 
 
 class _About(NamedTuple):
-    """What a batch needs before it: the ranges of the schema and the dictionaries, and how many precede each batch."""
+    """What a batch needs before it."""
 
-    ranges: list[tuple[int, int]]
-    needed: list[int]
-    schema: bytes
+    schema: bytes  # As a message.
+    dictionaries: list[_Message]  # In the order of the file.
+    is_stream: bool  # If so, only the dictionaries that precede a batch apply to it.
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,7 @@ class Arrow(Format):
     name = "Arrow"
     suffix = ".arrow"
     is_stable = True
+    stores_keys = False
 
     def matches(self, name: str, head: bytes) -> bool:
         is_stream = head.startswith(_CONTINUATION) and head[8:12] == b"\x10\0\0\0"
@@ -52,82 +69,141 @@ class Arrow(Format):
         return replace(self, inputs=self.inputs.only(fields))
 
     def index(self, file: File) -> Blocks:
-        head = file.read(0, HEAD_BYTES)
-        is_file = head.startswith(_MAGIC)
-        if not is_file and not head.startswith(_CONTINUATION):
+        head = file.head or file.read(0, HEAD_BYTES)
+        is_stream = head.startswith(_CONTINUATION)
+        if not is_stream and not head.startswith(_MAGIC):
             raise FormatError(f"not an Arrow file: {describe(head)}", offset=0)
-        offset, about = 8 if is_file else 0, _About([], [], b"")
-        offsets, sizes, rows = [], [], []
-        while message := _message_at(file, offset):
-            kind, size, count = message
-            if kind == _RECORD_BATCH and about.schema:
-                offsets.append(offset)
-                sizes.append(size)
-                rows.append(count)
-                about.needed.append(len(about.ranges))
-            elif kind == _DICTIONARY and about.schema:
-                about.ranges.append((offset, size))
-            elif kind == _SCHEMA and not about.schema:
-                about = about._replace(schema=file.read(offset, size))
-            else:
-                raise FormatError("the file is damaged: this message is out of place", offset=offset)
-            offset += size
-        if not is_file and offset + 8 < file.size:
-            raise FormatError("the stream ends here, but the file goes on, as if several were joined", offset=offset)
+        stored_schema, messages = _walk_stream(file) if is_stream else _read_footer(file)
         with arrow_errors("the schema is damaged") as pyarrow:
-            schema = schema_for(pyarrow.ipc.open_stream(about.schema).schema, self.inputs)
-        return Blocks(offsets, sizes, rows, about=about, schema=schema)
+            schema = schema_for(pyarrow.ipc.open_stream(stored_schema).schema, self.inputs)
+        batches = [each for each in messages if each.kind == _RECORD_BATCH]
+        about = _About(stored_schema, [each for each in messages if each.kind == _DICTIONARY], is_stream)
+        _, offsets, sizes, rows = np.array(batches, np.int64).reshape(-1, 4).T
+        return Blocks(offsets.copy(), sizes.copy(), rows.copy(), about=about, schema=schema)
 
     def decode(self, chosen: Chosen) -> Columns:
-        pieces = []
-        for block, stored in zip(chosen.blocks, chosen, strict=True):
-            ranges = block.about.ranges[: block.about.needed[block.number]]
-            dictionaries = block.file.read_ranges([offset for offset, _ in ranges], [size for _, size in ranges])
-            with arrow_errors(f"batch {block.number} is damaged") as pyarrow:
-                batch = pyarrow.ipc.open_stream(b"".join([block.about.schema, *dictionaries, stored])).read_next_batch()
-                batch = batch.select(wanted_names(batch.schema, self.inputs))
-                batch.validate(full=True)
-                pieces.append(columns_from(batch, self.inputs, np.arange(block.rows)))
-        return replace(Columns.join(pieces), keys=chosen.keys) if pieces else Columns({}, chosen.keys)
+        pieces = [piece for pair in zip(chosen.blocks, chosen, strict=True) for piece in self._pieces(*pair)]
+        return replace(Columns.join(pieces), keys=chosen.keys) if pieces else Columns({}, [], roles=Roles(types={}))
+
+    def decode_in_pieces(self, chosen: Chosen) -> Iterator[Columns]:
+        return self._pieces(chosen.blocks[0], next(iter(chosen)))
+
+    def _pieces(self, block: Block, stored: memoryview) -> Iterator[Columns]:
+        with arrow_errors(f"batch {block.number} is damaged") as pyarrow:
+            batch = _read_batch(block, stored, pyarrow)
+            batch = batch.select(wanted_names(batch.schema, self.inputs))
+            batch.validate(full=True)
+            count = -(-batch.get_total_buffer_size() // PIECE_BYTES)
+            for rows in np.array_split(np.arange(block.rows), max(min(count, block.rows), 1)):
+                # A copy lets the rest of a large batch go.
+                columns = [each if count < 2 else taken(each, rows) for each in batch.columns]
+                yield columns_from(pyarrow.record_batch(columns, schema=batch.schema), self.inputs, rows)
 
 
-def _message_at(file: File, offset: int) -> tuple[int, int, int] | None:
-    """Its kind, its size and its rows, from its FlatBuffer. None for the end mark. See Arrow's Message.fbs."""
-    head = file.read(offset, _USUAL_HEADER_BYTES)
+def _read_batch(block: Block, stored: memoryview, pyarrow: Any) -> Any:
+    """From a stream that is put together of just the messages that it needs."""
+    schema, dictionaries, is_stream = block.about
+    if is_stream:
+        dictionaries = dictionaries[: bisect.bisect(dictionaries, block.offset, key=lambda each: each.offset)]
+    fetched = block.file.read_ranges([each.offset for each in dictionaries], [each.size for each in dictionaries])
+    messages = [memoryview(schema), *fetched, stored]
+    *offsets, size = itertools.accumulate(map(len, messages), initial=0)
+    stream = FileObject(size, zip(offsets, messages, strict=True), lambda offset, size: b"")
+    for batch in pyarrow.ipc.open_stream(stream):
+        return batch
+    raise FormatError(f"batch {block.number} is damaged: it is not where its file says")
+
+
+def _walk_stream(file: File) -> tuple[bytes, list[_Message]]:
+    """A stream has no footer, so each header must be read. Those of small messages come many to a read."""
+    messages: list[_Message] = []
+    offset, start, held = 0, 0, b""
+    while True:
+        if offset + _USUAL_HEADER_BYTES > start + len(held) and start + len(held) < file.size:
+            is_small = len(messages) > 1 and messages[-1].size < _SMALL_MESSAGE_BYTES
+            start, held = offset, file.read(offset, _READ_AHEAD_BYTES if is_small else _USUAL_HEADER_BYTES)
+        if (message := _message_at(file, offset, held[offset - start : offset - start + _USUAL_HEADER_BYTES])) is None:
+            break
+        if message.kind not in ((_DICTIONARY, _RECORD_BATCH) if messages else (_SCHEMA,)):
+            raise FormatError("the file is damaged: this message is out of place", offset=offset)
+        messages.append(message)
+        offset += message.size
+    if offset + 8 < file.size:
+        raise FormatError("the stream ends here, but the file goes on, as if several were joined", offset=offset)
+    return file.read(0, messages[0].size if messages else 0), messages[1:]
+
+
+def _read_footer(file: File) -> tuple[bytes, list[_Message]]:
+    tail = file.read(max(file.size - _TAIL_BYTES, 0), _TAIL_BYTES)
+    if len(tail) < 18 or not tail.endswith(_MAGIC):
+        raise FormatError(f"the file is truncated: it has no footer; {_AGAIN}", offset=file.size)
+    size = int.from_bytes(tail[-10:-6], "little")
+    start = file.size - 10 - size
+    try:
+        if start < 8 or size > _MOST_HEADER_BYTES:
+            raise struct.error
+        footer = tail[-10 - size : -10] if size + 10 <= len(tail) else file.read(start, size)
+        table = flatbuffers.root(footer)
+        dictionaries, batches = (flatbuffers.structs(footer, table, number, "<QI4xQ") for number in (2, 3))
+        schema = _schema_message(footer, table)
+    except struct.error:
+        raise FormatError(f"the footer is damaged; {_AGAIN}", offset=max(start, 0)) from None
+    _require_all_listed(sorted(dictionaries + batches), start, size)
+    heads = file.read_ranges([offset for offset, _, _ in batches], [header for _, header, _ in batches])
+    messages = [_Message(_DICTIONARY, offset, header + body, 0) for offset, header, body in dictionaries]
+    for (offset, header, body), head in zip(batches, heads, strict=True):
+        message = _message_at(file, offset, bytes(head))
+        if message is None or (message.kind, message.size) != (_RECORD_BATCH, header + body):
+            raise FormatError("the file is damaged: its footer lists a batch that is not here", offset=offset)
+        messages.append(message)
+    return schema, messages
+
+
+def _require_all_listed(listed: list[tuple[int, ...]], footer_start: int, footer_bytes: int) -> None:
+    """The messages must fill the file. Before the first comes only the schema, which the footer repeats."""
+    end, slack = 8, footer_bytes + _MOST_PADDING
+    for offset, header, body in [*listed, (footer_start, 0, 0)]:
+        if not 0 <= offset - end <= slack:
+            raise FormatError(f"the footer is damaged: it does not list what is here; {_AGAIN}", offset=end)
+        end, slack = offset + header + body, _MOST_PADDING
+
+
+def _schema_message(footer: bytes, table: int) -> bytes:
+    """A message whose header is the footer's schema. Not every writer starts its files with a sound one."""
+    layout = struct.pack("<5H2x", 10, 12, 4, 6, 8)  # Its size, the table's, and where the table's three fields are.
+    version, schema = flatbuffers.scalar(footer, table, 0, "<h"), flatbuffers.child(footer, table, 1)
+    message = struct.pack("<I", 16) + layout + struct.pack("<ihBxI4x", 12, version, _SCHEMA, 8 + schema) + footer
+    message += bytes(-len(message) % 8)
+    return _CONTINUATION + struct.pack("<I", len(message)) + message
+
+
+def _message_at(file: File, offset: int, head: bytes) -> _Message | None:
+    """From the bytes at its start. None for the end mark."""
     header_bytes = int.from_bytes(head[4:8], "little")
     if len(head) < 8 or offset + 8 + header_bytes > file.size:
-        raise FormatError("the file is truncated: it has no end mark; copy or download it again", offset=offset)
+        raise FormatError(f"the file is truncated: it has no end mark; {_AGAIN}", offset=offset)
     try:
         if not head.startswith(_CONTINUATION) or header_bytes > _MOST_HEADER_BYTES:
             raise struct.error
         if not header_bytes:
             return None
         header = head[8:] if header_bytes + 8 <= len(head) else file.read(offset + 8, header_bytes)
-        (root,) = struct.unpack_from("<I", header)
-        kind, body_bytes = _scalar(header, root, 1, "<B"), _scalar(header, root, 3, "<Q")
-        inner = _field(header, root, 2) + _scalar(header, root, 2, "<I")
-        rows = _scalar(header, inner, 0, "<Q") if kind == _RECORD_BATCH else 0
-        if rows >= 2**31:
-            raise struct.error
+        table = flatbuffers.root(header)
+        kind, body_bytes = flatbuffers.scalar(header, table, 1, "<B"), flatbuffers.scalar(header, table, 3, "<Q")
+        rows = _rows(header, flatbuffers.child(header, table, 2), body_bytes) if kind == _RECORD_BATCH else 0
     except struct.error:
         raise FormatError("the file is damaged: no sound message starts here", offset=offset) from None
     if offset + 8 + header_bytes + body_bytes > file.size:
-        raise FormatError("the file is truncated inside this batch; copy or download it again", offset=offset)
-    return kind, 8 + header_bytes + body_bytes, rows
+        raise FormatError(f"the file is truncated inside this batch; {_AGAIN}", offset=offset)
+    return _Message(kind, offset, 8 + header_bytes + body_bytes, rows)
 
 
-def _field(buffer: bytes, table: int, number: int) -> int:
-    """Where a table keeps a field, or 0 if it has the default."""
-    layout = table - struct.unpack_from("<i", buffer, table)[0]
-    entry = 4 + 2 * number
-    distance = (
-        struct.unpack_from("<H", buffer, layout + entry)[0]
-        if entry < struct.unpack_from("<H", buffer, layout)[0]
-        else 0
-    )
-    return int(table + distance) if distance else 0
-
-
-def _scalar(buffer: bytes, table: int, number: int, code: str) -> int:
-    place = _field(buffer, table, number)
-    return int(struct.unpack_from(code, buffer, place)[0]) if place else 0
+def _rows(header: bytes, batch: int, body_bytes: int) -> int:
+    """An empty batch is never decoded, so its first column must agree here that it is empty."""
+    if not (rows := flatbuffers.scalar(header, batch, 0, "<Q")):
+        columns = flatbuffers.structs(header, batch, 1, "<QQ")
+        if columns[0][0] if columns else body_bytes:
+            raise struct.error
+    if rows >= 2**31:
+        raise struct.error
+    return rows

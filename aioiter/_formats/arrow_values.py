@@ -1,112 +1,324 @@
-"""Arrow's columns as ours. This imports nothing of pyarrow's until it is given one of its arrays."""
+"""Arrow's columns as ours. Numbers become NumPy's arrays at once, and the rest stays in Arrow until its rows are used.
+
+This imports nothing of pyarrow's until it is given one of its arrays.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from aioiter._core.arrays import Array
-from aioiter._core.columns import Column, Columns
+from aioiter._core.arrays import Array, Indices, between, sorted_with_places
+from aioiter._core.columns import NOT_NUMBERS, Column, Columns, Numbers, Packed, unmasked
 from aioiter._core.errors import FormatError
-from aioiter._core.extras import needs_extra
+from aioiter._formats.arrow_schemas import (
+    JSON_TYPE,
+    TENSOR_TYPE,
+    extension_of,
+    is_list,
+    is_tensor,
+    number_type,
+    stored_type,
+    type_of_field,
+    wanted_names,
+    without_views,
+)
 from aioiter._formats.fields import Inputs
 
+_LARGE_PART_BYTES = 512 << 10  # Parts of this size stay apart when they are joined, which saves copying them.
+_CONVERSION_ERRORS = OverflowError, ValueError, LookupError, NotImplementedError, RecursionError
 
-def column_of(array: Any) -> Column:
-    """Text is `str`, a list of numbers is an array, a struct is a dict, and a null is None. Nothing shares memory."""
+
+@dataclass(frozen=True, eq=False)
+class ArrowColumn(Packed):
+    """`field` has the name and the metadata that the file gives it. Its dictionary, if it had one, may be gone."""
+
+    array: Any
+    field: Any
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    @property
+    def nbytes(self) -> int:
+        try:
+            return int(self.array.nbytes)
+        except TypeError:  # pyarrow cannot measure a slice of some types.
+            return int(self.array.get_total_buffer_size())
+
+    def __getitem__(self, rows: Indices | slice) -> ArrowColumn:
+        if not isinstance(rows, slice):
+            return ArrowColumn(taken(self.array, rows), self.field)
+        chosen = range(len(self))[rows]
+        return ArrowColumn(self.array.slice(chosen.start, len(chosen)), self.field)
+
+    def joined(self, parts: Sequence[Any]) -> ArrowColumn:
+        import pyarrow
+
+        arrays = [each for part in parts for each in _chunks(part.array)]
+        if any(pyarrow.types.is_dictionary(each.type) for each in arrays):
+            arrays = _with_one_dictionary_type(arrays)
+        elif sum(part.nbytes for part in parts) >= _LARGE_PART_BYTES * max(len(arrays), 16):
+            return ArrowColumn(pyarrow.chunked_array(arrays), self.field)
+        return ArrowColumn(pyarrow.concat_arrays(arrays), self.field)
+
+    def dumped(self) -> memoryview:
+        import pyarrow
+
+        sink = pyarrow.BufferOutputStream()
+        schema = pyarrow.schema([self.field.with_type(self.array.type)])
+        arrays = _chunks(self.array)
+        array = pyarrow.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
+        with pyarrow.ipc.new_stream(sink, schema) as writer:
+            writer.write_batch(pyarrow.record_batch([array], schema=schema))
+        return memoryview(sink.getvalue()).cast("B")
+
+    @classmethod
+    def loaded(cls, stored: Array, *, checks: bool) -> ArrowColumn:
+        """The column shares the memory of `stored`."""
+        import pyarrow
+
+        batch = pyarrow.ipc.open_stream(pyarrow.py_buffer(stored)).read_next_batch()
+        if checks:
+            batch.validate(full=True)
+        return cls(batch.column(0), batch.schema.field(0))
+
+
+def _chunks(array: Any) -> list[Any]:
+    if not hasattr(array, "chunks"):
+        return [array]
+    return array.chunks or [array.combine_chunks()]
+
+
+def _with_one_dictionary_type(arrays: list[Any]) -> list[Any]:
+    """Merging dictionaries costs as much as they hold, so a few rows are cheaper without theirs."""
     import pyarrow
 
-    types = pyarrow.types
-    if isinstance(array, pyarrow.ChunkedArray):
-        array = array.combine_chunks()
-    if isinstance(array, pyarrow.ExtensionArray):
-        array = array.storage
-    kind = array.type
-    if types.is_dictionary(kind):
-        return column_of(array.dictionary_decode())
-    if array.null_count and not types.is_null(kind):
-        # Numbers keep the type that they have in batches with no null.
-        present = iter(column_of(array.filter(array.is_valid())))
-        return [next(present) if is_valid else None for is_valid in array.is_valid().to_pylist()]
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        return _numbers(array.cast("uint8")).astype(bool) if types.is_boolean(kind) else _numbers(array)
-    if types.is_struct(kind) and kind.num_fields:
-        names = [field.name for field in kind]
-        return [dict(zip(names, row, strict=True)) for row in zip(*map(column_of, array.flatten()), strict=True)]
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        return _lists(array)
-    return list(array.to_pylist())
+    are_coded = [pyarrow.types.is_dictionary(each.type) for each in arrays]
+    if all(are_coded) and sum(len(each.dictionary) for each in arrays) < sum(map(len, arrays)):
+        wide = pyarrow.dictionary(pyarrow.int32(), arrays[0].type.value_type)  # Merged, they may outgrow their codes.
+        if all(each.type.value_type.num_fields == 0 and not each.dictionary.null_count for each in arrays):
+            return [each.cast(wide) for each in arrays]
+    return [
+        taken(each.dictionary, each.indices) if is_coded else each
+        for each, is_coded in zip(arrays, are_coded, strict=True)
+    ]
 
 
-def _numbers(array: Any) -> Array:
-    """pyarrow's own `to_numpy` imports pandas if that is installed, which takes as long as many row groups."""
-    dtype = np.dtype({"halffloat": "f2", "float": "f4", "double": "f8"}.get(name := str(array.type), name))
-    if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize).copy()
-
-
-def _lists(array: Any) -> list[Any]:
-    flat = array.flatten()
-    values = column_of(flat)
-    ends = np.cumsum(_numbers(array.value_lengths()), dtype=np.int64).tolist()
-    spans = list(map(slice, [0, *ends], ends))
-    if isinstance(values, np.ndarray):
-        return [values[span].copy() for span in spans]
-    if flat.null_count:  # A row's type must not depend on the nulls of its neighbours.
-        return [column_of(flat[span]) for span in spans]
-    return [values[span] for span in spans]
-
-
-def schema_of(fields: Iterable[Any], prefix: str = "") -> dict[str, str]:
-    """The type of each field and of each field within it. One that is all nulls fits any type."""
+def taken(array: Any, rows: Any) -> Any:
+    """Some rows of an array, by NumPy's or Arrow's indices. `[]` will not do, as `datasets` redefines it."""
     import pyarrow
 
-    found: dict[str, str] = {}
-    for field in fields:
-        kind, name = getattr(field.type, "storage_type", field.type), prefix + field.name
-        kind = kind.value_type if pyarrow.types.is_dictionary(kind) else kind
-        if pyarrow.types.is_struct(kind):
-            found |= {name: "struct"} | schema_of(kind, f"{name}.")
-        elif hasattr(kind, "value_field"):
-            found |= {name: "list"} | schema_of([kind.value_field.with_name("item")], f"{name}.")
-        elif not pyarrow.types.is_null(kind):
-            found[name] = str(kind).removeprefix("large_").removesuffix("_view")
-    return found
+    if hasattr(array, "chunks"):  # pyarrow would first join them all.
+        chunks, (ascending, places) = _chunks(array), sorted_with_places(rows)
+        shares = between(np.cumsum([0, *map(len, chunks)]), ascending)
+        parts = [taken(chunks[at], own) for at, own in shares] or [chunks[0].slice(0, 0)]
+        return taken(pyarrow.concat_arrays(parts), places)
+    if isinstance(rows, np.ndarray):
+        if len(rows) == 1:
+            return array.slice(int(rows[0]), 1)
+        # `pyarrow.array` would import pandas, which takes as long as many row groups.
+        places = pyarrow.py_buffer(np.ascontiguousarray(rows, np.int64))
+        rows = pyarrow.Array.from_buffers(pyarrow.int64(), len(rows), [None, places])
+    try:
+        return array.take(rows)
+    except pyarrow.ArrowNotImplementedError:
+        null = pyarrow.nulls(1, array.type) if rows.null_count else None
+        return pyarrow.concat_arrays(
+            [array.slice(0, 0), *(null if at is None else array.slice(at, 1) for at in rows.to_pylist())]
+        )
 
 
-def wanted_names(schema: Any, inputs: Inputs) -> list[str]:
-    """The columns that are needed, each of which must be there once."""
-    names = list(dict.fromkeys([*(schema.names if inputs.data is None else ()), *(name for _, name in inputs.named)]))
-    for name in names:
-        if name not in schema.names:
-            raise FormatError(f"there is no column {name!r}; the file has {', '.join(map(repr, schema.names[:40]))}")
-        if schema.names.count(name) > 1:
-            raise FormatError(f"the file has several columns called {name!r}")
-    return names
+def column_of(array: Any, field: Any) -> Any:
+    """Plain numbers in an array of their own, which is masked if it has nulls. Anything else stays in Arrow."""
+    import pyarrow
 
-
-def schema_for(schema: Any, inputs: Inputs) -> dict[str, str]:
-    names = wanted_names(schema, inputs)
-    return {"the columns": ", ".join(sorted(names))} | schema_of(map(schema.field, names))
+    if (plain := without_views(array.type)) != array.type:
+        # Older releases cannot cast views, and some spoil the lists of nulls that lie beside them.
+        with contextlib.suppress(pyarrow.ArrowNotImplementedError, pyarrow.ArrowInvalid):
+            cast = array.cast(plain)
+            cast.validate(full=bool(plain.num_fields))
+            array = cast
+    if number_type(array.type) is None:
+        return ArrowColumn(array, field.with_type(array.type))
+    return np.ma.MaskedArray(_numbers(array), _numbers(array.is_null())) if array.null_count else _numbers(array)
 
 
 def columns_from(batch: Any, inputs: Inputs, keys: Column) -> Columns:
-    return inputs.pick({name: column_of(batch.column(name)) for name in wanted_names(batch.schema, inputs)}, keys)
+    schema = batch.schema
+    places = {name: at for at, name in enumerate(schema.names)}
+    stored = {
+        name: column_of(batch.column(places[name]), schema.field(places[name])) for name in wanted_names(schema, inputs)
+    }
+    return as_table(inputs.pick(stored, keys))
 
 
-@contextlib.contextmanager
-def arrow_errors(what: str) -> Iterator[Any]:
-    """Gives pyarrow, and turns its complaints about bytes into ours. A failure of the storage passes through."""
-    with needs_extra("parquet", "Parquet or Arrow"):
-        import pyarrow
-        import pyarrow.parquet
+def as_table(columns: Columns) -> Columns:
+    """With the types of its fields, and the step that unpacks those that are in Arrow."""
+    in_arrow = _in_arrow(columns)
+    types = {
+        name: type_of_field(in_arrow[name].field) if name in in_arrow else _type_of_numbers(np.asarray(column).dtype)
+        for name, column in columns.fields.items()
+    }
+    packed = tuple((name, stored_type(each.field.type)) for name, each in in_arrow.items())
+    return replace(columns, roles=columns.roles._replace(types=types), pending=(_Unpack(packed),) if packed else ())
+
+
+def _in_arrow(columns: Columns) -> dict[str, ArrowColumn]:
+    fields: dict[str, Any] = columns.fields
+    return {name: column for name, column in fields.items() if isinstance(column, ArrowColumn)}
+
+
+@cache
+def _type_of_numbers(dtype: np.dtype[Any]) -> Numbers:
+    """NumPy is slow to spell a type's name, and a table may have thousands of columns."""
+    return Numbers(dtype.name, 0)
+
+
+@dataclass(frozen=True)
+class _Unpack:
+    """Two of these are equal only if their columns can be joined in Arrow. Other tables are unpacked first."""
+
+    types: tuple[tuple[str, Any], ...]
+
+    def __call__(self, columns: Columns) -> Columns:
+        fields, errors = dict(columns.fields), dict(columns.errors)
+        for name, column in _in_arrow(columns).items():
+            fields[name] = values_of(column, errors)
+        return replace(columns, fields=fields, errors=errors)
+
+
+def values_of(column: ArrowColumn, errors: dict[int, Any], first: int = 0) -> list[Any]:
+    """A value that Python cannot hold is its row's error. Such rows are found by halving."""
     try:
-        yield pyarrow
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        if getattr(error, "errno", None) is not None:
-            raise
-        raise FormatError(f"{what}: {error}") from None
+        return [value for each in _chunks(column.array) for value in _values(each, column.field)]
+    except _CONVERSION_ERRORS as error:
+        if len(column) < 2:
+            what = "is not valid JSON" if isinstance(error, json.JSONDecodeError) else "Python cannot hold"
+            reason = f"the column {column.field.name!r} has a {column.field.type} that {what}: {error}"
+            errors.setdefault(first, FormatError(reason))
+            return [None] * len(column)
+    half = len(column) // 2
+    return values_of(column[:half], errors, first) + values_of(column[half:], errors, first + half)
+
+
+def _values(array: Any, field: Any) -> list[Any]:
+    import pyarrow
+
+    kind = array.type
+    field = field.with_type(kind)
+    if pyarrow.types.is_dictionary(kind):
+        if kind.value_type.num_fields or len(array.dictionary) > len(array):
+            return _values(taken(array.dictionary, array.indices), field)
+        distinct = _values(array.dictionary, field)  # Rows share these, to save memory.
+        return [None if code is None else distinct[code] for code in array.indices.to_pylist()]
+    if number_type(kind) is not None:
+        return list(unmasked(column_of(array, field)))
+    if is_list(kind) and number_type(kind.value_type) is not None and extension_of(field) is None:
+        return _number_lists(array)
+    if is_tensor(field):
+        array = getattr(array, "storage", array)
+        if (tensors := _tensors(array, field)) is not None:
+            return tensors
+    values: list[Any] = array.to_pylist()
+    convert = _converter(field)
+    return values if convert is None else list(map(convert, values))
+
+
+def _numbers(array: Any) -> Array:
+    """Where there is a null, any number stands. pyarrow's own `to_numpy` would import pandas."""
+    dtype, buffer = number_type(array.type), array.buffers()[1]
+    assert dtype is not None
+    if not len(array):
+        return np.empty(0, dtype)
+    if dtype.kind == "b":
+        bits = np.frombuffer(buffer, np.uint8)[array.offset // 8 : (array.offset + len(array) + 7) // 8]
+        return np.unpackbits(bits, bitorder="little")[array.offset % 8 :][: len(array)].view(bool)
+    return np.frombuffer(buffer, dtype, len(array), array.offset * dtype.itemsize).copy()
+
+
+def _number_lists(array: Any) -> list[Any]:
+    """Each is an array, unless it holds a null."""
+    flat, lengths = array.flatten(), array.value_lengths()
+    sizes = np.where(_numbers(lengths.is_null()), 0, _numbers(lengths)) if array.null_count else _numbers(lengths)
+    ends = np.cumsum(sizes, dtype=np.int64)
+    numbers = _numbers(flat)
+    rows: list[Any] = [
+        numbers[end - size : end].copy() for end, size in zip(ends.tolist(), sizes.tolist(), strict=True)
+    ]
+    odd = np.flatnonzero(_numbers(array.is_null())) if array.null_count else ends[:0]
+    if flat.null_count:
+        odd = np.union1d(odd, ends.searchsorted(np.flatnonzero(_numbers(flat.is_null())), "right"))
+    for row in odd.tolist():
+        rows[row] = array[row].as_py()
+    return rows
+
+
+def _tensors(array: Any, field: Any) -> list[Any] | None:
+    """The quick way, for those of one shape that hold no null."""
+    flat, shape = array, [len(array)]
+    while is_list(flat.type) and len(flat) and not flat.null_count:
+        lengths = _numbers(flat.value_lengths())
+        if (lengths != lengths[0]).any():
+            return None
+        flat = flat.flatten()
+        shape.append(int(lengths[0]))
+    if flat.null_count or number_type(flat.type) is None:
+        return None
+    return [_shaped(field, each).copy() for each in _numbers(flat).reshape(shape)]
+
+
+def _shaped(field: Any, stored: Array) -> Array:
+    """Arrow's own tensors are stored flat, and perhaps with their axes in another order."""
+    if extension_of(field) != TENSOR_TYPE:
+        return stored
+    permutation = field.type.permutation
+    return stored.reshape(field.type.shape).transpose(permutation or range(len(field.type.shape)))
+
+
+def _tensor(field: Any, value: Any) -> Any:
+    """One that holds a null stays as it is, unless NaN can stand for that."""
+    numbers = type_of_field(field)
+    assert isinstance(numbers, Numbers)
+    if numbers == NOT_NUMBERS or (not numbers.dtype.startswith("float") and None in np.array(value, object)):
+        return value
+    return np.ascontiguousarray(_shaped(field, np.array(value, numbers.dtype)))
+
+
+def _converter(field: Any) -> Callable[[Any], Any] | None:
+    """What turns the tensors and the JSON in a value of `to_pylist` into arrays and objects. None if it has none."""
+    import pyarrow
+
+    convert: Callable[[Any], Any]
+    kind = stored_type(field.type)
+    if extension_of(field) == JSON_TYPE:
+        convert = json.loads
+    elif is_tensor(field):
+        convert = partial(_tensor, field)
+    elif pyarrow.types.is_map(kind) and (inner := _converter(kind.item_field)):
+        convert = partial(_in_map, inner)
+    elif is_list(kind) and (inner := _converter(kind.value_field)):
+        convert = partial(_in_list, inner)
+    elif pyarrow.types.is_struct(kind) and (inners := {each.name: own for each in kind if (own := _converter(each))}):
+        convert = partial(_in_struct, inners)
+    else:
+        return None
+    return lambda value: None if value is None else convert(value)
+
+
+def _in_map(convert: Callable[[Any], Any], pairs: Any) -> Any:
+    return [(key, convert(value)) for key, value in pairs]
+
+
+def _in_list(convert: Callable[[Any], Any], values: Any) -> Any:
+    return list(map(convert, values))
+
+
+def _in_struct(converters: dict[str, Callable[[Any], Any]], entries: Any) -> Any:
+    return entries | {name: convert(entries[name]) for name, convert in converters.items()}

@@ -1,19 +1,20 @@
-"""JSON Lines: an object on each line. Its index has `offset size` for each, and then the file's size and a 0."""
+"""JSON Lines: a value on each line. Its index has `offset size` for each, and then the file's size and a 0."""
 
 from __future__ import annotations
 
 import codecs
 import functools
+import json
 import os
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
-from aioiter._core.columns import Column, Columns, Fields
+from aioiter._core.columns import UNKNOWN, Column, Columns, Fields, FieldType, Roles, Types
 from aioiter._core.errors import FormatError, missing
 from aioiter._core.extras import needs_extra
 from aioiter._formats.diagnose import recognise, signature
@@ -22,21 +23,60 @@ from aioiter._formats.format import Blocks
 from aioiter._formats.number_pairs import parse_pairs
 from aioiter._formats.records import Decoded, RecordFormat
 from aioiter._formats.scanning import MAX_RECORD_BYTES, ScannedRecords
-from aioiter._items.stacking import exact_array
+from aioiter._items.values import common_type, common_types, exact_array, type_of
 
 _OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
 _PRETTY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{[ \t\r]*\n")
-_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
+_PRETTY_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[([ \t\r]*\n|[^\n]*[,{][ \t\r]*\n)")
+_OTHER_VALUE = re.compile(
+    rb'(?:\xef\xbb\xbf)?\s*([\["]|([-\d][\d.eE+-]*|true|false|null|NaN|-?Infinity)[ \t\r]*(\n|$))'
+)
+ARRAY_OF_OBJECTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
+TYPED_ROWS, SEARCHED_ROWS, SEARCHED_BYTES = 1000, 100_000, 256 << 20
 _BLANK = b" \t\r\n" + codecs.BOM_UTF8
 _ADVICE = "JSON Lines has one whole object on each line, as `jq -c` writes them"
 
 
 @functools.cache
 def _parser() -> tuple[Callable[[Any], Any], tuple[type[Exception], ...]]:
-    """A function that keeps integers of any size and refuses NaN, and what it raises for a bad line."""
+    """A quick function that agrees with `json.loads` on all that it takes, and what it raises for the rest."""
     with needs_extra("json", "JSON Lines"):
         import msgspec
     return msgspec.json.Decoder().decode, (msgspec.DecodeError, ValueError, RecursionError)
+
+
+class _Known:
+    """What the rows of one data set have shown so far. All of its decoders share this."""
+
+    def __init__(self) -> None:
+        self.has_objects: bool | None = None  # The first line decides. Among objects, any other value is a bad line.
+        self.names: set[str] = set()  # Some of the keys that rows have had.
+        self.types: FieldType = UNKNOWN  # It is replaced as a whole, as other threads may be using it.
+        self.rows = 0
+        self.waits_for_names = False  # If so, a named key that no row has had is not an error yet.
+
+    def begin(self, head: bytes) -> None:
+        if self.has_objects is None:
+            self.has_objects = not _OTHER_VALUE.match(head)
+
+    def learn(self, rows: list[Any]) -> None:
+        """From sound rows, until there have been `TYPED_ROWS`."""
+        rows = rows[: TYPED_ROWS - self.rows]
+        self.rows += len(rows)
+        if self.has_objects is False:
+            self.types = common_type(self.types, type_of(rows)) if rows else self.types
+            return
+        columns: dict[str, list[Any]] = {}
+        for row in rows:
+            for name, value in row.items():
+                columns.setdefault(name, []).append(value)
+        types = {name: type_of(values + [None] * (len(values) < len(rows))) for name, values in columns.items()}
+        self.types = common_types(self.by_name, types)
+        self.names.update(types)
+
+    @property
+    def by_name(self) -> Types:
+        return self.types if isinstance(self.types, Mapping) else {}
 
 
 @dataclass(frozen=True)
@@ -44,6 +84,7 @@ class Jsonl(RecordFormat):
     """With no `data`, a sample's data is the whole object."""
 
     inputs: Inputs = Inputs()  # noqa: RUF009
+    known: _Known = field(default_factory=_Known, repr=False, compare=False)
 
     name = "JSON Lines"
     suffix = ".jsonl"
@@ -58,11 +99,12 @@ class Jsonl(RecordFormat):
         return not re.fullmatch(r"\D*\.json", os.path.basename(name), re.IGNORECASE)
 
     def check_start(self, head: bytes) -> bool:
-        if _ARRAY.match(head):
-            raise FormatError(f"not a JSON Lines file: it starts a JSON array. {_ADVICE}: jq -c '.[]'", line=1)
+        if _PRETTY_ARRAY.match(head):
+            raise one_array()
         if _PRETTY.match(head):
             raise FormatError(f"not a JSON Lines file: it is pretty-printed JSON. {_ADVICE}", line=1)
-        if not _OBJECT.match(head) and head.strip(_BLANK) and (signature(head) or not re.search(rb"\n\s*\{", head)):
+        is_value = _OBJECT.match(head) or (_OTHER_VALUE.match(head) and not signature(head))
+        if not is_value and head.strip(_BLANK) and (signature(head) or not re.search(rb"\n\s*\{", head)):
             raise FormatError(f"not a JSON Lines file: {recognise(head) or 'it starts with no object'}", line=1)
         if head[1:2] == b"\0":
             raise FormatError("not a JSON Lines file: it is UTF-16 text; save it as UTF-8", line=1)
@@ -88,48 +130,72 @@ class Jsonl(RecordFormat):
     def only(self, fields: Fields) -> Jsonl:
         return replace(self, inputs=self.inputs.only(fields))
 
+    def fresh(self) -> Jsonl:
+        """For another data set."""
+        return Jsonl(self.inputs)
+
+    def unseen_names(self) -> set[str]:
+        """The named keys that no row has been seen to have."""
+        return {name for _, name in self.inputs.named} - self.known.names
+
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         (parse, not_json), view, inputs = _parser(), buffer.data, self.inputs
-        objects: list[Any] = []
+        rows: list[Any] = []
         errors, incomplete = {}, dict.fromkeys(np.flatnonzero(sizes == 0).tolist(), 1)
         for start, end in zip(starts.tolist(), (starts + sizes).tolist(), strict=True):
             try:
-                objects.append(parse(view[start:end]))
+                rows.append(parse(view[start:end]))
             except not_json:
-                objects.append(_parse_again(bytes(view[start:end])))
-        names = {name for _, name in inputs.named}
-        for row, found in enumerate(objects):
-            if type(found) is not dict or not found.keys() >= names:
-                objects[row] = dict.fromkeys(names)
+                rows.append(_parse_again(bytes(view[start:end])))
+        takes_any = self.known.has_objects is False and not inputs.named
+        for name in self.unseen_names():
+            if any(type(each) is dict and name in each for each in rows):
+                self.known.names.add(name)
+        unseen = set() if self.known.waits_for_names else self.unseen_names()
+        for row, found in enumerate(rows):
+            if unseen or (type(found) is not dict and (not takes_any or isinstance(found, FormatError))):
+                rows[row] = {}
                 if row not in incomplete:
-                    errors[row] = _error_for(found, names)
-
+                    errors[row] = _error_for(found, unseen)
         fields: dict[str, Column] = {}
         if inputs.data is None:
-            fields["data"] = [self._data_of(each) for each in objects]
+            fields["data"] = [self._data_of(each) if type(each) is dict else as_array(each) for each in rows]
         for name, stored_name in inputs.named:
-            values = [each[stored_name] for each in objects]
-            fields[name] = list(map(with_arrays, values)) if {list, dict} & set(map(type, values)) else values
-        return Decoded(Columns(fields, keys, errors, inputs.roles), incomplete)
+            values = [each.get(stored_name) for each in rows]
+            fields[name] = list(map(as_array, values)) if list in set(map(type, values)) else values
+        return Decoded(Columns(fields, keys, errors, self.roles()), incomplete)
+
+    def roles(self) -> Roles:
+        inputs, by_name = self.inputs, self.known.by_name
+        types = {name: by_name.get(stored_name, UNKNOWN) for name, stored_name in inputs.named}
+        if inputs.data is None:
+            own = {name: kind for name, kind in by_name.items() if name not in inputs.roles.label}
+            types["data"] = self.known.types if self.known.has_objects is False else own
+        return inputs.roles._replace(types=types)
 
     def _data_of(self, found: dict[str, Any]) -> dict[str, Any]:
         self.inputs.require_no_clash(found)
-        return {name: with_arrays(value) for name, value in found.items() if name not in self.inputs.roles.label}
+        return {name: as_array(value) for name, value in found.items() if name not in self.inputs.roles.label}
+
+
+def one_array(path: str | None = None) -> FormatError:
+    return FormatError(f"not a JSON Lines file: it is one JSON array. {_ADVICE}: jq -c '.[]'", path=path, line=1)
 
 
 def _parse_again(line: bytes) -> Any:
-    """The value of a line that starts with a byte-order mark, or else why it has none."""
-    parse, not_json = _parser()
+    """What only Python's own parser takes, such as NaN or half an emoji, or else why the line has no value."""
     try:
-        return parse(line.removeprefix(codecs.BOM_UTF8))
-    except not_json as error:
-        reason = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
+        return json.loads(line.decode("utf-8-sig", "surrogatepass"))
+    except UnicodeDecodeError:
+        reason = "it is not UTF-8"
+    except json.JSONDecodeError as error:
+        reason = f"{error.msg[0].lower()}{error.msg[1:]} (column {error.colno})"
+    except (ValueError, RecursionError) as error:
+        reason = str(error)
     if re.search(rb"\}\r\{", line):
         reason = "the file's lines end in a carriage return alone; save it with line feeds"
     elif line.lstrip().startswith((b"#", b"//", b"```")):
         reason = "it is a comment or a Markdown fence, which JSON Lines cannot have; remove it"
-    elif re.search(rb"[\[:,]\s*-?(NaN|Infinity)\s*[\],}]", line):
-        reason = "NaN and Infinity are not JSON; write null"
     return FormatError(f"the line is not valid JSON: {reason}")
 
 
@@ -141,16 +207,15 @@ def _error_for(found: Any, names: set[str]) -> FormatError:
     )
 
 
-def with_arrays(value: Any) -> Any:
-    """A list of numbers becomes an array, at any depth."""
-    if type(value) is dict:
-        return {name: with_arrays(each) for name, each in value.items()}
-    if type(value) is not list or not value:
+def as_array(value: Any) -> Any:
+    """A column's list of numbers is an array, if that changes none of them."""
+    if type(value) is not list or not value or type(value[0]) not in (int, float, bool):
         return value
     kinds = set(map(type, value))
     if kinds <= {int, float} or kinds == {bool}:
-        return exact_array(value)
-    return list(map(with_arrays, value)) if kinds & {list, dict} else value
+        array = exact_array(value)
+        return array if array.dtype.kind in "bif" else value
+    return value
 
 
 class LineScanner:

@@ -2,41 +2,45 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from aioiter._core.columns import Columns, Fields
+from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import FormatError
-from aioiter._formats.arrow_values import arrow_errors, columns_from, schema_for, wanted_names
+from aioiter._formats.arrow_schemas import PIECE_BYTES, arrow_errors, schema_for, wanted_names
+from aioiter._formats.arrow_values import columns_from
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs
+from aioiter._formats.file_object import FileObject
 from aioiter._formats.format import Block, Blocks, Chosen, File, Format
 
 _MAGIC = b"PAR1"
 _TAIL_BYTES = 64 << 10
 _MOST_FOOTER_BYTES = 256 << 20
-_KEPT_FOOTER_BYTES = 16 << 20
-_PIECE_BYTES = 8 << 20
+_KEPT_FOOTER_BYTES, _PARSED_FOOTER_BYTES, _ALWAYS_KEPT = 16 << 20, 2 << 20, 2
+_FIRST_ROWS, _MOST_ROWS, _MOST_UNEVEN_ROWS = 16, 1 << 16, 1 << 13
 _FETCHED_AT_ONCE = 64 << 20  # The columns of a larger row group are fetched as they are decoded.
 
 
-class _Footers(dict[str, bytes]):
-    """The latest footers, so that a row group seldom costs a request for its own. A pickled copy starts empty."""
+class _Latest(dict[str, tuple[Any, int]]):
+    """What was last made of files' footers, with the footers' sizes. A pickled copy starts empty."""
 
-    total = 0
+    def __init__(self, limit: int) -> None:
+        self._limit, self._total = limit, 0
 
-    def keep(self, name: str, footer: bytes) -> None:
-        self[name], self.total = footer, self.total + len(footer)
-        for oldest in list(self)[:-1] if self.total > _KEPT_FOOTER_BYTES else ():
-            if self.total > _KEPT_FOOTER_BYTES // 2:
-                self.total -= len(self.pop(oldest, b""))
+    def keep(self, name: str, value: Any, nbytes: int) -> None:
+        self[name] = value, nbytes
+        self._total += nbytes
+        for oldest in list(self)[:-_ALWAYS_KEPT] if self._total > self._limit else ():
+            if self._total > self._limit // 2:
+                self._total -= self.pop(oldest, (None, 0))[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Footers, ()
+        return _Latest, (self._limit,)
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,14 @@ class Parquet(Format):
     """With no `data`, a sample's data is a dict of every column."""
 
     inputs: Inputs = Inputs()  # noqa: RUF009
-    _footers: _Footers = field(default_factory=_Footers, repr=False, compare=False)
+    # A row group seldom costs a request for its footer. Parsed, that is many times larger, so fewer are kept.
+    _footers: _Latest = field(default_factory=partial(_Latest, _KEPT_FOOTER_BYTES), repr=False, compare=False)
+    _parsed: _Latest = field(default_factory=partial(_Latest, _PARSED_FOOTER_BYTES), repr=False, compare=False)
 
     name = "Parquet"
     suffix = ".parquet"
     is_stable = True
+    stores_keys = False
 
     def matches(self, name: str, head: bytes) -> bool:
         return head.startswith(_MAGIC) or name.lower().endswith((".parquet", ".parq", ".pq"))
@@ -57,15 +64,16 @@ class Parquet(Format):
         return replace(self, inputs=self.inputs.only(fields))
 
     def index(self, file: File) -> Blocks:
-        self._footers.pop(file.name, None)  # It may be of an earlier version of the file.
+        for kept in self._footers, self._parsed:
+            kept.pop(file.name, None)  # It may be of an earlier version of the file.
         with arrow_errors("the footer is damaged") as pyarrow:
-            metadata = self._metadata(file, pyarrow)
-            schema = metadata.schema.to_arrow_schema()
-            leaves = _leaves(schema, self.inputs)
+            metadata, schema, leaves = self._layout(file, pyarrow)
             groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
             rows = [group.num_rows for group in groups]
             spans = [_ranges(group, leaves) or [(0, 0)] for group in groups]
-            decoded = sum(group.column(leaf).total_uncompressed_size for group in groups for leaf in leaves)
+            decoded = sum(
+                group.column(leaf).total_uncompressed_size for group in groups if any(rows) for leaf in leaves
+            )
         if min(rows, default=0) < 0 or sum(rows) != metadata.num_rows:
             raise FormatError(
                 f"the footer is damaged: it says {metadata.num_rows:,} rows, and its groups {sum(rows):,}"
@@ -78,34 +86,80 @@ class Parquet(Format):
 
     def decode(self, chosen: Chosen) -> Columns:
         pieces = [piece for block in chosen.blocks for piece in self._pieces(block)]
-        return replace(Columns.join(pieces), keys=chosen.keys) if pieces else Columns({}, chosen.keys)
+        return replace(Columns.join(pieces), keys=chosen.keys) if pieces else Columns({}, [], roles=Roles(types={}))
 
     def decode_in_pieces(self, chosen: Chosen) -> Iterator[Columns]:
-        return self._pieces(chosen.blocks[0])
+        return self._pieces(chosen.blocks[0], chosen)
 
-    def _pieces(self, block: Block) -> Iterator[Columns]:
+    def _pieces(self, block: Block, chosen: Chosen | None = None) -> Iterator[Columns]:
         with arrow_errors(f"row group {block.number} is damaged") as pyarrow:
-            metadata = self._metadata(block.file, pyarrow)
-            schema, group = metadata.schema.to_arrow_schema(), metadata.row_group(block.number)
-            leaves = _leaves(schema, self.inputs)
+            metadata, _, leaves = self._layout(block.file, pyarrow)
+            group = metadata.row_group(block.number)
             ranges = _ranges(group, leaves)
-            is_small = sum(size for _, size in ranges) <= _FETCHED_AT_ONCE
-            reader = pyarrow.parquet.ParquetFile(
-                _FileObject(block.file, ranges if is_small else []),
-                metadata=metadata,
-                buffer_size=0 if is_small else _PIECE_BYTES,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            ).reader
-            decoded = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
-            rows = min(max(_PIECE_BYTES * block.rows // max(decoded, 1), 1), 1 << 16)
-            for batch in reader.iter_batches(rows, [block.number], leaves, use_threads=False):
-                yield columns_from(batch, self.inputs, np.arange(len(batch)))
+            wanted = sum(size for _, size in ranges)
+            parts: Iterable[tuple[int, memoryview]] = []
+            is_whole = 0.9 * block.size <= wanted <= _FETCHED_AT_ONCE
+            if chosen is not None and is_whole and _within(ranges, block):
+                parts = [(block.offset, next(iter(chosen)))]  # Small row groups are then fetched together.
+            elif wanted <= _FETCHED_AT_ONCE:
+                offsets = [offset for offset, _ in ranges]
+                parts = zip(offsets, block.file.read_ranges(offsets, [size for _, size in ranges]), strict=True)
+            buffer_size = 0 if wanted <= _FETCHED_AT_ONCE else max(_FETCHED_AT_ONCE // len(leaves), 64 << 10)
+            reader = _reader(block.file, metadata, parts, min(buffer_size, PIECE_BYTES), pyarrow)
+            # An encoding can hide how large text and lists are, so their pieces start small, and grow as they show it.
+            columns = [metadata.schema.column(leaf) for leaf in leaves]
+            is_even = not any(each.max_repetition_level or "BYTE_ARRAY" in each.physical_type for each in columns)
+            most = min(PIECE_BYTES // (8 * len(leaves) + 1) + 1, _MOST_ROWS) if is_even else _MOST_UNEVEN_ROWS
+            for batch in reader.iter_batches(most if is_even else _FIRST_ROWS, [block.number], leaves, False):
+                piece = columns_from(batch, self.inputs, np.arange(len(batch)))
+                if not is_even:
+                    fitting = PIECE_BYTES * len(batch) // (piece.nbytes + 1) + 1
+                    reader.set_batch_size(min(fitting, 64 * len(batch), most))
+                yield piece
 
-    def _metadata(self, file: File, pyarrow: Any) -> Any:
-        if (footer := self._footers.get(file.name)) is None:
-            self._footers.keep(file.name, footer := _read_footer(file))
-        return pyarrow.parquet.read_metadata(pyarrow.BufferReader(footer))
+    def _layout(self, file: File, pyarrow: Any) -> tuple[Any, Any, list[int]]:
+        """The file's metadata, its schema, and the numbers of the stored columns that are wanted."""
+        if (found := self._parsed.get(file.name)) is None:
+            footer, _ = self._footers.get(file.name) or (None, 0)
+            if footer is None:
+                footer = _read_footer(file)
+                self._footers.keep(file.name, footer, len(footer))
+            metadata = pyarrow.parquet.read_metadata(pyarrow.BufferReader(footer))
+            is_signed = metadata.serialized_size < len(footer) - 8
+            leaves: dict[Inputs, list[int]] = {}
+            found = (metadata, _reader(file, metadata, [], 0, pyarrow).schema_arrow, is_signed, leaves), len(footer)
+            self._parsed.keep(file.name, *found)
+        metadata, schema, is_signed, leaves = found[0]
+        if self.inputs not in leaves:
+            wanted = _leaves(schema, self.inputs)
+            if is_signed:
+                _require_plain(file, metadata, wanted, pyarrow)
+            leaves[self.inputs] = wanted
+        return metadata, schema, leaves[self.inputs]
+
+
+def _reader(file: File, metadata: Any, parts: Iterable[tuple[int, memoryview]], buffer_size: int, pyarrow: Any) -> Any:
+    source = FileObject(file.size, parts, file.read)
+    options = {"buffer_size": buffer_size, "pre_buffer": False, "page_checksum_verification": True}
+    return pyarrow.parquet.ParquetFile(source, metadata=metadata, **options).reader
+
+
+def _within(ranges: list[tuple[int, int]], block: Block) -> bool:
+    return all(block.offset <= offset <= block.offset + block.size - size for offset, size in ranges)
+
+
+def _require_plain(file: File, metadata: Any, leaves: list[int], pyarrow: Any) -> None:
+    """A signed footer may list encrypted columns. Asking pyarrow where one lies aborts, but reading one raises."""
+    groups = [number for number in range(metadata.num_row_groups) if metadata.row_group(number).num_rows]
+    reader = _reader(file, metadata, [], 64 << 10, pyarrow)
+    for leaf in leaves:
+        try:
+            next(reader.iter_batches(1, groups[:1], [leaf], False), None)
+        except OSError as error:
+            if "crypt" not in str(error):
+                raise
+            name = metadata.schema.column(leaf).path
+            raise FormatError(f"the column {name!r} is encrypted; name the others with data=") from None
 
 
 def _read_footer(file: File) -> bytes:
@@ -125,7 +179,7 @@ def _read_footer(file: File) -> bytes:
 
 def _leaves(schema: Any, inputs: Inputs) -> list[int]:
     """The numbers of the stored columns that make up the wanted fields. A name with a dot makes paths ambiguous."""
-    names, leaves, first = wanted_names(schema, inputs), list[int](), 0
+    names, leaves, first = set(wanted_names(schema, inputs)), list[int](), 0
     for each in schema:
         count = _leaf_count(each.type)
         leaves += range(first, first + count) if each.name in names else ()
@@ -140,38 +194,9 @@ def _leaf_count(kind: Any) -> int:
 
 def _ranges(group: Any, leaves: list[int]) -> list[tuple[int, int]]:
     ranges = []
-    for chunk in map(group.column, leaves):
+    for chunk in map(group.column, leaves if group.num_rows else ()):
         has_dictionary = chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < chunk.data_page_offset
         ranges.append(
             (chunk.dictionary_page_offset if has_dictionary else chunk.data_page_offset, chunk.total_compressed_size)
         )
-    return ranges if group.num_rows else []
-
-
-class _FileObject(io.RawIOBase):
-    """The file as pyarrow wants it. The given ranges are fetched together, and anything else when it is read."""
-
-    def __init__(self, file: File, ranges: list[tuple[int, int]]) -> None:
-        self._file, self._at = file, 0
-        offsets, sizes = [offset for offset, _ in ranges], [size for _, size in ranges]
-        self._fetched = list(zip(offsets, file.read_ranges(offsets, sizes), strict=True))
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._file.size)[whence]
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        at = self._at
-        content = next(
-            (bytes(each[at - start :][:size]) for start, each in self._fetched if 0 <= at - start <= len(each) - size),
-            None,
-        )
-        content = self._file.read(at, size) if content is None else content
-        self._at += len(content)
-        return content
+    return ranges

@@ -11,11 +11,11 @@ import numpy as np
 
 from aioiter._core.arrays import NO_POSITIONS, Indices
 from aioiter._core.buffers import BufferPool
-from aioiter._core.columns import Column, Columns, Roles, value_bytes
+from aioiter._core.columns import Column, Columns, FieldType, Numbers, Roles, value_bytes
 from aioiter._items.batch import DataBatch, DataDesc, shape_of
 from aioiter._items.padding import Padded, PadToLongest
 from aioiter._items.samples import Sample, data_names, is_absent, samples_of
-from aioiter._items.stacking import spread, stack, stack_nested
+from aioiter._items.stacking import spread, stack, stack_field
 
 Collate: TypeAlias = Callable[[list[Sample], np.random.Generator], Any]
 
@@ -53,7 +53,7 @@ class Assembly:
         batch = DataBatch([], [], rows.pad, rows.positions, carried=rows.carried, key=_keys(columns.keys))
         batch.data, batch.provide_data = self._laid_out(data, roles.layouts)
         batch.label, batch.provide_label = self._laid_out(labels, roles.layouts)
-        batch._roles, batch._lengths = roles, lengths
+        batch._roles, batch._lengths = roles._replace(types=None) if roles.types else roles, lengths
         nbytes = sum(map(value_bytes, batch.data + batch.label))
         return batch.trimmed() if rows.pad and not rows.keeps_filler else batch, nbytes
 
@@ -68,7 +68,7 @@ class Assembly:
                 if not entry.flags.carray:
                     entry = entry.copy()
             traits = name, shape_of(entry), dtype, layout
-            if len(self._descriptors) > 64:
+            if len(self._descriptors) > 64 + 2 * len(fields):
                 self._descriptors.clear()
             entries.append(entry)
             descriptors.append(self._descriptors.get(traits) or self._descriptors.setdefault(traits, DataDesc(*traits)))
@@ -77,19 +77,22 @@ class Assembly:
 
 def _stacked(columns: Columns, buffers: dict[str, BufferPool]) -> tuple[dict[str, Any], dict[str, Any], Roles]:
     fields = dict(columns.fields)
-    if not all(map(_is_final, fields.values())):
+    types = columns.roles.types or {}
+    if not all(_is_final(column, types.get(name)) for name, column in fields.items()):
         columns = spread(columns)
 
         def stack_leaf(name: str, values: Column, columns: Columns) -> Column:
             return stack(name, values, columns, buffers.setdefault(name, BufferPool()))
 
-        fields = {name: stack_nested(name, column, columns, stack_leaf) for name, column in columns.fields.items()}
+        fields = {name: stack_field(name, columns, stack_leaf) for name in columns.fields}
     labels = {name: fields.pop(name) for name in columns.roles.label}
     return fields, labels, columns.roles
 
 
-def _is_final(column: Column) -> bool:
-    return not isinstance(column, list) or set(map(type, column)) <= {bytes, str}
+def _is_final(column: Column, kind: FieldType | None) -> bool:
+    if isinstance(column, list):
+        return set(map(type, column)) <= {bytes, str}
+    return not hasattr(column, "mask") and not (isinstance(kind, Numbers) and kind.dtype and column.dtype != kind.dtype)
 
 
 def _collated(collate: Collate, columns: Columns, rng: np.random.Generator) -> tuple[Any, Any]:

@@ -20,6 +20,8 @@ class ListsAsParts(BatchTransform):
     suits_processes = None
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
+        if columns.roles.types is not None:  # A table's lists are values.
+            return columns
         if not any(isinstance(column, list) and isinstance(column[0], _NESTS) for column in columns.fields.values()):
             return columns
         samples = []

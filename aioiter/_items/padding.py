@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from aioiter._core.arrays import Array
-from aioiter._core.columns import Column, Columns
-from aioiter._items.samples import as_sample, columns_of, data_names
-from aioiter._items.stacking import are_numeric, exact_array, spread, stack, stack_nested
+from aioiter._core.columns import Column, Columns, Numbers, unmasked
+from aioiter._items.samples import as_sample, columns_of, data_names, types_of
+from aioiter._items.stacking import are_numeric, spread, stack, stack_field
+from aioiter._items.values import as_arrays, exact_array, stacked
 
 _USUAL_VALUES = {"labels": -100, "attention_mask": 0}
 
@@ -48,17 +49,20 @@ class PadToLongest:
         columns = spread(columns)
         names = data_names(columns)
         if len(names) == 1:
-            columns.fields[names[0]] = _as_sequences(columns.fields[names[0]])
+            column = columns.fields[names[0]]
+            columns.fields[names[0]] = _as_sequences(unmasked(column))
+            if columns.roles.types and not isinstance(column[0], list | np.ndarray | dict):
+                columns.roles = columns.roles._replace(types=types_of(columns, columns.roles.label))
         data, lengths, seen = Padded(), dict[str, Array](), set[str]()
-        pad_leaf = partial(self._pad_leaf, lengths, seen)
+        pad_leaf, pad_typed = partial(self._pad_leaf, lengths, seen), partial(self._pad_typed, lengths, seen)
         for name in names:
-            data[name] = stack_nested(name, columns.fields[name], columns, pad_leaf)
+            data[name] = stack_field(name, columns, pad_leaf, pad_typed)
         if not lengths:
             raise ValueError(f"PadToLongest needs data that is a sequence, but none of {names} is one")
         lengths["length"], data.data_type = next(iter(lengths.values())), columns.roles.data_type
         if "length" not in columns.fields and data.data_type in (None, dict):
             data["length"] = lengths["length"]
-        labels = {name: stack_nested(name, columns.fields[name], columns, pad_leaf) for name in columns.roles.label}
+        labels = {name: stack_field(name, columns, pad_leaf, pad_typed) for name in columns.roles.label}
         if isinstance(self.value, Mapping) and not seen.issuperset(self.value):
             unknown = sorted(self.value.keys() - seen)
             raise ValueError(f"PadToLongest has a value for {unknown}, but the samples' fields are {sorted(seen)}")
@@ -80,6 +84,19 @@ class PadToLongest:
             )
         rows = [exact_array(each) if isinstance(each, list) else np.asarray(each) for each in column]
         lengths.setdefault(f"{name}_length", np.array(list(map(len, rows)), np.int64))
+        return _pad(name, rows, self._value_for(name))
+
+    def _pad_typed(self, lengths: dict[str, Array], seen: set[str], name: str, column: Column, kind: Numbers) -> Any:
+        """A table's column is padded only if every row is a sequence of numbers, and those differ only in length."""
+        seen.add(name)
+        rows = as_arrays(column, kind) if isinstance(column, list) and kind.depth else []
+        if rows and all(row is None or isinstance(row, list | np.ndarray) for row in rows):
+            sizes = [0 if row is None else len(row) for row in rows]
+            lengths.setdefault(f"{name}_length", np.array(sizes, np.int64))
+        if not rows or not all(isinstance(row, np.ndarray) and row.ndim for row in rows):
+            return stacked(column, kind)
+        if len({row.shape[1:] for row in rows if len(row)}) > 1 or len({row.dtype for row in rows}) > 1:
+            return stacked(column, kind)
         return _pad(name, rows, self._value_for(name))
 
     def _value_for(self, name: str) -> Any:

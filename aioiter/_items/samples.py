@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aioiter._core.columns import Column, Columns, Fields, Roles
+from aioiter._core.columns import UNKNOWN, Column, Columns, Fields, Roles, Types, unmasked
 from aioiter._core.errors import FormatError, missing, with_location
 
 _IMMUTABLE = bytes, str, int, float, np.generic, type(None)
@@ -27,6 +27,14 @@ class Sample(NamedTuple):
     data: Any
     label: Any = ()
     key: Any = None
+
+    def __getitem__(self, place: Any) -> Any:
+        """A name is looked up in the data, if that is a dict."""
+        if not isinstance(place, str):
+            return tuple.__getitem__(self, place)
+        if not isinstance(self.data, Mapping):
+            raise TypeError(f"the sample's data is no dict to look {place!r} up in; use .data or .label")
+        return self.data[place]
 
 
 # A bad sample is passed on as its error, so that it can be skipped.
@@ -87,8 +95,19 @@ def data_names(columns: Columns) -> list[str]:
     return [name for name in columns.fields if name not in columns.roles.label]
 
 
-def columns_of(items: Sequence[Sample | Exception], like: Columns | None = None) -> Columns:
-    """One list of data and one of labels. Where `like` has one field for either, its name stays."""
+def types_of(columns: Columns, names: Iterable[str]) -> Types | None:
+    """Those of some fields of a table, and None if it is no table."""
+    types = columns.roles.types
+    return None if types is None else {name: types[name] for name in names if name in types}
+
+
+def columns_of(
+    items: Sequence[Sample | Exception], like: Columns | None = None, *, keeps_types: bool = False
+) -> Columns:
+    """One list of data and one of labels. Where `like` has one field for either, its name stays.
+
+    With `keeps_types`, the items are rows of the same table as those of `like`, unchanged.
+    """
     errors = {row: item for row, item in enumerate(items) if isinstance(item, Exception)}
     samples = [item if isinstance(item, Sample) else Sample((), (), getattr(item, "key", None)) for item in items]
     data, labels, keys = map(list, zip(*samples, strict=True)) if samples else ([], [], [])
@@ -98,7 +117,24 @@ def columns_of(items: Sequence[Sample | Exception], like: Columns | None = None)
     label_name = _sole_name(like.roles.label, like.roles.label_type) or "label"
     if data_name == label_name:
         data_name, label_name = "data", "label"
-    return Columns({data_name: data, label_name: labels}, keys, errors, Roles((label_name,), like.roles.layouts))
+    types = _sample_types(like, data_name, label_name) if keeps_types else None
+    roles = Roles((label_name,), like.roles.layouts, types=types)
+    return Columns({data_name: data, label_name: labels}, keys, errors, roles)
+
+
+def _sample_types(columns: Columns, data_name: str, label_name: str) -> Types | None:
+    """The types of a table's fields, once those of the data are one value, and those of the label another."""
+    roles, types = columns.roles, {}
+    for name, own, kind in (
+        (data_name, data_names(columns), roles.data_type),
+        (label_name, roles.label, roles.label_type),
+    ):
+        found = types_of(columns, own)
+        if found is None:
+            return None
+        if found:
+            types[name] = found[own[0]] if _sole_name(own, kind) else found
+    return types
 
 
 def _sole_name(names: Sequence[str], kind: type | None) -> str | None:
@@ -117,8 +153,8 @@ def _by_row(columns: Columns, names: Sequence[str], kind: type | None) -> Iterab
     if not names:
         return [{} if kind is dict else () for _ in range(len(columns))]
     if len(names) == 1 and kind is None:
-        return columns.fields[names[0]]
-    rows = zip(*(columns.fields[name] for name in names), strict=True)
+        return unmasked(columns.fields[names[0]])
+    rows = zip(*(unmasked(columns.fields[name]) for name in names), strict=True)
     if kind in (None, dict):
         return [dict(zip(names, row, strict=True)) for row in rows]
     return [tuple_of(kind, row) for row in rows]
@@ -147,8 +183,30 @@ def only(columns: Columns, wanted: Fields) -> Columns:
     fields = {name: columns.fields[name] for name in labels}
     for name in wanted.names:
         fields[name] = columns.fields[name] if name in columns.fields else _entries(columns, name, errors)
-    roles = Roles(labels, data_type=dict if wanted.names else None, label_type=columns.roles.label_type)
+        if wanted.fill_null is not None:
+            fields[name] = _filled(fields[name], wanted.fill_null)
+    types = None if columns.roles.types is None else _types_by_name(columns.roles.types, fields)
+    roles = Roles(labels, data_type=dict if wanted.names else None, label_type=columns.roles.label_type, types=types)
     return replace(columns, fields=fields, errors=errors, roles=roles)
+
+
+def _types_by_name(types: Types, names: Iterable[str]) -> Types:
+    """A name that is no field's is that of an entry."""
+    entries = {name: kind for each in types.values() if isinstance(each, Mapping) for name, kind in each.items()}
+    return {name: types.get(name, entries.get(name, UNKNOWN)) for name in names}
+
+
+def _filled(column: Column, value: Any) -> Column:
+    if not isinstance(column, list) and hasattr(column, "mask") and _holds(column.dtype, value):
+        return np.ma.filled(column, value)
+    values = unmasked(column)
+    return [value if each is None else each for each in values] if isinstance(values, list) else values
+
+
+def _holds(dtype: np.dtype[Any], value: Any) -> bool:
+    if np.ndim(value):
+        return False
+    return value in (0, 1) if dtype.kind == "b" else np.can_cast(np.min_scalar_type(value), dtype)
 
 
 def _entries(columns: Columns, name: str, errors: dict[int, Any]) -> Column:
@@ -167,4 +225,8 @@ def in_common_form(columns: Columns) -> Columns:
         return columns
     columns = columns.completed()
     items = columns_of(samples_of(columns))
-    return replace(items, errors=columns.errors, roles=items.roles._replace(layouts=columns.roles.layouts))
+    return replace(
+        items,
+        errors=columns.errors,
+        roles=items.roles._replace(layouts=columns.roles.layouts, types=_sample_types(columns, "data", "label")),
+    )

@@ -6,17 +6,17 @@ import contextlib
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from aioiter._core.arrays import Array, in_native_byte_order
 from aioiter._core.buffers import BufferPool
-from aioiter._core.columns import TEXT, Column, Columns
+from aioiter._core.columns import NOT_NUMBERS, TEXT, UNKNOWN, Column, Columns, FieldType, Numbers
 from aioiter._items.samples import data_names, is_absent, tuple_of
+from aioiter._items.values import by_entry, exact_array, stacked, type_for
 
 _LARGE_BYTES = 4096
-_EXACT_IN_FLOAT64 = 2**53
 
 
 class UnequalSamples(ValueError):
@@ -26,9 +26,10 @@ class UnequalSamples(ValueError):
 def spread(columns: Columns) -> Columns:
     """Sound rows, with a field for each entry of their dicts or part of their longer tuples, and none for `()`."""
     roles = columns.roles
-    data, data_type = _spread(columns, data_names(columns), roles.data_type, "data")
-    labels, label_type = _spread(columns, list(roles.label), roles.label_type, "label")
-    if not labels and data_type is None and len(data) == 1:
+    types = dict(roles.types or {})
+    data, data_type = _spread(columns, data_names(columns), roles.data_type, "data", types)
+    labels, label_type = _spread(columns, list(roles.label), roles.label_type, "label", types)
+    if not labels and data_type is None and len(data) == 1 and not types:
         (column,) = data.values()
         if isinstance(column, list) and column and isinstance(column[0], tuple) and len(column[0]) != 2:
             names = getattr(column[0], "_fields", None) or map(str, range(len(column[0])))
@@ -38,10 +39,15 @@ def spread(columns: Columns) -> Columns:
             f"the samples' data and their label both have {min(data.keys() & labels.keys())!r}; rename one"
         )
     roles = roles._replace(label=tuple(labels), data_type=data_type, label_type=label_type)
+    if roles.types is not None:
+        roles = roles._replace(types=types)
     return Columns(data | labels, columns.keys, columns.errors, roles, columns.pending)
 
 
-def _spread(columns: Columns, names: list[str], kind: type | None, role: str) -> tuple[dict[str, Column], type | None]:
+def _spread(
+    columns: Columns, names: list[str], kind: type | None, role: str, types: dict[str, FieldType]
+) -> tuple[dict[str, Column], type | None]:
+    """A table's rows may differ in their keys. The types of their entries are added to `types`."""
     fields = {name: columns.fields[name] for name in names}
     column = fields[names[0]] if len(names) == 1 and kind is None else None
     if not isinstance(column, list) or not column:
@@ -50,6 +56,14 @@ def _spread(columns: Columns, names: list[str], kind: type | None, role: str) ->
     if tuple in kinds and any(map(is_absent, column)):
         _require_alike(f"fields in their {role}", [[] if is_absent(each) else names for each in column], columns)
         return {}, None
+    if names[0] in types:
+        known = types[names[0]]
+        if kinds != {dict} or known == NOT_NUMBERS:
+            return fields, kind
+        own = dict.fromkeys(chain(known if isinstance(known, Mapping) else (), *column), UNKNOWN)
+        del types[names[0]]
+        types |= {**own, **known} if isinstance(known, Mapping) else own
+        return {name: [each.get(name) for each in column] for name in own}, dict
     if all(issubclass(each, Mapping) for each in kinds):
         return {**_entries(column, role, columns)}, dict
     return fields, kind
@@ -68,17 +82,31 @@ def _parts(values: list[Any], name: str, columns: Columns) -> list[list[Any]]:
     return [list(part) for part in zip(*values, strict=True)]
 
 
-def stack_nested(name: str, column: Column, columns: Columns, stack_leaf: Callable[[str, Column, Columns], Any]) -> Any:
-    """One field of a batch. Dicts and tuples keep their structure, and `stack_leaf` is called for what they hold."""
+def stack_field(
+    name: str,
+    columns: Columns,
+    stack_leaf: Callable[[str, Column, Columns], Any],
+    stack_typed: Callable[[str, Column, Numbers], Any] = lambda name, column, kind: stacked(column, kind),
+) -> Any:
+    """One field of a batch. A table's column goes by its type, and the user's own values by what they are."""
+    if (kind := type_for(name, columns)) is None:
+        return _stack_nested(name, columns.fields[name], columns, stack_leaf)
+    return by_entry(name, columns.fields[name], kind, stack_typed)
+
+
+def _stack_nested(
+    name: str, column: Column, columns: Columns, stack_leaf: Callable[[str, Column, Columns], Any]
+) -> Any:
+    """Dicts and tuples keep their structure, and `stack_leaf` is called for what they hold."""
     kinds = set(map(type, column)) if isinstance(column, list) else set()
     if not isinstance(column, list) or type(None) in kinds:
         return stack_leaf(name, column, columns)
     if any(issubclass(kind, Mapping) for kind in kinds):
         entries = _entries(column, repr(name), columns)
-        return {entry: stack_nested(entry, values, columns, stack_leaf) for entry, values in entries.items()}
+        return {entry: _stack_nested(entry, values, columns, stack_leaf) for entry, values in entries.items()}
     if any(issubclass(kind, tuple) for kind in kinds):
         parts = _parts(column, repr(name), columns)
-        return tuple_of(type(column[0]), [stack_nested(name, values, columns, stack_leaf) for values in parts])
+        return tuple_of(type(column[0]), [_stack_nested(name, values, columns, stack_leaf) for values in parts])
     return stack_leaf(name, column, columns)
 
 
@@ -102,11 +130,11 @@ def stack(name: str, values: Column, columns: Columns, buffers: BufferPool | Non
         if len(traits) == 1:
             return np.stack(values, out=buffers.empty((len(values), *first.shape), first.dtype.newbyteorder("=")))
     try:
-        stacked = exact_array(values)
+        array = exact_array(values)
     except ValueError:
         _explain_shapes(name, values, columns)
         raise
-    return values if stacked.dtype.kind in "US" and isinstance(values[0], list) else stacked
+    return values if array.dtype.kind in "US" and isinstance(values[0], list) else array
 
 
 def are_numeric(values: list[Any]) -> bool:
@@ -125,16 +153,6 @@ def _gives_arrays(kind: type) -> bool:
     return hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
 
 
-def exact_array(values: Any) -> Array:
-    """As `np.array`, but integers that it would round to floats give an array of objects."""
-    array = np.array(values)
-    if array.dtype == np.float64 and (large := np.abs(array) >= _EXACT_IN_FLOAT64).any():
-        objects = np.array(values, object)
-        if any(isinstance(each, int | np.integer) for each in objects[large]):
-            return objects
-    return in_native_byte_order(array)
-
-
 def compact(columns: Columns) -> Columns:
     """With a field for each entry, as an array where that is possible. Bad rows borrow a neighbour's values."""
     if len(columns.errors) == len(columns):
@@ -146,7 +164,8 @@ def compact(columns: Columns) -> Columns:
     sound = spread(sound)
     for name, column in sound.fields.items():
         with contextlib.suppress(UnequalSamples):
-            sound.fields[name] = stack(name, column, sound)
+            kind = type_for(name, sound)
+            sound.fields[name] = stack(name, column, sound) if kind is None else stacked(column, kind)
     return replace(sound, keys=columns.keys, errors=columns.errors)
 
 
@@ -165,14 +184,14 @@ def _explain_shapes(name: str, values: list[Any], columns: Columns) -> None:
             f"the images of a batch have unequal shapes, {first} and {other}; give DecodeImage a "
             "size=(height, width), or pass collate="
         ) from None
-    _require_alike(f"shapes in {name!r}", shapes, columns)
+    _require_alike(f"shapes in {name!r}", shapes, columns, "PadToLongest() or another function as ")
 
 
-def _require_alike(what: str, traits: list[Any], columns: Columns) -> None:
+def _require_alike(what: str, traits: list[Any], columns: Columns, collate: str = "") -> None:
     if row := _first_unlike(traits):
         raise UnequalSamples(
             f"the samples of a batch have unequal {what}: {traits[0]} for key {columns.key(0)}, {traits[row]} for key "
-            f"{columns.key(row)}. Make them alike in a transform, or pass collate="
+            f"{columns.key(row)}. Make them alike in a transform, or pass {collate}collate="
         ) from None
 
 

@@ -125,7 +125,7 @@ def row_by_row(work: Callable[[Indices], Columns], keys: Column, cancel: CancelT
         except Exception as error:
             cancel.raise_if_cancelled()
             results.append(error)
-    columns = columns_of(results, like)
+    columns = columns_of(results, like, keeps_types=True)
     return replace(columns, keys=[keys[row] if row in columns.errors else key for row, key in enumerate(columns.keys)])
 
 

@@ -17,7 +17,7 @@ from aioiter._core.casts import cast_labels
 from aioiter._core.columns import KEYS, Column, Columns, Fields, Roles, take
 from aioiter._items.batch import DataDesc
 from aioiter._items.samples import only
-from aioiter._items.stacking import exact_array
+from aioiter._items.values import exact_array
 from aioiter._readers.description import Description, Fingerprint
 from aioiter._readers.reader import Reader
 from aioiter._readers.source import Source

@@ -44,6 +44,7 @@ class Catalog:
         self.shards = shards
         self._format = stored
         self._lock = process_lock()
+        self._measured = 0, 0  # The memory that decoded rows have taken, and what their files had said of them.
         self._fillings: dict[int, Lazy[None]] = {}
         self._scans: dict[int, Lazy[ShardScan | None]] = {}
         self.damage: dict[int, str] = {}  # What scans have found wrong, by address.
@@ -142,12 +143,29 @@ class Catalog:
 
     def row_bytes(self, positions: Indices) -> Array:
         """About how much memory each of these samples takes. This does no I/O."""
-        if self.edges is None:
-            return self.sizes(positions)
-        blocks = self.blocks_of(positions)
+        return self.sizes(positions) if self.edges is None else self._stated_bytes(positions) * self.growth
+
+    def _stated_bytes(self, positions: Indices) -> Array:
+        assert self.edges is not None
+        owners = self.blocks_of(positions)
+        has_few_blocks = len(self.edges) < len(positions)
+        blocks = np.arange(len(self.edges) - 1) if has_few_blocks else owners
         numbers, which = np.unique(self.shards_of(blocks), return_inverse=True)
         stated = np.array([self.facts(number).row_bytes or 0 for number in numbers.tolist()], np.int64)[which]
-        return np.where(stated, stated, self.sizes(blocks) // (self.edges[blocks + 1] - self.edges[blocks]) + 1)
+        rows = np.maximum(self.edges[blocks + 1] - self.edges[blocks], 1)
+        stated = np.where(stated, stated, self.sizes(blocks) // rows + 1)
+        return stated[owners] if has_few_blocks else stated
+
+    def note_decoded(self, position: int, rows: int, nbytes: int) -> None:
+        """Some rows from this position on have turned out to take so much memory."""
+        decoded, stated = self._measured
+        self._measured = decoded + nbytes, stated + rows * int(self._stated_bytes(np.array([position]))[0])
+
+    @property
+    def growth(self) -> int:
+        """How many times larger rows are in memory than their files say. Under twice may be chance, and counts as 1."""
+        decoded, stated = self._measured
+        return -(-decoded // stated) if decoded > 2 * stated > 0 else 1
 
     def storage_order(self) -> Indices | None:
         """Only an index that gives keys can be in another order, and a manifest lists no such shard."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ class ChosenBlocks:
         self._sizes = np.minimum(self.entries.sizes, first_read or 2**62, dtype=np.int64)
         self._fetched: tuple[Array, Indices, Indices] | None = None
         self._fetches: list[tuple[Indices, Array, Indices, Indices]] = []  # Its parts add theirs.
+        self._among: tuple[ChosenBlocks, int] | None = None  # The blocks that this one is fetched with, and its place.
+        self._fetching = threading.Lock()
 
     @property
     def keys(self) -> Indices:
@@ -57,11 +60,16 @@ class ChosenBlocks:
         ).about
 
     def fetch(self) -> tuple[Array, Indices, Indices]:
-        if self._fetched is None:
-            shards = self._catalog.shards
-            read = shards.files.read(shards.infos, self.entries.addresses, self._sizes, self._cancel, **self._flags)
-            self._fetched = *read, self._sizes
-            self._fetches.append((self._numbers, *self._fetched))
+        if self._among is not None:
+            whole, row = self._among
+            buffer, starts, sizes = whole.fetch()
+            return buffer, starts[row : row + 1], sizes[row : row + 1]
+        with self._fetching:
+            if self._fetched is None:
+                shards = self._catalog.shards
+                read = shards.files.read(shards.infos, self.entries.addresses, self._sizes, self._cancel, **self._flags)
+                self._fetched = *read, self._sizes
+                self._fetches.append((self._numbers, *self._fetched))
         return self._fetched
 
     def __iter__(self) -> Iterator[memoryview]:
@@ -73,8 +81,17 @@ class ChosenBlocks:
         other._numbers = self._numbers[rows]
         other.entries = self.entries.take(rows)
         other._sizes = self._sizes[rows] if sizes is None else np.array(sizes, np.int64)
-        other._fetched = None
+        other._fetched = other._among = None
+        other._fetching = threading.Lock()
         return other
+
+    def each_alone(self) -> list[ChosenBlocks]:
+        """A part for each block. The first that is fetched brings the others along."""
+        self._fetches = []  # Nothing else may keep these bytes.
+        parts = [self.part([row]) for row in range(len(self._numbers))]
+        for row, part in enumerate(parts):
+            part._among = self, row
+        return parts
 
     def warn(self, which: int, flaw: str) -> None:
         (block,) = self.part([which]).blocks

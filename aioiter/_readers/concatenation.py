@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from aioiter._core.arguments import shown
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices, equal_runs, is_ascending
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Column, Columns, Fields
+from aioiter._core.columns import NOT_NUMBERS, Column, Columns, Fields, Numbers, Types, unmasked
 from aioiter._items.samples import in_common_form
 from aioiter._items.stacking import compact
+from aioiter._items.values import common_types
 from aioiter._order.groups import class_labels
 from aioiter._readers.description import Description
 from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.parts import by_part, described_together
 from aioiter._readers.reader import Reader, handle_of
-from aioiter._readers.source import Source, labels_of, or_all
+from aioiter._readers.source import Source, find_types, labels_of, or_all
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import Lazy, ProcessLocal
 from aioiter._threads.parallel import parallel_map
@@ -62,8 +64,11 @@ class _Concatenation(Source):
         found = {number: _example(part, cancel) for number, part in enumerate(self._parts)}
         examples = {number: example for number, example in found.items() if example is not None}
         stacked = {number: compact(example) for number, example in examples.items()}
-        _require_agreement(stacked, [part.read(NO_POSITIONS, cancel) for part in self._parts])
-        self._are_alike = len({(*example.fields, *example.roles[2:]) for example in examples.values()}) <= 1
+        _require_agreement(examples, stacked, [part.read(NO_POSITIONS, cancel) for part in self._parts])
+        tables = {number: example.roles.types for number, example in examples.items()}
+        self._own_types = {} if None in tables.values() else cast(dict[int, Types], tables)
+        self._types: Lazy[Types | None] = Lazy()
+        self._are_alike = len({(*example.fields, *example.roles[2:4]) for example in examples.values()}) <= 1
         self._label_types: dict[str, np.dtype[Any]] = {}
         for name in next(iter(stacked.values())).roles.label if stacked else ():
             columns = [example.fields[name] for example in stacked.values()]
@@ -104,11 +109,15 @@ class _Concatenation(Source):
             columns = part.read(own, cancel)
             return columns if self._are_alike else in_common_form(columns)
 
-        return self._gather(positions, read_part, cancel)
+        columns = self._gather(positions, read_part, cancel)
+        if self._own_types and self._are_alike:
+            return replace(columns, roles=columns.roles._replace(types=self._types.value or columns.roles.types))
+        return columns if self._own_types else replace(columns, roles=columns.roles._replace(types=None))
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         wanted = or_all(positions, self, cancel)
-        return self._gather(wanted, lambda part, own: part.read_fields(fields, own, cancel), cancel)
+        columns = self._gather(wanted, lambda part, own: part.read_fields(fields, own, cancel), cancel)
+        return columns if columns.roles.types is None else compact(columns)
 
     def _gather(self, positions: Indices, read: Callable[[Source, Indices], Columns], cancel: CancelToken) -> Columns:
         shares = list(by_part(self._edges, positions)) or [(int(np.diff(self._edges).argmax()), positions, positions)]
@@ -134,9 +143,19 @@ class _Concatenation(Source):
 
     def describe(self) -> Description:
         """The parts are counted, so what they say holds from now on, and need not be asked for again."""
-        return self._description.get(
+        facts = self._description.get(
             lambda: described_together([part.describe() for part in self._parts], self._edges, self._offsets)
         )
+        return facts._replace(find_types=self._find_types if self._own_types else None)
+
+    def _find_types(self, cancel: CancelToken) -> Types | None:
+        """Every batch has the columns of all parts, in types that suit them all."""
+
+        def find() -> Types | None:
+            found = [find_types(self._parts[number], cancel) or own for number, own in self._own_types.items()]
+            return functools.reduce(_common_fields, found)
+
+        return self._types.get(find)
 
     def sizes(self, positions: Indices) -> Array:
         sizes = np.empty(len(positions), np.int64)
@@ -151,6 +170,16 @@ class _Concatenation(Source):
     def locate(self, position: int) -> dict[str, Any]:
         ((number, _, own),) = by_part(self._edges, np.array([position]))
         return self._parts[number].locate(int(own[0]))
+
+
+def _common_fields(one: Types, other: Types) -> Types:
+    """Rows that are dicts may differ in their keys."""
+    common = common_types(one, other)
+    for name in one.keys() & other.keys() & {"data"}:
+        mine, theirs = one[name], other[name]
+        if isinstance(mine, Mapping) and isinstance(theirs, Mapping):
+            common[name] = common_types(mine, theirs)
+    return common
 
 
 def _largest_exact_integer(dtype: np.dtype[Any]) -> int:
@@ -168,13 +197,13 @@ def _adjusted(columns: Columns, types: dict[str, np.dtype[Any]], offset: int) ->
     def adjust(name: str, value: Any) -> Any:
         if isinstance(value, dict):
             return {entry: adjust(entry, each) for entry, each in value.items()}
-        if name not in types:
+        if name not in types or value is None:
             return value
         return (np.asarray(value).astype(types[name]) + types[name].type(offset))[()]
 
     labels: dict[str, Column] = {}
     for name in columns.roles.label:
-        column = columns.fields[name]
+        column = unmasked(columns.fields[name])
         known_as = next(iter(types)) if len(types) == 1 == len(columns.roles.label) else name
         if isinstance(column, list):
             labels[name] = [
@@ -205,17 +234,41 @@ def _kind(column: Column) -> str:
     return "numbers" if column.dtype.kind in "biuf" else "text"
 
 
-def _require_agreement(examples: dict[int, Columns], schemas: Sequence[Columns]) -> None:
+def _require_agreement(given: dict[int, Columns], examples: dict[int, Columns], schemas: Sequence[Columns]) -> None:
     """Shapes and types are compared only where both sources fix them, as one sample says nothing of the others."""
     first = min(examples, default=0)
     for number, example in examples.items():
         fixed = [name for name in example.fields if all(_is_fixed(schemas[at], name) for at in (first, number))]
         expected, found = _described(examples[first], fixed), _described(example, fixed)
+        if given[first].roles.types is not None and given[number].roles.types is not None:
+            may_lack = dict not in (given[first].roles.data_type, given[number].roles.data_type)
+            may_lack &= any("data" in name for name in expected.keys() & found.keys())
+            for name in expected.keys() | found.keys():
+                if _shows_nothing({expected.get(name), found.get(name)}, may_lack=may_lack and "data" in name):
+                    expected[name] = found[name] = ""
+            for name, kinds in _clashes(given[first].roles.types or {}, given[number].roles.types or {}).items():
+                expected[name], found[name] = kinds
         if found != expected:
             raise ValueError(
                 f"the parts of a concat must have fields that agree: part {first} has {expected}, "
                 f"and part {number} has {found}"
             )
+
+
+def _clashes(one: Types, other: Types) -> dict[str, tuple[str, str]]:
+    """The columns that are numbers in just one of two tables."""
+    pairs = {name: (one[name], other[name]) for name in one.keys() & other.keys()}
+    return {
+        name: ("no numbers", "numbers") if mine == NOT_NUMBERS else ("numbers", "no numbers")
+        for name, (mine, theirs) in pairs.items()
+        if isinstance(mine, Numbers) and isinstance(theirs, Numbers) and mine.dtype and theirs.dtype
+        if (mine == NOT_NUMBERS) != (theirs == NOT_NUMBERS)
+    }
+
+
+def _shows_nothing(kinds: set[str | None], *, may_lack: bool) -> bool:
+    """One row of a table says nothing of a column in which it is null, holds a list, or has no key."""
+    return may_lack if None in kinds else bool(kinds & {"NoneType", "list", "ndarray"})
 
 
 def _is_fixed(schema: Columns, name: str) -> bool:

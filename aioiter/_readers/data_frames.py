@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._core.columns import Column
-from aioiter._formats.arrow_values import column_of
+from aioiter._core.columns import UNKNOWN, Column, FieldType, Numbers, Types, unmasked
+from aioiter._formats.arrow_schemas import type_of_field
+from aioiter._formats.arrow_values import ArrowColumn, column_of, values_of
 
 
 def by_row(source: Any) -> Any:
@@ -38,15 +39,34 @@ class FrameRows:
         return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
     def _take(self, positions: list[int]) -> dict[str, Column] | Column:
-        return _from_arrow(self._table.take(positions))
+        try:
+            return _from_arrow(self._table.take(positions))
+        except NotImplementedError:  # pyarrow cannot gather views.
+            return _from_arrow(_sliced(self._table, positions))
+
+    @property
+    def types(self) -> Types:
+        """As those of a field "data" that holds its items."""
+        return {"data": _arrow_type(self._table)}
 
 
 class _PolarsRows(FrameRows):
     def _take(self, positions: list[int]) -> dict[str, Column] | Column:
         return _from_arrow(self._table[positions].to_arrow())
 
+    @property
+    def types(self) -> Types:
+        return {"data": _arrow_type(self._table[:0].to_arrow())}
+
 
 class _PandasRows(FrameRows):
+    @property
+    def types(self) -> Types:
+        """A column of objects has no type, so its values decide."""
+        if self._table.ndim == 1:
+            return {"data": _pandas_type(self._table.dtype)}
+        return {"data": {name: _pandas_type(dtype) for name, dtype in self._table.dtypes.items()}}
+
     def _take(self, positions: list[int]) -> dict[str, Column] | Column:
         rows = self._table.iloc[positions]
         if rows.ndim == 1:
@@ -54,10 +74,49 @@ class _PandasRows(FrameRows):
         return _by_name(list(rows.columns), [_from_pandas(column) for _, column in rows.items()])
 
 
+def _sliced(table: Any, positions: list[int]) -> Any:
+    import pyarrow
+
+    rows = [table[at : at + 1] for at in positions]
+    if hasattr(table, "column_names"):
+        return pyarrow.concat_tables([pyarrow.table(each) for each in rows])
+    return pyarrow.chunked_array([chunk for each in rows for chunk in getattr(each, "chunks", [each])], table.type)
+
+
+def _arrow_type(table: Any) -> FieldType:
+    import pyarrow
+
+    if hasattr(table, "column_names"):
+        return {field.name: type_of_field(field) for field in table.schema}
+    return type_of_field(pyarrow.field("data", table.type))
+
+
+def _pandas_type(dtype: Any) -> FieldType:
+    if hasattr(dtype, "pyarrow_dtype"):
+        import pyarrow
+
+        return type_of_field(pyarrow.field("data", dtype.pyarrow_dtype))
+    numbers = getattr(dtype, "numpy_dtype", dtype)
+    return Numbers(numbers.name, 0) if isinstance(numbers, np.dtype) and numbers.kind in "biuf" else UNKNOWN
+
+
 def _from_arrow(rows: Any) -> dict[str, Column] | Column:
+    import pyarrow
+
     if not hasattr(rows, "column_names"):
-        return column_of(rows)
-    return _by_name(rows.column_names, list(map(column_of, rows.columns)))
+        return _values(rows, pyarrow.field("data", rows.type))
+    return _by_name(rows.column_names, list(map(_values, rows.columns, rows.schema)))
+
+
+def _values(column: Any, field: Any) -> Column:
+    values: list[Any] = []
+    errors: dict[int, Any] = {}
+    for chunk in getattr(column, "chunks", [column]):
+        own = column_of(chunk, field)
+        values += values_of(own, errors) if isinstance(own, ArrowColumn) else list(unmasked(own))
+    for error in errors.values():
+        raise error
+    return values
 
 
 def _from_pandas(column: Any) -> Column:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns
+from aioiter._core.columns import Columns, Types
 from aioiter._core.read_plan import IN_MEMORY, ReadPlan
 from aioiter._storage.files import Files
 
@@ -50,6 +50,7 @@ class Description(NamedTuple):
         block_edges: If samples lie in groups that are best read whole: where each starts in storage order, and then
             the count.
         part_numbers: If it is made of parts, how many there are, and which one each sample is from.
+        find_types: For a table with no schema, it reads the first rows, so that all later ones come with their types.
         sequences: What lets `pack` read less of token files.
         storages: The built-in sources' way to their files, for statistics and so that no writer replaces those.
         count_without_index: For a state that was saved before the files had indexes, the count that a scan gives.
@@ -65,6 +66,7 @@ class Description(NamedTuple):
     storage_order: Callable[[], Indices | None] = unknown
     block_edges: Callable[[], Indices | None] = unknown
     part_numbers: Callable[[], tuple[int, Array] | None] = unknown
+    find_types: Callable[[CancelToken], Types | None] | None = None
     sequences: Sequences | None = None
     storages: Sequence[Files] = ()
     count_without_index: Callable[[CancelToken], int] | None = None

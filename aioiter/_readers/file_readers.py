@@ -22,6 +22,7 @@ from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._formats.tokens import Tokens
 from aioiter._readers.file_source import FileSource
+from aioiter._readers.json_rows import JsonRows
 from aioiter._readers.open_file import OpenFile
 from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.reader import Reader
@@ -68,7 +69,11 @@ def _open_tfrecords(names: ShardNames, stored: TFRecord, files: Files, cancel: C
 
 
 # The files of these formats do not say what shape their fields have, so their readers look at some records first.
-_OPENINGS: dict[str, Callable[..., Source]] = {RecordIO.name: open_records, TFRecord.name: _open_tfrecords}
+_OPENINGS: dict[str, Callable[..., Source]] = {
+    RecordIO.name: open_records,
+    TFRecord.name: _open_tfrecords,
+    Jsonl.name: JsonRows,
+}
 
 
 class FileReader(Reader):
@@ -181,9 +186,9 @@ class TarReader(FormatReader):
 class ParquetReader(FormatReader):
     """Parquet files as one data set, of which only the named columns are fetched. This needs the extra `parquet`.
 
-    Text is `str`, a list of numbers is an array, a struct is a dict, and a null is None. A sample's key is its
-    position. In order and under `BlockShuffle`, a row group is decoded about once an epoch. For any other order, it is
-    decoded once to the local disk.
+    Values are those of pyarrow's `to_pylist`, but numbers and a column's lists of them are NumPy's. A sample's key is
+    its position. In order and under `BlockShuffle`, a row group is decoded about once an epoch. For any other order, it
+    is decoded once to the local disk.
 
     Args:
         paths: Paths or URLs, a folder or a pattern.
@@ -231,7 +236,8 @@ class ArrowReader(FormatReader):
 class JsonlReader(FormatReader):
     """JSON Lines, plain or compressed, as one data set. This needs the extra `json`.
 
-    A list of numbers is an array, and a null is None. Blank lines are passed over, and a sample's key is its position.
+    Values are those of `json.loads`, but a column's list of numbers is an array. Rows may differ in their keys. Blank
+    lines are passed over, and a sample's key is its position.
 
     Args:
         paths: Paths or URLs, a folder or a pattern.
@@ -251,7 +257,7 @@ class JsonlReader(FormatReader):
         index: StrPath | Iterable[StrPath | bool | None] | bool | None = None,
         options: ReadOptions | None = None,
     ) -> None:
-        super().__init__(ShardNames.of(paths, index), Jsonl(Inputs.of(data, label)), options)
+        super().__init__(ShardNames.of(paths, index), Jsonl(Inputs.of(data, label)), options, JsonRows)
 
 
 class TokenReader(FormatReader):

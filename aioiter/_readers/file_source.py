@@ -7,7 +7,7 @@ import io
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class FileSource(Source):
         self._closing = CancelToken()
         self._large = None if self.catalog.edges is None else LargeBlocks(self.catalog, stored, self._closing)
 
-    def decoded_as(self, stored: Format) -> FileSource:
+    def decoded_as(self, stored: Format) -> Self:
         """The same blocks through another decoder."""
         other = copy.copy(self)
         other.format = stored
@@ -57,7 +57,7 @@ class FileSource(Source):
         other._kept = {}
         return other
 
-    def only(self, fields: Fields) -> FileSource:
+    def only(self, fields: Fields) -> Self:
         return self.decoded_as(self.format.only(fields))
 
     @property
@@ -147,8 +147,14 @@ class FileSource(Source):
             self._large.close()
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
-        if fields != KEYS or (self.format.stores_keys and self._large is None):
-            return kept_fields(self, fields, positions, cancel, partial(self.cached, str(fields)))
+        if fields != KEYS or self.format.stores_keys:
+            return kept_fields(
+                self,
+                fields,
+                positions,
+                cancel,
+                partial(self.cached, f"Fields(names={fields.names}, labels={fields.labels})"),
+            )
         wanted = or_all(positions, self, cancel)
         return Columns({}, wanted if self.catalog.entries.keys is None else self.catalog.take(wanted, cancel).keys_at())
 

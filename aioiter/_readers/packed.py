@@ -126,6 +126,7 @@ class Packed(View):
             storage_order=unknown,
             block_edges=partial(self._block_edges, facts),
             part_numbers=unknown,
+            find_types=None,
             sequences=None,
             count_without_index=None,
             former=None,

@@ -19,8 +19,9 @@ from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, with_location
 from aioiter._core.read_plan import IN_MEMORY, samples_in_job
 from aioiter._items.samples import Sample, SampleOrError, samples_of, samples_or_errors, without_errors
-from aioiter._items.stacking import are_numeric, exact_array
+from aioiter._items.stacking import are_numeric
 from aioiter._items.transforms import blamed
+from aioiter._items.values import exact_array
 from aioiter._processes.pool import Launcher, Shipment, WorkerProcesses
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.iteration import pieces_of

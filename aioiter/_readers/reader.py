@@ -212,13 +212,20 @@ class Reader:
         """
         return self._view("with_labels", partial(open_relabelled, self._handle, checked_labels(labels)))
 
-    def column(self, name: str) -> Array:
-        """The field `name` of every sample, even if `data=` does not name it. This reads as little else as it can."""
-        return self._handle.call(partial(_read_column, name))
+    def column(self, name: str, *, fill_null: Any = None) -> Array:
+        """The field `name` of every sample, even if `data=` does not name it. This reads as little else as it can.
 
-    async def read_column(self, name: str) -> Array:
-        """As `column`, for the field `name`, without blocking the event loop."""
-        return await self._handle.await_call(partial(_read_column, name))
+        What cannot be stacked comes as an array of objects. A null is NaN among floats, and otherwise None.
+
+        Args:
+            name: The field.
+            fill_null: What stands for each null instead, so that integers and booleans keep their type.
+        """
+        return self._handle.call(partial(_read_column, name, fill_null))
+
+    async def read_column(self, name: str, *, fill_null: Any = None) -> Array:
+        """As `column`, with the same `name` and `fill_null`, without blocking the event loop."""
+        return await self._handle.await_call(partial(_read_column, name, fill_null))
 
     def map(self, function: Callable[[Sample], Any]) -> Reader:
         """A view whose samples are `function(sample)`, which workers call whenever one is read. Keys stay.
@@ -322,10 +329,11 @@ def _checked_function(function: Any) -> Any:
     return function
 
 
-def _read_column(name: str, source: Source, cancel: CancelToken) -> Array:
+def _read_column(name: str, fill_null: Any, source: Source, cancel: CancelToken) -> Array:
     if not source.count(cancel):
         return np.empty(0)
-    return as_array(require_sound(source.read_fields(Fields((name,)), None, cancel), source).fields[name])
+    fields = Fields((name,), fill_null=fill_null)
+    return as_array(require_sound(source.read_fields(fields, None, cancel), source).fields[name])
 
 
 def _read_labels(source: Source, cancel: CancelToken) -> Any:

@@ -163,7 +163,7 @@ class Changed(View):
         makes: Whether some fields come from the step. Others are read from the parent.
         mark: What the view adds to a fingerprint.
         labels: The view's own, by position. With these, the step's fields need nothing of the parent.
-        keeps_lengths: Whether the step leaves sequences as long as they were.
+        keeps_values: Whether the step leaves the values of the data as they were.
     """
 
     def __init__(
@@ -174,12 +174,12 @@ class Changed(View):
         mark: Callable[[Fingerprint], Fingerprint] | None = None,
         *,
         labels: dict[str, Array] | None = None,
-        keeps_lengths: bool = True,
+        keeps_values: bool = True,
         owns_parent: bool = False,
     ) -> None:
         super().__init__(parent, owns_parent=owns_parent)
         self._step, self._makes, self._mark = step, makes, mark
-        self._labels, self._keeps_lengths = labels, keeps_lengths
+        self._labels, self._keeps_values = labels, keeps_values
 
     @property
     def known_count(self) -> int | None:
@@ -207,8 +207,10 @@ class Changed(View):
 
     def describe(self) -> Description:
         facts = super().describe()
-        if facts.sequences is None or not self._keeps_lengths:
-            return facts._replace(sequences=None)
+        if not self._keeps_values:
+            return facts._replace(sequences=None, find_types=None)
+        if facts.sequences is None:
+            return facts
         read = facts.sequences.read_stretches
 
         def read_stretches(positions: Indices, starts: Indices, ends: Indices, cancel: CancelToken) -> Columns:

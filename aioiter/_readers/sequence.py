@@ -64,6 +64,7 @@ class SequenceSource(Source):
         self._is_container = isinstance(items, list | tuple | np.ndarray | FrameRows)
         self._queue = ProcessLocal(OneThread if concurrency == 1 else lambda: JobQueue(executor().waiting, concurrency))
         self._count = self._queue().submit(lambda cancel: len(items)).result(cancel)
+        self._types = items.types if isinstance(items, FrameRows) else None
         self._permits = ProcessLocal(partial(Permits, concurrency))
         self._recent_bytes = _USUAL_ITEM_BYTES
 
@@ -106,6 +107,7 @@ class SequenceSource(Source):
         )
         for row in columns.errors:
             columns.keys[row] = int(positions[row])
+        columns.roles = columns.roles._replace(types=self._types)
         self._recent_bytes = max(columns.nbytes // len(columns), _USUAL_ITEM_BYTES)
         return columns
 

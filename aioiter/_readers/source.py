@@ -12,7 +12,7 @@ import numpy as np
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import KEYS, LABELS, Column, Columns, Fields
+from aioiter._core.columns import KEYS, LABELS, Column, Columns, Fields, Types
 from aioiter._core.errors import with_location
 from aioiter._core.read_plan import samples_in_job
 from aioiter._items.samples import only
@@ -23,7 +23,7 @@ from aioiter._threads.forks import Lazy
 from aioiter._threads.parallel import parallel_map
 
 _SAMPLES_AT_ONCE = 16384
-_FACTS = set(Description._fields) - {"sequences", "former"}
+_FACTS = set(Description._fields) - {"sequences", "former", "find_types"}
 
 
 class Source(ABC):
@@ -95,6 +95,12 @@ class Source(ABC):
         return None
 
 
+def find_types(source: Source, cancel: CancelToken) -> Types | None:
+    """Call this before reading rows that will be stacked."""
+    find = source.describe().find_types
+    return None if find is None else find(cancel)
+
+
 def or_all(positions: Indices | None, source: Source, cancel: CancelToken) -> Indices:
     return np.arange(source.count(cancel, allow_damage=True)) if positions is None else positions
 
@@ -111,10 +117,12 @@ def kept_fields(
     def read(wanted: Indices | None = None) -> Columns:
         return read_in_parts(source.only(fields), fields, or_all(wanted, source, cancel), cancel)
 
+    if fields.names:
+        return read(positions)
     kept = source._kept.setdefault(fields, Lazy())
     count = source.count(cancel, allow_damage=True)
     are_few = positions is not None and len(positions) < count // 16
-    if fields.names or (are_few and kept.value is None):
+    if are_few and kept.value is None:
         return read(positions)
     every = kept.get(partial(through_cache, read))
     return every if positions is None else every.take(positions)
@@ -128,11 +136,13 @@ def read_in_parts(source: Source, fields: Fields, positions: Indices, cancel: Ca
     length = samples_in_job(plan, each_bytes, _SAMPLES_AT_ONCE)
 
     def read(number: int) -> Columns:
-        return compact(only(source.read(positions[number * length : (number + 1) * length], cancel), fields))
+        part = only(source.read(positions[number * length : (number + 1) * length], cancel), fields)
+        return compact(part) if part.roles.types is None else part  # A table's column is stacked as a whole.
 
     threads = plan.jobs if plan.has_latency else 1
     queue = JobQueue(executor().waiting, threads)
-    return Columns.join(parallel_map(read, max(-(-len(positions) // length), 1), queue, threads, cancel))
+    joined = Columns.join(parallel_map(read, max(-(-len(positions) // length), 1), queue, threads, cancel))
+    return joined if joined.roles.types is None else compact(joined)
 
 
 def located(columns: Columns, source: Source, positions: Sequence[int] | Indices) -> Columns:

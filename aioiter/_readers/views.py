@@ -16,9 +16,9 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import KEYS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, PositionError
 from aioiter._formats.fields import Inputs
-from aioiter._items.samples import Sample, data_names, only, samples_of
-from aioiter._items.stacking import exact_array
+from aioiter._items.samples import Sample, data_names, only, samples_of, types_of
 from aioiter._items.transforms import blamed, result_for, transformed
+from aioiter._items.values import exact_array
 from aioiter._order.groups import class_labels
 from aioiter._order.split import deal
 from aioiter._processes.messages import SentOnce
@@ -121,7 +121,13 @@ def _with_labels(columns: Columns, labels: dict[str, Array]) -> Columns:
         if name in fields:
             raise ValueError(f"the data has a field {name!r} already, so the labels need another name")
         fields[name] = values.tolist() if values.dtype.hasobject else in_native_byte_order(values)
-    return replace(columns, fields=fields, roles=Roles(tuple(labels), layouts, columns.roles.data_type))
+    return replace(
+        columns,
+        fields=fields,
+        roles=Roles(
+            tuple(labels), layouts, columns.roles.data_type, types=types_of(columns, fields.keys() - labels.keys())
+        ),
+    )
 
 
 def picked(source: Source, inputs: Inputs) -> Source:
@@ -152,7 +158,7 @@ def _is_kept(function: Callable[[Sample], Any], sample: Sample) -> bool:
 
 def open_mapped(parent: SourceHandle, function: Callable[[Sample], Any], cancel: CancelToken) -> Source:
     step = partial(_put_off, partial(_map_rows, SentOnce(function)))
-    return Changed(parent.open(cancel), step, partial(operator.ne, KEYS), _mark_map, keeps_lengths=False)
+    return Changed(parent.open(cancel), step, partial(operator.ne, KEYS), _mark_map, keeps_values=False)
 
 
 def _mark_map(parent: Fingerprint) -> Fingerprint:

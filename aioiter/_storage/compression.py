@@ -29,6 +29,12 @@ def _zstd() -> Any:
     return zstd
 
 
+def _zstd_decompressor() -> Any:
+    """`zstd --long` may use any window that the format allows. Memory is taken only as far as the data fills it."""
+    window = _zstd().DecompressionParameter.window_log_max
+    return _zstd().ZstdDecompressor(options={window: window.bounds()[1]})
+
+
 def _zstd_compressor() -> Any:
     return _zstd().ZstdCompressor(options={_zstd().CompressionParameter.checksum_flag: 1})
 
@@ -50,9 +56,7 @@ _METHODS = {
         tuple(b"BZh%d" % level for level in range(1, 10)), (".bz2",), bz2.BZ2Decompressor, bz2.BZ2Compressor
     ),
     "zlib": _Method((b"x\x01", b"x\x5e", b"x\x9c", b"x\xda"), (".zlib", ".zz"), zlib.decompressobj, zlib.compressobj),
-    "zstd": _Method(
-        (b"\x28\xb5\x2f\xfd", *_ZSTD_SKIPPABLE), (".zst", ".zstd"), lambda: _zstd().ZstdDecompressor(), _zstd_compressor
-    ),
+    "zstd": _Method((b"\x28\xb5\x2f\xfd", *_ZSTD_SKIPPABLE), (".zst", ".zstd"), _zstd_decompressor, _zstd_compressor),
 }
 COMPRESSED_SUFFIXES = tuple(suffix for method in _METHODS.values() for suffix in method.suffixes)
 
@@ -131,6 +135,9 @@ class Inflater:
         try:
             piece: bytes = self._member.decompress(data, _PIECE_BYTES)
         except Exception as error:  # Each library has an error of its own.
+            if "memory" in f"{error!r}".lower():
+                reason = f"the {self._kind} data has too large a window to be inflated here ({error}); unpack it first"
+                raise FormatError(reason, offset=self._fed - len(data)) from None
             reason = f"the {self._kind} data is damaged within its first {self._fed:,} bytes ({error})"
             raise FormatError(f"{reason}; copy or download it again", offset=self._fed - len(data)) from None
         self._given += len(piece)

@@ -9,9 +9,9 @@ import contextlib
 import errno
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
-from typing import IO, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -101,7 +101,7 @@ class Copies(Generic[Owner]):
         while descriptor is None:
             if self._is_closed:
                 raise ValueError("the reader is closed")
-            path = scratch.obtain(recipe.version, partial(self._write, scratch, recipe, owner, cancel), cancel)
+            path = scratch.obtain(recipe.version, partial(self._content, recipe, owner, cancel), cancel)
             with contextlib.suppress(FileNotFoundError):  # Another writer has needed its room already.
                 os.utime(path)
                 descriptor = system.open_for_reading(path)
@@ -110,15 +110,7 @@ class Copies(Generic[Owner]):
         finally:
             os.close(descriptor)
 
-    def _write(
-        self, scratch: Scratch, recipe: _Recipe[Owner], owner: Owner, cancel: CancelToken, file: IO[bytes]
-    ) -> None:
-        while True:
-            # A copy that is still growing cannot be removed, so only a few large ones grow at once.
-            with cancel.holding(self._turns()) if recipe.original.size > _SMALL_BYTES else contextlib.nullcontext():
-                for piece in recipe.content(owner, cancel):
-                    if (in_the_way := scratch.append(file, piece, cancel)) is not None:
-                        break
-                else:
-                    return
-            scratch.wait_for(in_the_way, cancel)
+    def _content(self, recipe: _Recipe[Owner], owner: Owner, cancel: CancelToken) -> Generator[bytes, None, None]:
+        """A copy that is still growing cannot be removed, so only a few large ones grow at once."""
+        with cancel.holding(self._turns()) if recipe.original.size > _SMALL_BYTES else contextlib.nullcontext():
+            yield from recipe.content(owner, cancel)

@@ -22,18 +22,21 @@ Inflate: TypeAlias = Callable[[Iterable[bytes]], Iterator[bytes]]
 def remember(files: Files, kind: str, sources: Sequence[FileInfo], value: Callable[[], bytes]) -> None:
     """Keep a value in the cache, if there is one."""
     if files.cache is not None:
-        files.cache.save_value(_name(files, kind, sources), value())
+        files.cache.save_value(version_name(files, kind, sources), value())
 
 
 def recall(files: Files, kind: str, sources: Sequence[FileInfo]) -> bytes | None:
-    return None if files.cache is None else files.cache.load_value(_name(files, kind, sources))
+    return None if files.cache is None else files.cache.load_value(version_name(files, kind, sources))
 
 
-def scratch_for(files: Files, kind: str, sources: Sequence[FileInfo]) -> Scratch:
+def scratch_for(files: Files, kind: str, sources: Sequence[FileInfo], *, may_keep: bool) -> Scratch:
     """Other users can write to a shared cache, so that is not used."""
-    advice = "Set TMPDIR or cache_dir to a folder with room, or use shuffle=BlockShuffle()"
-    cache = None if files.options.cache_shared else files.cache
-    return Scratch(_name(files, kind, sources), cache, files.options.scratch_bytes, advice)
+    advice = (
+        "Set TMPDIR or cache_dir to a folder with room, or raise scratch_bytes if that is set, or use "
+        "shuffle=BlockShuffle() on a new reader"
+    )
+    cache = files.cache if may_keep and not files.options.cache_shared else None
+    return Scratch(version_name(files, kind, sources), cache, files.options.scratch_bytes, advice)
 
 
 def inflated_copy(
@@ -43,7 +46,7 @@ def inflated_copy(
     group = entry_name("inflated", files.location(file.name).rpartition("/")[0])
     # Times on object stores have whole seconds, so the first bytes help to tell versions apart.
     head = files.read_at(file, 0, 4096, cancel)
-    version = _name(files, entry_name(inflate.__name__, head, file.inode), [file])
+    version = version_name(files, entry_name(inflate.__name__, head, file.inode), [file])
     return files.copies.add(file, group, version, partial(_inflated_pieces, file, inflate), files, cancel)
 
 
@@ -59,6 +62,6 @@ def _inflated_pieces(file: FileInfo, inflate: Inflate, files: Files, cancel: Can
     files.release(file)
 
 
-def _name(files: Files, kind: str, sources: Sequence[FileInfo]) -> str:
+def version_name(files: Files, kind: str, sources: Sequence[FileInfo]) -> str:
     originals = [files.versions[file.name] for file in sources]
     return entry_name(kind, *[(files.location(file.name), file.size, file.stamp) for file in originals])

@@ -11,9 +11,9 @@ import os
 import shutil
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeAlias
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
@@ -21,6 +21,8 @@ from aioiter._storage.cache_folder import ENTRY_SUFFIX, CacheFolder
 from aioiter._storage.local.locks import has_locks, is_at, locked
 from aioiter._storage.shared_folder import SharedFolder
 from aioiter._threads.forks import ProcessLocal
+
+Content: TypeAlias = Callable[[], Generator[bytes | memoryview, None, None]]
 
 _CREATING = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
@@ -47,18 +49,23 @@ class Scratch:
     def folder(self) -> str:
         return self._shared.path if self._cache is None else self._cache.folder
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether its files stay for later runs."""
+        return self._cache is not None
+
     def room(self) -> int:
         """How many bytes of this data fit, counting those that are there."""
         self._restore()
         return self._room_with(sum(entry.size for entry in self._entries()))
 
-    def append(self, file: IO[bytes], piece: bytes, cancel: CancelToken) -> list[str] | None:
+    def _append(self, file: IO[bytes], piece: bytes | memoryview, cancel: CancelToken) -> list[str] | None:
         """Add to a file that `obtain` is making, and remove the oldest ones if that needs their room.
 
-        If unfinished files hold the room, this empties `file`, and returns their paths for `wait_for`. A writer that
+        If unfinished files hold the room, this empties `file`, and returns their paths for `_wait_for`. A writer that
         waits thus holds no room, so two writers never wait for each other.
         """
-        path = os.path.join(self.folder, "total")
+        path = os.path.join(self.folder, "total" if self._cache is None else f"total-{self._name}")
         with self._locked(path, cancel), open(os.open(path, _CREATING, 0o600), "r+b") as total:
             # The total is raised before a file grows, so a kill leaves it too high, which only brings a recount.
             used = int.from_bytes(total.read(8))
@@ -73,7 +80,7 @@ class Scratch:
         file.write(piece)
         return None
 
-    def wait_for(self, unfinished: list[str], cancel: CancelToken) -> None:
+    def _wait_for(self, unfinished: list[str], cancel: CancelToken) -> None:
         """Those that a killed process has left are removed."""
         for path in unfinished:
             with self._locked(path, cancel):
@@ -97,9 +104,9 @@ class Scratch:
         return used
 
     def _room_with(self, used: int) -> int:
-        """A tenth of the disk is left to others, or half of what is free if that is less."""
+        """A tenth of the disk is left to others. A disk that is nearly that full still lends a hundredth."""
         disk = shutil.disk_usage(self.folder)
-        room = max(disk.free + used - disk.total // 10, (disk.free + used) // 2)
+        room = max(disk.free + used - disk.total // 10, min((disk.free + used) // 2, disk.total // 100))
         return room if self._limit is None else min(room, self._limit)
 
     def _entries(self) -> list[_Entry]:
@@ -114,14 +121,14 @@ class Scratch:
                         break
         return entries
 
-    def obtain(self, number: int | str, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> str:
-        """The path of one file. Unless another thread or process has made it, `write` does."""
+    def obtain(self, number: int | str, content: Content, cancel: CancelToken) -> str:
+        """The path of one file. Unless another thread or process has made it, it is made of `content`."""
         name = f"{self._name}-{number}{ENTRY_SUFFIX}"
         while not os.path.exists(path := os.path.join(self.folder, name)):
             self._restore()
             try:
-                self._make(os.path.join(self.folder, name), write, cancel)
-            except FileNotFoundError as error:  # Someone may be removing the folder, but `write` has its own errors.
+                self._make(os.path.join(self.folder, name), content, cancel)
+            except FileNotFoundError as error:  # Someone may be removing the folder, but `content` has its own errors.
                 if not str(error.filename).startswith(self.folder):
                     raise
         return path
@@ -132,18 +139,19 @@ class Scratch:
         else:
             self._cache.prepare(self._name)
 
-    def _make(self, path: str, write: Callable[[IO[bytes]], None], cancel: CancelToken) -> None:
+    def _make(self, path: str, content: Content, cancel: CancelToken) -> None:
         part = f"{path}.part"
         with self._locked(part, cancel), contextlib.ExitStack() as unless_done:
             unless_done.callback(Path(part).unlink, missing_ok=True)
             if not os.path.exists(path):
-                self._fill(part, write, path)
+                self._fill(part, content, path, cancel)
                 unless_done.pop_all()  # The name may be another writer's by now.
 
-    def _fill(self, part: str, write: Callable[[IO[bytes]], None], path: str) -> None:
+    def _fill(self, part: str, content: Content, path: str, cancel: CancelToken) -> None:
         try:
             with open(os.open(part, _CREATING | os.O_TRUNC, 0o600), "wb") as file:
-                write(file)
+                while (in_the_way := self._write(file, content, cancel)) is not None:
+                    self._wait_for(in_the_way, cancel)
             if self._cache is not None and not self._cache.count_in(path, os.path.getsize(part)):
                 raise OSError(errno.ENOSPC, "the cache is full")
         except OSError as error:
@@ -151,6 +159,13 @@ class Scratch:
                 raise
             raise StorageError(error.errno, f"{error.strerror}. {self._advice}", self.folder) from error
         os.replace(part, path)
+
+    def _write(self, file: IO[bytes], content: Content, cancel: CancelToken) -> list[str] | None:
+        with contextlib.closing(content()) as pieces:
+            for piece in filter(len, pieces):
+                if (in_the_way := self._append(file, piece, cancel)) is not None:
+                    return in_the_way
+        return None
 
     @contextlib.contextmanager
     def _locked(self, path: str, cancel: CancelToken) -> Iterator[None]:

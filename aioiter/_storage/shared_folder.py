@@ -19,9 +19,11 @@ from collections.abc import Callable
 
 from aioiter._storage.cache_folder import private_folder
 from aioiter._storage.local.locks import has_locks, is_at, try_lock, wait_for_shared_lock
-from aioiter._threads.forks import process_lock
+from aioiter._threads.forks import ProcessLocal, process_lock
 
 _REMOVAL_ATTEMPTS = 100
+
+_in_use: ProcessLocal[set[SharedFolder]] = ProcessLocal(set)  # These need no test for being abandoned.
 
 
 class SharedFolder:
@@ -35,7 +37,7 @@ class SharedFolder:
         self._root = private_folder(os.path.join(tempfile.gettempdir(), "aioiter-scratch"))
         os.makedirs(self._root, 0o700, exist_ok=True)
         self.has_locks = has_locks(self._root)
-        for other in os.listdir(self._root):
+        for other in set(os.listdir(self._root)) - {os.path.basename(each.path) for each in _in_use().copy()}:
             with contextlib.suppress(OSError):
                 self._remove_if_abandoned(os.path.join(self._root, other))
         self._enter()
@@ -61,6 +63,7 @@ class SharedFolder:
                 os.close(descriptor)
                 if is_owner:
                     shutil.rmtree(self.path, ignore_errors=True)
+            _in_use().discard(self)
             self._cancel_exit_hook()
 
     def _enter(self) -> None:
@@ -68,6 +71,7 @@ class SharedFolder:
         self._lock = threading.RLock()
         self.path = os.path.join(self._root, self._name if self.has_locks else secrets.token_hex(16))
         self._descriptor = _hold(self.path, self.has_locks)
+        _in_use().add(self)
         # A reader closes on a daemon thread, and removing gigabytes takes a while. So the exit leaves too, which makes
         # it wait for that thread. A child of `multiprocessing` may skip the usual hooks, and has its own.
         if multiprocessing.parent_process() is None:

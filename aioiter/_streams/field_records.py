@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from aioiter._core.arguments import integer
+from aioiter._core.arrays import Array, Indices
+from aioiter._core.errors import missing, with_location
+from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.fields import Inputs, names_of
-from aioiter._formats.jsonl import Jsonl
-from aioiter._formats.records import RecordFormat
+from aioiter._formats.jsonl import ARRAY_OF_OBJECTS, SEARCHED_ROWS, TYPED_ROWS, Jsonl, one_array
+from aioiter._formats.records import Decoded, RecordFormat
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._storage.options import ReadOptions
 from aioiter._streams.record_parser import RecordParser
-from aioiter._streams.stream import Stream
+from aioiter._streams.stream import Parser, Stream
 
 
 class _FieldStream(Stream):
-    def __init__(self, source: Any, stored: RecordFormat, max_record_bytes: int, options: ReadOptions | None) -> None:
+    def __init__(
+        self, source: Any, stored: RecordFormat, max_record_bytes: int, options: ReadOptions | None, decode: Any = None
+    ) -> None:
         super().__init__([source], options)
-        self._parser = RecordParser(self._names[0], stored, integer("max_record_bytes", max_record_bytes)).run()
+        self._parser = RecordParser(self._names[0], stored, integer("max_record_bytes", max_record_bytes), decode).run()
 
 
 class TFRecordStream(_FieldStream):
@@ -78,4 +85,31 @@ class JsonlStream(_FieldStream):
         max_record_bytes: int = 256 << 20,
         options: ReadOptions | None = None,
     ) -> None:
-        super().__init__(source, Jsonl(Inputs.of(data, label)), max_record_bytes, options)
+        stored = Jsonl(Inputs.of(data, label))
+        super().__init__(source, stored, max_record_bytes, options, partial(_decode_and_learn, stored))
+        stored.known.waits_for_names = True
+        self._parser = _requiring_names(self._parser, stored, self._names[0])
+
+
+def _requiring_names(parser: Parser, stored: Jsonl, name: str) -> Parser:
+    """A key that no row has had by the end is a mistake in its name."""
+    yield from parser
+    if stored.known.rows and (unseen := stored.unseen_names()):
+        raise with_location(missing("field", min(unseen), stored.known.names), path=name)
+
+
+def _decode_and_learn(stored: Jsonl, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
+    """A stream cannot look ahead, so it finds the types of its columns as their first rows come."""
+    known = stored.known
+    if known.has_objects is None:
+        head = buffer[starts[0] : starts[0] + HEAD_BYTES].tobytes()
+        if ARRAY_OF_OBJECTS.match(head):  # Only the file's end could show that more such lines follow.
+            raise one_array()
+        known.begin(head)
+    if keys[0] >= SEARCHED_ROWS:
+        known.waits_for_names = False
+    if known.rows < TYPED_ROWS:
+        first = slice(TYPED_ROWS - known.rows)
+        rows = replace(stored, inputs=Inputs()).decode_records(buffer, starts[first], sizes[first], keys[first]).columns
+        known.learn([rows.fields["data"][row] for row in rows.sound_rows().tolist() if sizes[row]])
+    return stored.decode_records(buffer, starts, sizes, keys)

@@ -17,7 +17,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns
 from aioiter._core.errors import FormatError, with_location
 from aioiter._formats.image_header import ImageHeader
-from aioiter._items.samples import Sample, data_names
+from aioiter._items.samples import Sample, data_names, types_of
 from aioiter._items.stacking import spread
 from aioiter._items.transforms import BatchTransform
 from aioiter._order.randomness import SampleSeeds
@@ -411,12 +411,15 @@ class _Batch:
         images = np.empty((len(self._columns), 0, 0, 0)) if self._images is None else self._images
         layouts = {**self._columns.roles.layouts, self._name: self._decoder._output.layout}
         fields = self._columns.fields | {self._name: images}
-        for name in {name for followers in self._followers.values() for name in followers.values}:
+        moved = {name for followers in self._followers.values() for name in followers.values}
+        for name in moved:
             values = list(self._others[name])
             for row, followers in self._followers.items():
                 values[row] = followers.values.get(name, values[row])
             fields[name] = values
-        return Columns(fields, self._columns.keys, self._errors, self._columns.roles._replace(layouts=layouts))
+        types = types_of(self._columns, fields.keys() - moved - {self._name})
+        roles = self._columns.roles._replace(layouts=layouts, types=types)
+        return Columns(fields, self._columns.keys, self._errors, roles)
 
 
 def _are_plain_labels(column: Column) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import aioiter
+from aioiter._core.cancel import CancelToken
 from aioiter._items.samples import samples_of
 from aioiter._readers.excerpts import excerpt_of
 from aioiter._readers.reader import handle_of
@@ -58,7 +59,8 @@ def test_a_source_of_the_users_own():
 
 def fact(description, name):
     value = getattr(description, name)
-    value = value() if callable(value) else value
+    if callable(value):
+        value = value(CancelToken()) if name == "find_types" else value()
     return value.tolist() if isinstance(value, np.ndarray) else value or None
 
 
@@ -75,7 +77,8 @@ def test_a_view_of_all_samples_has_the_facts_of_its_reader(tmp_path, kind, view)
     own, parent = (handle_of(each).wait_until_open().describe() for each in (whole, reader))
     for_states = {"fingerprint", "former", "count_without_index"}
     of_a_concat = {"plan", "part_numbers"} if view == "concat" else set()
-    for name in set(Description._fields) - for_states - of_a_concat:
+    of_own_values = {"find_types"} if view in ("map", "concat", "with_labels") else set()
+    for name in set(Description._fields) - for_states - of_a_concat - of_own_values:
         assert fact(own, name) == fact(parent, name), name
 
 

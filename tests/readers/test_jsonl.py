@@ -60,7 +60,6 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, lines, start,
     ("bad", "message"),
     [
         (b'{"a": 1', "not valid JSON"),
-        (b'{"a": NaN}', "NaN"),
         (b"7", "no object"),
         (b"# exported", "a comment"),
         (b'{"a": "\xe9"}', "UTF-8"),

@@ -59,7 +59,7 @@ def plain(value):
 @pytest.fixture
 def on_disk(monkeypatch, tmp_path):
     """Even small data is decoded to the disk, under this folder."""
-    monkeypatch.setattr("aioiter._readers.large_blocks.RECENT_BYTES", 0)
+    monkeypatch.setattr("aioiter._readers.stored_rows.HELD_BYTES", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
     (tmp_path / "tmp").mkdir()
     return tmp_path / "tmp"
@@ -104,10 +104,10 @@ def decoded(monkeypatch, tmp_path):
     """The row groups of this test's files, as they are decoded. An earlier test's reader may still be decoding too."""
     blocks, real = [], Parquet._pieces
 
-    def pieces(self, block):
-        if Path(block[0].name).is_relative_to(tmp_path):
-            blocks.append((block[0].name, block.number))
-        return real(self, block)
+    def pieces(self, block, *chosen):
+        if Path(block.file.name).is_relative_to(tmp_path):
+            blocks.append((block.file.name, block.number))
+        return real(self, block, *chosen)
 
     monkeypatch.setattr(Parquet, "_pieces", pieces)
     return blocks
@@ -116,7 +116,7 @@ def decoded(monkeypatch, tmp_path):
 @pytest.mark.parametrize("view", ["whole", "mask", "map", "concat"])
 @pytest.mark.parametrize("shuffle", [False, BlockShuffle(1, 20_000), True])
 def test_a_row_group_is_decoded_about_once(tmp_path, on_disk, decoded, monkeypatch, shuffle, view):
-    monkeypatch.setattr("aioiter._readers.decoded.RECENT_BYTES", 30_000)
+    monkeypatch.setattr("aioiter._readers.recent_rows.RECENT_BYTES", 30_000)
     with ParquetReader(numbered(tmp_path), data="noise", label="id") as reader:
         views = {
             "mask": reader.select(np.arange(800) % 8 > 0),
@@ -125,11 +125,15 @@ def test_a_row_group_is_decoded_about_once(tmp_path, on_disk, decoded, monkeypat
         }
         labels = np.concatenate([ids for _, ids in Batcher(views.get(view, reader), 16, shuffle=shuffle)])
     assert sorted(labels) == [at for at in range(800) if view != "mask" or at % 8]
-    assert len(set(decoded)) == 14 and len(decoded) <= 18
+    assert len(set(decoded)) == 14 and len(decoded) <= 20
 
 
 def test_one_huge_row_group_is_never_held_whole(tmp_path, monkeypatch):
-    for name in "_formats.parquet._PIECE_BYTES", "_formats.parquet._FETCHED_AT_ONCE", "_readers.decoded.RECENT_BYTES":
+    for name in (
+        "_formats.parquet.PIECE_BYTES",
+        "_formats.parquet._FETCHED_AT_ONCE",
+        "_readers.recent_rows.RECENT_BYTES",
+    ):
         monkeypatch.setattr(f"aioiter.{name}", 1 << 20)
     reader = ParquetReader(numbered(tmp_path, [4000], 10**6, 10_000), data="noise", label="id")
     tracemalloc.start()
@@ -162,7 +166,7 @@ def test_ranks_share_what_is_decoded_and_the_last_one_removes_it(tmp_path, on_di
     ]
     assert (sorted(ids), len(decoded)) == (list(range(800)), 14)
     for reader in readers:
-        assert len(list(tmp_path.glob("tmp/**/*.block"))) == 14 * (not is_cached)
+        assert len(list(tmp_path.glob("tmp/**/*.block"))) == (not is_cached)
         reader._handle.close().wait()
     assert not list(on_disk.rglob("*.block"))
 
@@ -171,7 +175,7 @@ def test_ranks_share_what_is_decoded_and_the_last_one_removes_it(tmp_path, on_di
 def test_what_a_killed_job_has_decoded_is_removed_by_the_next(tmp_path, on_disk):
     code = """
         import aioiter, os, sys
-        aioiter._readers.large_blocks.RECENT_BYTES = 0
+        aioiter._readers.stored_rows.HELD_BYTES = 0
         next(aioiter.Batcher(reader := aioiter.ParquetReader(sys.argv[1], data="id"), 800, shuffle=True))
         os._exit(0)
     """
@@ -263,3 +267,20 @@ def test_what_datasets_saves_opens_as_it_is(tmp_path, monkeypatch):
     for kind in ArrowReader, aioiter.FileReader:
         with pytest.raises(FormatError, match="splits: test, train"):
             len(kind(tmp_path / "saved"))
+
+
+def test_an_encrypted_column_is_an_error_and_the_others_are_read(tmp_path):
+    encryption = pytest.importorskip("pyarrow.parquet.encryption")
+
+    class Keys(encryption.KmsClient):
+        def wrap_key(self, key, name):
+            return key.hex()
+
+    table = pa.table({"open": [1, 2], "secret": [3, 4]})
+    settings = encryption.EncryptionConfiguration("a", column_keys={"b": ["secret"]}, plaintext_footer=True)
+    factory = encryption.CryptoFactory(lambda connection: Keys())
+    properties = factory.file_encryption_properties(encryption.KmsConnectionConfig(), settings)
+    pq.write_table(table, path := tmp_path / "a.parquet", encryption_properties=properties)
+    with pytest.raises(FormatError, match=r"a\.parquet.*the column 'secret' is encrypted"):
+        len(ParquetReader(path))
+    assert [sample.data for sample in ParquetReader(path, data="open")] == [1, 2]

@@ -15,7 +15,7 @@ def test_what_a_late_job_writes_while_the_folder_is_removed_goes_too(tmp_path, m
 
     def rmdir_after_a_write(path, **options):
         if path == scratch.folder and late_blocks:
-            scratch.obtain(late_blocks.pop(), lambda file: file.write(b"rows"), NEVER_CANCELLED)
+            scratch.obtain(late_blocks.pop(), lambda: (piece for piece in [b"rows"]), NEVER_CANCELLED)
         rmdir(path, **options)
 
     monkeypatch.setattr(os, "rmdir", rmdir_after_a_write)

@@ -13,6 +13,7 @@ from aioiter._storage.local import page_cache, system
 def pretend():
     """Call this once the libraries are imported, since they look at the platform too."""
     with contextlib.suppress(ImportError):
+        import pyarrow.compute
         import pyarrow.parquet  # noqa: F401
     import multiprocessing.util  # noqa: F401
 

@@ -20,7 +20,7 @@ from aioiter._formats.diagnose import Incomplete
 from aioiter._formats.fields import Inputs, unfitting_index
 from aioiter._formats.format import Blocks
 from aioiter._formats.gathering import slices
-from aioiter._formats.jsonl import with_arrays
+from aioiter._formats.jsonl import as_array
 from aioiter._formats.records import Decoded, RecordFormat
 from aioiter._formats.tar import index, members
 from aioiter._formats.tar.many_samples import common_fields
@@ -153,7 +153,8 @@ def _decoded(field: str, content: bytes) -> Any:
         if suffix in ("txt", "text"):
             return content.decode("utf-8-sig")
         if suffix == "json":
-            return with_arrays(json.loads(content))
+            value = json.loads(content)
+            return {name: as_array(each) for name, each in value.items()} if type(value) is dict else as_array(value)
         if suffix == "npy":
             header = npy_header(content, len(content))
             return (
