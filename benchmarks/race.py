@@ -33,7 +33,7 @@ OURS = ("aioiter", "bare", "hints")
 LOCAL = ["mxnet", "dali", "torch", "grain", "spdl", "aioiter"]
 FILER, BUCKET = {}, {"latency_ms": 30, "queue": 16}
 ENVIRONMENTS = {"mxnet": "mxnet", "dali": "dali", "tf": "shards", "obstore": "shards"}  # The others are in "peers".
-ENVIRONMENTS |= {"datasets": "text", "litdata": "text"}
+ENVIRONMENTS |= {"datasets": "text", "litdata": "text", "pyarrow": "text"}
 ON_MOUNTS = ["plain", "aioiter:plain", "aioiter:block", "aioiter:large", "aioiter:cold:cache={}"]
 IN_ORDER = ["plain", *(f"aioiter:{way}" for way in ("samples", "scan", "stream", "mx", "mx-keys", "one-by-one"))]
 
@@ -74,6 +74,7 @@ RACES = {
     "tfrecord": Race("tfrecord", 3, ["tf", "dali", "aioiter"]),
     "dataset": Race("dataset", 5, ["torch", "aioiter"]),
     "parquet": Race("parquet", 5, ["datasets", "litdata", "aioiter:block", "aioiter"]),
+    "table": Race("table", 10, ["pyarrow", "aioiter:block", "aioiter"]),
     "jsonl": Race("jsonl", 5, ["datasets", "torch:0", "torch", "aioiter"]),
     "tokens": Race("tokens", 3, ["torch", "aioiter"]),
     "store-parquet": Race("store-parquet", 10, ["datasets", "aioiter"], "store", 95_000),
@@ -87,6 +88,7 @@ COLUMNS = {
     "first_s": ("first batch s", ".2f"),
     "classes": ("classes/batch", ".0f"),
     "rss_mb": ("memory MB", ".0f"),
+    "own_mb": ("unmapped MB", ".0f"),
     "moved_mb": ("moved MB", ".1f"),
     "lag_p99_ms": ("lag p99 ms", ".1f"),
     "lag_worst_ms": ("worst ms", ".1f"),

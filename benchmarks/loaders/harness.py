@@ -22,9 +22,9 @@ def in_python(content):
     return counts
 
 
-def peak_rss_mb():
+def memory_mb(figure):
     with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) // 1024
+        return next(int(line.split()[1]) for line in status if line.startswith(figure)) // 1024
 
 
 def main(jobs):
@@ -32,10 +32,11 @@ def main(jobs):
 
     `rate` is samples a second from the job's first line, so opening counts. `classes` is the mean
     number of distinct labels in the first batches: the files are sorted by class, so it shows
-    how well a loader shuffles. `rss_mb` is the growth of this process alone.
+    how well a loader shuffles. `rss_mb` is the growth of this process alone, and `own_mb`
+    is what it holds at the end, apart from the files that it maps.
     """
     name, data, seconds, samples, *options = sys.argv[1:]
-    before, start = peak_rss_mb(), time.perf_counter()
+    before, start = memory_mb("VmHWM"), time.perf_counter()
     count, first, classes = 0, None, []
     for labels in jobs[name](data, *options):
         elapsed = time.perf_counter() - start
@@ -50,7 +51,8 @@ def main(jobs):
                 "rate": round(count / elapsed),
                 "first_s": round(first, 3),
                 "classes": round(sum(classes) / len(classes)),
-                "rss_mb": peak_rss_mb() - before,
+                "rss_mb": memory_mb("VmHWM") - before,
+                "own_mb": memory_mb("RssAnon"),
             }
             | {name: figure() for name, figure in EXTRA_FIGURES.items()}
         ),

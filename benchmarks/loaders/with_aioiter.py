@@ -138,6 +138,12 @@ def text(kind, paths, *options):
     return epochs(aioiter.Batcher(kind(paths, data="text", label="source"), 256, shuffle=shuffle), options)
 
 
+def table(data, *options):
+    reader = aioiter.ParquetReader(f"{data}/clicks-*.parquet", label="day")
+    shuffle = aioiter.BlockShuffle() if "block" in options else True
+    return epochs(aioiter.Batcher(reader, 8192, shuffle=shuffle), options)
+
+
 def tokens(data):
     rows = aioiter.TokenReader(f"{data}/tokens.bin", dtype="uint16").pack(2048)
     return epochs(aioiter.Batcher(rows, 32, shuffle=True), ())
@@ -152,6 +158,7 @@ JOBS = {
     "parquet": lambda data, *options: text(aioiter.ParquetReader, f"{data}/text-*.parquet", *options),
     "jsonl": lambda data: text(aioiter.JsonlReader, f"{data}/text-*.jsonl"),
     "store-parquet": lambda data: text(aioiter.ParquetReader, "s3://data/text-*.parquet", "block"),
+    "table": table,
     "tokens": tokens,
     "dataset": dataset,
     "idx": idx,
