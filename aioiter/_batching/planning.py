@@ -15,6 +15,7 @@ from aioiter._order.schedule import Cursor
 from aioiter._readers.source import Source, find_types
 from aioiter._shuffles.order import Epoch, EpochOrder
 
+_SAMPLES_A_PART = 64
 _SAMPLES_AT_ONCE = 16384  # An order is much cheaper in bulk.
 # A group is a thread hop and one call of the store. Scattered reads overlap best in many small groups.
 _SCATTERED_GROUP_SAMPLES, _GROUP_STEPS, _REMOTE_GROUP_STEPS = 2048, 32, 1024
@@ -63,6 +64,8 @@ class EpochPlan:
         self._group_steps = _REMOTE_GROUP_STEPS
         if not (storage.has_latency and settings.order.sequential):
             self._group_steps = max(min(_SCATTERED_GROUP_SAMPLES // batch_size, _GROUP_STEPS), 1)
+            # A read costs a call for each part of a concat that it touches, so more parts need larger reads.
+            self._group_steps = max(self._group_steps, _SAMPLES_A_PART * len(facts.storages) // batch_size)
         if facts.most_samples is not None:
             self._group_steps = min(self._group_steps, max(facts.most_samples // batch_size, 1))
         self.windows = self.order.windows if self.order and facts.most_samples is None else None
