@@ -31,7 +31,7 @@ FieldType: TypeAlias = "Numbers | Mapping[str, FieldType]"
 Types: TypeAlias = Mapping[str, FieldType]
 
 
-class Packed:
+class LazyColumn:
     """A column whose values are not Python's objects yet. A pending step unpacks it."""
 
     def joined(self, parts: Sequence[Any]) -> Any:
@@ -138,7 +138,9 @@ class Columns:
         fields = {
             name: _join(
                 [
-                    part.fields[name] if is_sound or isinstance(column, Packed) else _placeholders(column, len(part))
+                    part.fields[name]
+                    if is_sound or isinstance(column, LazyColumn)
+                    else _placeholders(column, len(part))
                     for part, is_sound in zip(parts, are_sound, strict=True)
                 ]
             )
@@ -168,7 +170,7 @@ def _placeholders(like: Column, count: int) -> Column:
 
 def _join(columns: list[Any], *, as_python: bool = False) -> Column:
     first = columns[0]
-    if isinstance(first, Packed):
+    if isinstance(first, LazyColumn):
         return cast(Column, first.joined(columns))
     if all(
         not isinstance(each, list) and (each.dtype, each.shape[1:]) == (first.dtype, first.shape[1:])

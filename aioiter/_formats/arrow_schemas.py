@@ -110,7 +110,7 @@ def schema_of(fields: Iterable[Any], prefix: str = "") -> dict[str, str]:
     found: dict[str, str] = {}
     for field in fields:
         kind, name = getattr(field.type, "storage_type", field.type), prefix + field.name
-        kind = kind.value_type if pyarrow.types.is_dictionary(kind) else kind
+        kind = stored_type(kind)
         if pyarrow.types.is_struct(kind):
             found |= {name: "struct"} | schema_of(kind, f"{name}.")
         elif hasattr(kind, "value_field"):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices, between, sorted_with_places
-from aioiter._core.columns import NOT_NUMBERS, Column, Columns, Numbers, Packed, unmasked
+from aioiter._core.columns import NOT_NUMBERS, Column, Columns, LazyColumn, Numbers, unmasked
 from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_schemas import (
     JSON_TYPE,
@@ -36,7 +36,7 @@ _CONVERSION_ERRORS = OverflowError, ValueError, LookupError, NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
-class ArrowColumn(Packed):
+class ArrowColumn(LazyColumn):
     """`field` has the name and the metadata that the file gives it. Its dictionary, if it had one, may be gone."""
 
     array: Any

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
-from aioiter._core.columns import Column, Columns, Packed, Roles
+from aioiter._core.columns import Column, Columns, LazyColumn, Roles
 from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_values import ArrowColumn, as_table
 from aioiter._storage.mapping import drop_pages
@@ -50,7 +50,7 @@ class Chunk(NamedTuple):
     mapping: Array | None  # Its part of a mapped file.
 
 
-class _Pickles(Packed):
+class _Pickles(LazyColumn):
     """A list whose values are unpickled when their rows are taken."""
 
     def __init__(self, stored: Array, count: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns, Packed
+from aioiter._core.columns import Columns, LazyColumn
 from aioiter._threads.forks import ProcessLocal, process_lock
 
 RECENT_BYTES = 64 << 20  # One reader keeps this much, and all others of the process together as much again.
@@ -110,5 +110,5 @@ def _some(piece: Columns, rows: Indices) -> Columns:
     """Arrow's columns cannot be changed, so all of one needs no copy."""
     if len(rows) != len(piece) or not np.array_equal(rows, np.arange(len(rows))):
         return piece.take(rows)
-    fields = {name: each if isinstance(each, Packed) else each.copy() for name, each in piece.fields.items()}
+    fields = {name: each if isinstance(each, LazyColumn) else each.copy() for name, each in piece.fields.items()}
     return replace(piece, fields=fields, keys=piece.keys.copy(), errors=dict(piece.errors))

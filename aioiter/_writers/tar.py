@@ -79,8 +79,8 @@ class TarOutput(Output):
 
 
 def _members(sample: Sample) -> dict[str, Any]:
-    members = {}
-    for name, value in fields_of(sample).items():
+    fields, members = fields_of(sample), {}
+    for name, value in fields.items():
         suffix, content = "", value
         if isinstance(value, np.ndarray):
             np.save(file := io.BytesIO(), value, allow_pickle=False)
@@ -88,7 +88,7 @@ def _members(sample: Sample) -> dict[str, Any]:
         elif not isinstance(value, bytes | str) and (name != "cls" or not isinstance(value, int | np.integer)):
             suffix, content = "json", json.dumps(value, default=plain)
         members[name if not suffix or name.rpartition(".")[2] == suffix else f"{name}.{suffix}"] = content
-    if len(members) < len(fields_of(sample)):
+    if len(members) < len(fields):
         raise ValueError(f"two fields of key {sample.key} would get the same name in a tar")
     return members
 
