@@ -69,6 +69,9 @@ class EpochPlan:
         if facts.most_samples is not None:
             self._group_steps = min(self._group_steps, max(facts.most_samples // batch_size, 1))
         self.windows = self.order.windows if self.order and facts.most_samples is None else None
+        if self.windows is not None and facts.block_edges() is not None and self.windows.length(0):
+            # Only decoding some rows shows how much memory they really take, and windows and groups are cut by that.
+            source.read(self.windows.members(0)[:1024:64], cancel)
         self.jobs = storage.jobs_of(min(self._group_bytes, self._group_steps * batch_size * facts.sample_bytes))
 
     def plan_steps(self, cursor: Cursor, cancel: CancelToken) -> list[PlannedGroup]:

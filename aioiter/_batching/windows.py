@@ -68,11 +68,9 @@ class WindowCache:
         return self._planner.submit(_join, cut, parts, after=parts)
 
 
-def _members(source: Source, windows: Windows, window: int, cancel: CancelToken) -> Indices:
+def _members(source: Source, windows: Windows, window: int) -> Indices:
     """Those that are held. If they do not all fit, the largest are left out, which lose least by being read alone."""
     members = windows.members(window)
-    if not window and source.describe().block_edges() is not None:
-        source.read(members[:1024:64], cancel)  # Only decoding some shows how much memory such rows really take.
     sizes = source.sizes(members)
     if sizes.sum() <= _SLACK * windows.max_bytes:
         return members
@@ -82,7 +80,7 @@ def _members(source: Source, windows: Windows, window: int, cancel: CancelToken)
 
 def _cut(source: Source, windows: Windows, window: int, length: int, count: int, cancel: CancelToken) -> list[Indices]:
     """The positions of each part. One starts with a block if that is near, or two jobs would wait for one decoder."""
-    members, cuts = _members(source, windows, window, cancel), length * np.arange(1, count)
+    members, cuts = _members(source, windows, window), length * np.arange(1, count)
     if (edges := source.describe().block_edges()) is not None:
         starts = np.append(0, np.flatnonzero(np.diff(edges.searchsorted(members, "right"))) + 1)
         earlier = starts[starts.searchsorted(cuts, "right") - 1]

@@ -81,9 +81,11 @@ class LargeBlocks:
         """
         stored = self._store()
         try:
-            if not self._uses_store and self._catalog.growth == 1:
-                stored.require_room()
-            self._uses_store = True
+            if not self._uses_store:
+                if self._catalog.growth == 1:
+                    stored.require_room()
+                self._uses_store = True
+                self._recent().clear()  # Later reads do not use those rows.
             return stored.read(positions, cancel)
         except StorageError as error:
             if stored.must_fit or error.errno != errno.ENOSPC:
