@@ -22,13 +22,27 @@ _MAY_CAST = {"ii", "iu", "ui", "uu", "if", "uf", "ff"}  # From one of NumPy's ki
 
 
 def exact_array(values: Any) -> Array:
-    """As `np.array`, but integers that it would round to floats give an array of objects."""
+    """As `np.array`, but integers alone never become floats, and those that a float would round stay objects."""
     array = np.array(values)
-    if array.dtype == np.float64 and (large := np.abs(array) >= _EXACT_IN_FLOAT64).any():
-        objects = np.array(values, object)
-        if any(isinstance(each, int | np.integer) for each in objects[large]):
-            return objects
-    return in_native_byte_order(array)
+    if array.dtype != np.float64 or not array.size:
+        return in_native_byte_order(array)
+    first = values
+    for _ in array.shape:
+        first = first[0]
+    large = np.abs(array) >= _EXACT_IN_FLOAT64
+    if not _is_integer(first) and not large.any():
+        return array
+    objects = np.array(values, object)
+    if all(map(_is_integer, objects.flat)):  # NumPy makes floats of signed integers beside uint64.
+        integers = list(map(int, objects.flat))
+        for limits in np.iinfo(np.int64), np.iinfo(np.uint64):
+            if limits.min <= min(integers) and max(integers) <= limits.max:
+                return np.array(integers, limits.dtype).reshape(array.shape)
+    return objects if any(map(_is_integer, objects[large])) else array
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer)
 
 
 def type_of(values: list[Any]) -> FieldType:
@@ -47,6 +61,8 @@ def type_of(values: list[Any]) -> FieldType:
     if _letters(kinds) not in ({"b"}, {"i"}, {"f"}, {"i", "f"}):
         return NOT_NUMBERS
     dtype = np.result_type(*(np.dtype(np.int64 if kind is int else kind) for kind in kinds))
+    if dtype.kind == "f" and _letters(kinds) == {"i"}:
+        dtype = np.dtype(np.uint64)
     return NOT_NUMBERS if dtype.hasobject else Numbers(dtype.name, depth)
 
 
