@@ -5,6 +5,7 @@ This imports nothing of pyarrow's until it is given one of its arrays.
 
 from __future__ import annotations
 
+import itertools
 import contextlib
 import json
 from collections.abc import Callable, Sequence
@@ -31,48 +32,65 @@ from aioiter._formats.arrow_schemas import (
 )
 from aioiter._formats.fields import Inputs
 
-_LARGE_PART_BYTES = 512 << 10  # Parts of this size stay apart when they are joined, which saves copying them.
+# Parts of these sizes stay apart, which saves copying them. Rows that were taken are seldom taken from again.
+_LARGE_JOINED_BYTES, _LARGE_TAKEN_BYTES = 512 << 10, 16 << 10
 _CONVERSION_ERRORS = OverflowError, ValueError, LookupError, NotImplementedError, RecursionError
 
 
 @dataclass(frozen=True, eq=False)
 class ArrowColumn(LazyColumn):
-    """`field` has the name and the metadata that the file gives it. Its dictionary, if it had one, may be gone."""
+    """A copy of long values costs as much as unpacking them, so a new order waits until they are Python's objects.
 
-    array: Any
+    Attributes:
+        stored: An array, which may be in chunks.
+        field: The name and the metadata that the file gives it. Its dictionary, if it had one, may be gone.
+        order: A permutation that is still to be applied.
+    """
+
+    stored: Any
     field: Any
+    order: Indices | None = None
 
     def __len__(self) -> int:
-        return len(self.array)
+        return len(self.stored)
+
+    @property
+    def array(self) -> Any:
+        return self.stored if self.order is None else taken(self.stored, self.order)
 
     @property
     def nbytes(self) -> int:
         try:
-            return int(self.array.nbytes)
+            return int(self.stored.nbytes)
         except TypeError:  # pyarrow cannot measure a slice of some types.
-            return int(self.array.get_total_buffer_size())
+            return int(self.stored.get_total_buffer_size())
 
     def __getitem__(self, rows: Indices | slice) -> ArrowColumn:
-        if not isinstance(rows, slice):
-            return ArrowColumn(taken(self.array, rows), self.field)
-        chosen = range(len(self))[rows]
-        return ArrowColumn(self.array.slice(chosen.start, len(chosen)), self.field)
+        if self.order is not None:
+            rows = self.order[rows]
+        if isinstance(rows, slice):
+            chosen = range(len(self))[rows]
+            return ArrowColumn(self.stored.slice(chosen.start, len(chosen)), self.field)
+        if len(rows) == len(self) > 1 and np.bincount(rows).max() == 1:
+            return ArrowColumn(self.stored, self.field, rows)
+        if not hasattr(self.stored, "chunks"):
+            return ArrowColumn(taken(self.stored, rows), self.field)
+        parts, places = _taken_by_chunk(self.stored, rows)
+        return ArrowColumn(_end_to_end(parts, _LARGE_TAKEN_BYTES), self.field, places)
 
     def joined(self, parts: Sequence[Any]) -> ArrowColumn:
-        import pyarrow
-
-        arrays = [each for part in parts for each in _chunks(part.array)]
-        if any(pyarrow.types.is_dictionary(each.type) for each in arrays):
-            arrays = _with_one_dictionary_type(arrays)
-        elif sum(part.nbytes for part in parts) >= _LARGE_PART_BYTES * max(len(arrays), 16):
-            return ArrowColumn(pyarrow.chunked_array(arrays), self.field)
-        return ArrowColumn(pyarrow.concat_arrays(arrays), self.field)
+        stored = _end_to_end([each for part in parts for each in _chunks(part.stored)], _LARGE_JOINED_BYTES)
+        if all(part.order is None for part in parts):
+            return ArrowColumn(stored, self.field)
+        firsts = itertools.accumulate(map(len, parts), initial=0)
+        orders = [next(firsts) + (np.arange(len(part)) if part.order is None else part.order) for part in parts]
+        return ArrowColumn(stored, self.field, np.concatenate(orders))
 
     def dumped(self) -> memoryview:
         import pyarrow
 
         sink = pyarrow.BufferOutputStream()
-        schema = pyarrow.schema([self.field.with_type(self.array.type)])
+        schema = pyarrow.schema([self.field.with_type(self.stored.type)])
         arrays = _chunks(self.array)
         array = pyarrow.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
         with pyarrow.ipc.new_stream(sink, schema) as writer:
@@ -96,6 +114,15 @@ def _chunks(array: Any) -> list[Any]:
     return array.chunks or [array.combine_chunks()]
 
 
+def _end_to_end(arrays: list[Any], large_bytes: int) -> Any:
+    import pyarrow
+
+    if any(pyarrow.types.is_dictionary(each.type) for each in arrays):
+        return pyarrow.concat_arrays(_with_one_dictionary_type(arrays))
+    are_large = sum(each.get_total_buffer_size() for each in arrays) >= large_bytes * len(arrays)
+    return pyarrow.chunked_array(arrays) if are_large else pyarrow.concat_arrays(arrays)
+
+
 def _with_one_dictionary_type(arrays: list[Any]) -> list[Any]:
     """Merging dictionaries costs as much as they hold, so a few rows are cheaper without theirs."""
     import pyarrow
@@ -115,10 +142,8 @@ def taken(array: Any, rows: Any) -> Any:
     """Some rows of an array, by NumPy's or Arrow's indices. `[]` will not do, as `datasets` redefines it."""
     import pyarrow
 
-    if hasattr(array, "chunks"):  # pyarrow would first join them all.
-        chunks, (ascending, places) = _chunks(array), sorted_with_places(rows)
-        shares = between(np.cumsum([0, *map(len, chunks)]), ascending)
-        parts = [taken(chunks[at], own) for at, own in shares] or [chunks[0].slice(0, 0)]
+    if hasattr(array, "chunks"):
+        parts, places = _taken_by_chunk(array, rows)
         return taken(pyarrow.concat_arrays(parts), places)
     if isinstance(rows, np.ndarray):
         if len(rows) == 1:
@@ -133,6 +158,13 @@ def taken(array: Any, rows: Any) -> Any:
         return pyarrow.concat_arrays(
             [array.slice(0, 0), *(null if at is None else array.slice(at, 1) for at in rows.to_pylist())]
         )
+
+
+def _taken_by_chunk(array: Any, rows: Indices) -> tuple[list[Any], Indices]:
+    """The rows of each chunk, and the order that is then left to apply. pyarrow would first join all chunks."""
+    chunks, (ascending, places) = _chunks(array), sorted_with_places(rows)
+    shares = between(np.cumsum([0, *map(len, chunks)]), ascending)
+    return [taken(chunks[at], own) for at, own in shares] or [chunks[0].slice(0, 0)], places
 
 
 def column_of(array: Any, field: Any) -> Any:
@@ -197,7 +229,8 @@ class _Unpack:
 def values_of(column: ArrowColumn, errors: dict[int, Any], first: int = 0) -> list[Any]:
     """A value that Python cannot hold is its row's error. Such rows are found by halving."""
     try:
-        return [value for each in _chunks(column.array) for value in _values(each, column.field)]
+        values = [value for each in _chunks(column.stored) for value in _values(each, column.field)]
+        return values if column.order is None else [values[row] for row in column.order.tolist()]
     except _CONVERSION_ERRORS as error:
         if len(column) < 2:
             what = "is not valid JSON" if isinstance(error, json.JSONDecodeError) else "Python cannot hold"

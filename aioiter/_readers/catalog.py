@@ -147,14 +147,16 @@ class Catalog:
 
     def _stated_bytes(self, positions: Indices) -> Array:
         assert self.edges is not None
-        owners = self.blocks_of(positions)
         has_few_blocks = len(self.edges) < len(positions)
-        blocks = np.arange(len(self.edges) - 1) if has_few_blocks else owners
+        blocks = np.arange(len(self.edges) - 1) if has_few_blocks else self.blocks_of(positions)
         numbers, which = np.unique(self.shards_of(blocks), return_inverse=True)
         stated = np.array([self.facts(number).row_bytes or 0 for number in numbers.tolist()], np.int64)[which]
         rows = np.maximum(self.edges[blocks + 1] - self.edges[blocks], 1)
         stated = np.where(stated, stated, self.sizes(blocks) // rows + 1)
-        return stated[owners] if has_few_blocks else stated
+        if not has_few_blocks:
+            return stated
+        are_alike = stated.max() <= stated.min() * 9 // 8  # Then it does not pay to find each row's block.
+        return np.full(len(positions), stated.max()) if are_alike else stated[self.blocks_of(positions)]
 
     def note_decoded(self, position: int, rows: int, nbytes: int) -> None:
         """Some rows from this position on have turned out to take so much memory."""

@@ -29,7 +29,7 @@ _ALIGNMENT = 64
 _SECTION_BYTES = 32 << 20  # A chunk's sections wait in memory until it ends.
 _KEYS = "\0keys"  # No field of a file is called so.
 _NULLS = "nulls"
-_STRIP_BYTES = 256 << 10  # So much of the rows stays in the processor's cache while each column is copied into it.
+_STRIP_BYTES = 768 << 10  # So much of the rows stays in the processor's cache while each column is copied into it.
 
 
 class _Layout(NamedTuple):
@@ -186,11 +186,13 @@ def gathered(shares: Sequence[tuple[Chunk, Indices]], order: Indices, *, drops_p
     rows, parts, done = np.empty(len(order), first.rows.dtype), [], 0
     for chunk, own in shares:
         chunk.rows.take(own, out=rows[done : done + len(own)], mode="clip")  # Another mode would go through a buffer.
-        parts.append(chunk.columns.take(own))
+        if chunk.columns.fields or chunk.columns.errors:
+            parts.append(chunk.columns.take(own))
         done += len(own)
         if drops_pages and chunk.mapping is not None:
             drop_pages(chunk.mapping)
-    return _apart(first.layout, rows.take(order), Columns.join(parts).take(order), has_nulls=has_nulls)
+    others = Columns.join(parts).take(order) if parts else replace(first.columns, keys=order)
+    return _apart(first.layout, rows.take(order), others, has_nulls=has_nulls)
 
 
 @functools.lru_cache(64)
