@@ -58,11 +58,15 @@ class Roles(NamedTuple):
 
 
 class Fields(NamedTuple):
-    """Which fields to read, and what is to stand for their nulls. The keys always come too."""
+    """Which fields to read, and what is to stand for their nulls. The keys always come too.
+
+    With `may_lack`, a key that no row of JSON has is a column of nulls, and no mistake.
+    """
 
     names: tuple[str, ...] = ()
     labels: bool = False
     fill_null: Any = None
+    may_lack: bool = False
 
 
 KEYS, LABELS = Fields(), Fields(labels=True)

@@ -8,20 +8,19 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import FormatError
 from aioiter._formats import flatbuffers
-from aioiter._formats.arrow_schemas import PIECE_BYTES, arrow_errors, schema_for, wanted_names
-from aioiter._formats.arrow_values import columns_from, taken
+from aioiter._formats.arrow_schemas import PIECE_BYTES, arrow_errors, wanted_names
+from aioiter._formats.arrow_values import taken
 from aioiter._formats.diagnose import HEAD_BYTES, describe
-from aioiter._formats.fields import Inputs
 from aioiter._formats.file_object import FileObject
-from aioiter._formats.format import Block, Blocks, Chosen, File, Format
+from aioiter._formats.format import Block, Blocks, Chosen, File
+from aioiter._formats.table import Table
 
 _MAGIC, _CONTINUATION = b"ARROW1", b"\xff\xff\xff\xff"
 _SCHEMA, _DICTIONARY, _RECORD_BATCH = 1, 2, 3
@@ -47,15 +46,9 @@ class _About(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Arrow(Format):
-    """With no `data`, a sample's data is a dict of every column."""
-
-    inputs: Inputs = Inputs()  # noqa: RUF009
-
+class Arrow(Table):
     name = "Arrow"
     suffix = ".arrow"
-    is_stable = True
-    stores_keys = False
 
     def matches(self, name: str, head: bytes) -> bool:
         is_stream = head.startswith(_CONTINUATION) and head[8:12] == b"\x10\0\0\0"
@@ -65,9 +58,6 @@ class Arrow(Format):
         """Hugging Face's `datasets` keeps the results of `map` and `shuffle` beside the shards."""
         return not re.fullmatch(r"(cache-.*\.arrow|tmp\w+)", os.path.basename(name))
 
-    def only(self, fields: Fields) -> Arrow:
-        return replace(self, inputs=self.inputs.only(fields))
-
     def index(self, file: File) -> Blocks:
         head = file.head or file.read(0, HEAD_BYTES)
         is_stream = head.startswith(_CONTINUATION)
@@ -75,20 +65,14 @@ class Arrow(Format):
             raise FormatError(f"not an Arrow file: {describe(head)}", offset=0)
         stored_schema, messages = _walk_stream(file) if is_stream else _read_footer(file)
         with arrow_errors("the schema is damaged") as pyarrow:
-            schema = schema_for(pyarrow.ipc.open_stream(stored_schema).schema, self.inputs)
+            schema = self._note_schema(pyarrow.ipc.open_stream(stored_schema).schema)
         batches = [each for each in messages if each.kind == _RECORD_BATCH]
         about = _About(stored_schema, [each for each in messages if each.kind == _DICTIONARY], is_stream)
         _, offsets, sizes, rows = np.array(batches, np.int64).reshape(-1, 4).T
         return Blocks(offsets.copy(), sizes.copy(), rows.copy(), about=about, schema=schema)
 
-    def decode(self, chosen: Chosen) -> Columns:
-        pieces = [piece for pair in zip(chosen.blocks, chosen, strict=True) for piece in self._pieces(*pair)]
-        return replace(Columns.join(pieces), keys=chosen.keys) if pieces else Columns({}, [], roles=Roles(types={}))
-
-    def decode_in_pieces(self, chosen: Chosen) -> Iterator[Columns]:
-        return self._pieces(chosen.blocks[0], next(iter(chosen)))
-
-    def _pieces(self, block: Block, stored: memoryview) -> Iterator[Columns]:
+    def _batches(self, chosen: Chosen) -> Iterator[Any]:
+        (block,), (stored,) = chosen.blocks, chosen
         with arrow_errors(f"batch {block.number} is damaged") as pyarrow:
             batch = _read_batch(block, stored, pyarrow)
             batch = batch.select(wanted_names(batch.schema, self.inputs))
@@ -97,7 +81,7 @@ class Arrow(Format):
             for rows in np.array_split(np.arange(block.rows), max(min(count, block.rows), 1)):
                 # A copy lets the rest of a large batch go.
                 columns = [each if count < 2 else taken(each, rows) for each in batch.columns]
-                yield columns_from(pyarrow.record_batch(columns, schema=batch.schema), self.inputs, rows)
+                yield pyarrow.record_batch(columns, schema=batch.schema)
 
 
 def _read_batch(block: Block, stored: memoryview, pyarrow: Any) -> Any:

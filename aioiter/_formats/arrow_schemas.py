@@ -132,11 +132,6 @@ def wanted_names(schema: Any, inputs: Inputs) -> list[str]:
     return names
 
 
-def schema_for(schema: Any, inputs: Inputs) -> dict[str, str]:
-    names = wanted_names(schema, inputs)
-    return {"the columns": ", ".join(sorted(names))} | schema_of(map(schema.field, names))
-
-
 @contextlib.contextmanager
 def arrow_errors(what: str) -> Iterator[Any]:
     """Gives pyarrow, and turns its complaints about bytes into ours. A failure of the storage passes through."""

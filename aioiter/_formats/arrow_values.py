@@ -5,8 +5,8 @@ This imports nothing of pyarrow's until it is given one of its arrays.
 
 from __future__ import annotations
 
-import itertools
 import contextlib
+import itertools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -53,7 +53,6 @@ class _Known:
         self.names: set[str] = set()  # Some of the keys that rows have had.
         self.types: FieldType = UNKNOWN  # It is replaced as a whole, as other threads may be using it.
         self.rows = 0
-        self.waits_for_names = False  # If so, a named key that no row has had is not an error yet.
 
     def begin(self, head: bytes) -> None:
         if self.has_objects is None:
@@ -85,6 +84,7 @@ class Jsonl(RecordFormat):
 
     inputs: Inputs = Inputs()  # noqa: RUF009
     known: _Known = field(default_factory=_Known, repr=False, compare=False)
+    may_lack: bool = False  # Whether a named key that no row has had is null, and no error.
 
     name = "JSON Lines"
     suffix = ".jsonl"
@@ -128,7 +128,10 @@ class Jsonl(RecordFormat):
         return 1 if _OBJECT.match(head) else None
 
     def only(self, fields: Fields) -> Jsonl:
-        return replace(self, inputs=self.inputs.only(fields))
+        inputs = self.inputs
+        if inputs.data is None and "data" in self.known.names:  # A key of that name comes before the whole row.
+            inputs = inputs._replace(data=())
+        return replace(self, inputs=inputs.only(fields), may_lack=fields.may_lack)
 
     def fresh(self) -> Jsonl:
         """For another data set."""
@@ -151,7 +154,7 @@ class Jsonl(RecordFormat):
         for name in self.unseen_names():
             if any(type(each) is dict and name in each for each in rows):
                 self.known.names.add(name)
-        unseen = set() if self.known.waits_for_names else self.unseen_names()
+        unseen = set() if self.may_lack else self.unseen_names()
         for row, found in enumerate(rows):
             if unseen or (type(found) is not dict and (not takes_any or isinstance(found, FormatError))):
                 rows[row] = {}

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from aioiter._core.columns import Columns, Fields, Roles
 from aioiter._core.errors import FormatError
-from aioiter._formats.arrow_schemas import PIECE_BYTES, arrow_errors, schema_for, wanted_names
-from aioiter._formats.arrow_values import columns_from
+from aioiter._formats.arrow_schemas import PIECE_BYTES, arrow_errors, wanted_names
 from aioiter._formats.diagnose import HEAD_BYTES, describe
 from aioiter._formats.fields import Inputs
 from aioiter._formats.file_object import FileObject
-from aioiter._formats.format import Block, Blocks, Chosen, File, Format
+from aioiter._formats.format import Block, Blocks, Chosen, File
+from aioiter._formats.table import Table
 
 _MAGIC = b"PAR1"
 _TAIL_BYTES = 64 << 10
@@ -44,24 +41,16 @@ class _Latest(dict[str, tuple[Any, int]]):
 
 
 @dataclass(frozen=True)
-class Parquet(Format):
-    """With no `data`, a sample's data is a dict of every column."""
-
-    inputs: Inputs = Inputs()  # noqa: RUF009
+class Parquet(Table):
     # A row group seldom costs a request for its footer. Parsed, that is many times larger, so fewer are kept.
     _footers: _Latest = field(default_factory=partial(_Latest, _KEPT_FOOTER_BYTES), repr=False, compare=False)
     _parsed: _Latest = field(default_factory=partial(_Latest, _PARSED_FOOTER_BYTES), repr=False, compare=False)
 
     name = "Parquet"
     suffix = ".parquet"
-    is_stable = True
-    stores_keys = False
 
     def matches(self, name: str, head: bytes) -> bool:
         return head.startswith(_MAGIC) or name.lower().endswith((".parquet", ".parq", ".pq"))
-
-    def only(self, fields: Fields) -> Parquet:
-        return replace(self, inputs=self.inputs.only(fields))
 
     def index(self, file: File) -> Blocks:
         for kept in self._footers, self._parsed:
@@ -82,16 +71,10 @@ class Parquet(Format):
         ends = [max(offset + size for offset, size in each) for each in spans]
         row_bytes = max(decoded // max(sum(rows), 1), 0) + 8 * len(leaves) + 1
         sizes = [end - offset for offset, end in zip(offsets, ends, strict=True)]
-        return Blocks(offsets, sizes, rows, row_bytes, schema=schema_for(schema, self.inputs))
+        return Blocks(offsets, sizes, rows, row_bytes, schema=self._note_schema(schema))
 
-    def decode(self, chosen: Chosen) -> Columns:
-        pieces = [piece for block in chosen.blocks for piece in self._pieces(block)]
-        return replace(Columns.join(pieces), keys=chosen.keys) if pieces else Columns({}, [], roles=Roles(types={}))
-
-    def decode_in_pieces(self, chosen: Chosen) -> Iterator[Columns]:
-        return self._pieces(chosen.blocks[0], chosen)
-
-    def _pieces(self, block: Block, chosen: Chosen | None = None) -> Iterator[Columns]:
+    def _batches(self, chosen: Chosen) -> Iterator[Any]:
+        (block,) = chosen.blocks
         with arrow_errors(f"row group {block.number} is damaged") as pyarrow:
             metadata, _, leaves = self._layout(block.file, pyarrow)
             group = metadata.row_group(block.number)
@@ -99,7 +82,7 @@ class Parquet(Format):
             wanted = sum(size for _, size in ranges)
             parts: Iterable[tuple[int, memoryview]] = []
             is_whole = 0.9 * block.size <= wanted <= _FETCHED_AT_ONCE
-            if chosen is not None and is_whole and _within(ranges, block):
+            if is_whole and _within(ranges, block):
                 parts = [(block.offset, next(iter(chosen)))]  # Small row groups are then fetched together.
             elif wanted <= _FETCHED_AT_ONCE:
                 offsets = [offset for offset, _ in ranges]
@@ -111,11 +94,10 @@ class Parquet(Format):
             is_even = not any(each.max_repetition_level or "BYTE_ARRAY" in each.physical_type for each in columns)
             most = min(PIECE_BYTES // (8 * len(leaves) + 1) + 1, _MOST_ROWS) if is_even else _MOST_UNEVEN_ROWS
             for batch in reader.iter_batches(most if is_even else _FIRST_ROWS, [block.number], leaves, False):
-                piece = columns_from(batch, self.inputs, np.arange(len(batch)))
                 if not is_even:
-                    fitting = PIECE_BYTES * len(batch) // (piece.nbytes + 1) + 1
+                    fitting = PIECE_BYTES * len(batch) // (batch.get_total_buffer_size() + 1) + 1
                     reader.set_batch_size(min(fitting, 64 * len(batch), most))
-                yield piece
+                yield batch
 
     def _layout(self, file: File, pyarrow: Any) -> tuple[Any, Any, list[int]]:
         """The file's metadata, its schema, and the numbers of the stored columns that are wanted."""

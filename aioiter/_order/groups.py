@@ -56,6 +56,8 @@ def one_for_each_sample(name: str, values: Any, count: int) -> Array:
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         position = int(np.isfinite(array).argmin())
         raise ValueError(f"{name} must be finite, but position {position} has {array[position]}")
+    if array.dtype.hasobject and (nulls := np.flatnonzero([each is None for each in array])).size:
+        raise ValueError(f"{name} must have no null, but position {nulls[0]} is one")
     return array
 
 

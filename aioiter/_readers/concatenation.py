@@ -116,6 +116,11 @@ class _Concatenation(Source):
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         wanted = or_all(positions, self, cancel)
+        if fields.names and self._own_types:  # It is enough that one part has a key.
+            firsts = (
+                self._parts[number].read_fields(fields, np.zeros(1, np.int64), cancel) for number in self._own_types
+            )
+            fields = fields._replace(may_lack=fields.may_lack or any(not each.errors for each in firsts))
         columns = self._gather(wanted, lambda part, own: part.read_fields(fields, own, cancel), cancel)
         return columns if columns.roles.types is None else compact(columns)
 

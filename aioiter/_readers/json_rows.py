@@ -44,7 +44,7 @@ class JsonRows(FileSource):
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         columns = super().read(positions, cancel)
-        if not columns.errors or not (unseen := self.format.unseen_names()):
+        if not columns.errors or self.format.may_lack or not (unseen := self.format.unseen_names()):
             return columns
         self._searched.get(lambda: self._search(SEARCHED_ROWS, SEARCHED_BYTES, cancel))
         return columns if self.format.unseen_names() == unseen else super().read(positions, cancel)
@@ -52,6 +52,7 @@ class JsonRows(FileSource):
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         if fields != KEYS:
             self._find_types(cancel)
+        if fields != KEYS and not fields.may_lack:
             self.only(fields)._search(2**62, 2**62, cancel)  # All rows are about to be read anyway.
         return super().read_fields(fields, positions, cancel)
 

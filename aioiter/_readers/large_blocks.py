@@ -88,7 +88,10 @@ class LargeBlocks:
                 self._recent().clear()  # Later reads do not use those rows.
             return stored.read(positions, cancel)
         except StorageError as error:
-            if stored.must_fit or error.errno != errno.ENOSPC:
+            if error.errno != errno.ENOSPC:
+                raise
+            if stored.must_fit:
+                stored.must_fit = self._uses_store = False  # That epoch has failed, but one in another order can work.
                 raise
         self._has_room = False  # Such reads are then only slow.
         return self._from_recent(positions, cancel)

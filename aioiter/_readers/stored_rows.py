@@ -85,7 +85,7 @@ class StoredRows:
             reason = (
                 f"reading {self._format.name} in a random order decodes it to the local disk once, which takes about "
                 f"{(projected if rows else stated) / 1e6:,.0f} MB, but there is room for {self._room / 1e6:,.0f}. Use "
-                "shuffle=BlockShuffle() on a new reader, or set TMPDIR or cache_dir to a folder with room, or raise "
+                "shuffle=BlockShuffle(), or set TMPDIR or cache_dir to a folder with room, or raise "
                 "scratch_bytes if that is set"
             )
             raise StorageError(errno.ENOSPC, reason, scratch.folder)

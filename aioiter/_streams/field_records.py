@@ -87,7 +87,6 @@ class JsonlStream(_FieldStream):
     ) -> None:
         stored = Jsonl(Inputs.of(data, label))
         super().__init__(source, stored, max_record_bytes, options, partial(_decode_and_learn, stored))
-        stored.known.waits_for_names = True
         self._parser = _requiring_names(self._parser, stored, self._names[0])
 
 
@@ -106,10 +105,8 @@ def _decode_and_learn(stored: Jsonl, buffer: Array, starts: Indices, sizes: Indi
         if ARRAY_OF_OBJECTS.match(head):  # Only the file's end could show that more such lines follow.
             raise one_array()
         known.begin(head)
-    if keys[0] >= SEARCHED_ROWS:
-        known.waits_for_names = False
     if known.rows < TYPED_ROWS:
         first = slice(TYPED_ROWS - known.rows)
         rows = replace(stored, inputs=Inputs()).decode_records(buffer, starts[first], sizes[first], keys[first]).columns
         known.learn([rows.fields["data"][row] for row in rows.sound_rows().tolist() if sizes[row]])
-    return stored.decode_records(buffer, starts, sizes, keys)
+    return replace(stored, may_lack=keys[0] < SEARCHED_ROWS).decode_records(buffer, starts, sizes, keys)

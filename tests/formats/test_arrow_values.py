@@ -228,3 +228,22 @@ def test_the_objects_of_a_data_frame_keep_their_types():
     found = [str(batch[name][0].dtype) for name in frame]
     assert found == ["uint8", "float32", "float64", "datetime64[ns]", "complex128", "int32"]
     assert [name for name in frame if isinstance(batch[name], list)] == ["ragged"]
+
+
+def test_a_shard_of_nulls_has_the_types_of_the_others(tmp_path):
+    pq.write_table(pa.table({"x": [None, None], "ids": [[], []]}), tmp_path / "0.parquet")
+    pq.write_table(pa.table({"x": [0.5, 1], "ids": [[1], [2]]}), tmp_path / "1.parquet")
+    nulls, _ = Batcher(FileReader(tmp_path), 2)
+    assert (np.isnan(nulls["x"]).all(), nulls["ids"].dtype) == (True, np.int64)
+
+
+def test_large_unsigned_integers_do_not_make_floats_of_their_neighbours(tmp_path):
+    lists = [[7, 2**64 - 1], [1, None], [0, 1]]
+    reader = written(tmp_path, x=pa.array(lists, pa.list_(pa.uint64())))
+    assert is_same(plain(next(Batcher(reader, 3))["x"]), lists)
+
+
+def test_a_null_label_cannot_be_stratified(tmp_path):
+    pq.write_table(pa.table({"y": [1, None, 2]}), tmp_path / "a.parquet")
+    with pytest.raises(ValueError, match="no null, but position 1"):
+        len(FileReader(tmp_path, label="y").split([0.5, 0.5], stratify=True)[0])

@@ -114,3 +114,19 @@ def test_parts_that_share_no_key_do_not_agree(tmp_path):
     parts = write(tmp_path / "a.jsonl", [{"text": "a"}]), write(tmp_path / "b.jsonl", [{"content": "b"}])
     with pytest.raises(ValueError, match="fields that agree"):
         len(concat(map(JsonlReader, parts)))
+
+
+def test_a_column_may_be_called_data(tmp_path):
+    assert JsonlReader(write(tmp_path / "a.jsonl", [{"data": 1, "b": 2}, {"data": 3}])).column("data").tolist() == [
+        1,
+        3,
+    ]
+
+
+def test_one_part_of_a_concat_is_enough_to_have_a_column(tmp_path):
+    joined = concat(
+        [JsonlReader(write(tmp_path / f"{row['a']}.jsonl", [row])) for row in ({"a": 1}, {"a": 2, "ref": "x"})]
+    )
+    assert joined.column("ref").tolist() == [None, "x"]
+    with pytest.raises(FormatError, match="no field 'reff'"):
+        joined.column("reff")

@@ -88,7 +88,6 @@ def test_scratch_bytes_counts_what_is_really_written(tmp_path):
             list(Batcher(reader, 50, shuffle=True))
         wait_until_quiet()
         assert sum(each.stat().st_size for each in tmp_path.glob("tmp/**/*.block*")) <= 1 << 20
-    with ParquetReader(path, options=ReadOptions(scratch_bytes=1 << 20)) as reader:
         assert sum(len(batch["text"]) for batch in Batcher(reader, 50, shuffle=BlockShuffle())) == 4000
 
 

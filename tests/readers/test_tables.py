@@ -102,14 +102,15 @@ def numbered(folder, counts=(300, 0, 500), rows=50, width=100):
 @pytest.fixture
 def decoded(monkeypatch, tmp_path):
     """The row groups of this test's files, as they are decoded. An earlier test's reader may still be decoding too."""
-    blocks, real = [], Parquet._pieces
+    blocks, real = [], Parquet._batches
 
-    def pieces(self, block, *chosen):
+    def batches(self, chosen):
+        (block,) = chosen.blocks
         if Path(block.file.name).is_relative_to(tmp_path):
             blocks.append((block.file.name, block.number))
-        return real(self, block, *chosen)
+        return real(self, chosen)
 
-    monkeypatch.setattr(Parquet, "_pieces", pieces)
+    monkeypatch.setattr(Parquet, "_batches", batches)
     return blocks
 
 
