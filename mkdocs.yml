@@ -26,6 +26,7 @@ nav:
   - index.md
   - Guide:
       - basics.md
+      - folders.md
       - splitting.md
       - training.md
       - text.md

@@ -10,6 +10,7 @@ from aioiter._items.padding import PadToLongest
 from aioiter._items.samples import Sample
 from aioiter._readers.array import ArrayReader
 from aioiter._readers.concatenation import concat
+from aioiter._readers.dataset import dataset
 from aioiter._readers.file_readers import (
     ArrowReader,
     FileReader,
@@ -89,6 +90,7 @@ __all__ = [
     "WeightedShuffle",
     "awrite",
     "concat",
+    "dataset",
     "write",
     "write_idx",
 ]

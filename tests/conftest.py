@@ -14,7 +14,7 @@ from tests.support.files import numbered
 from tests.support.slowstore import SlowStore
 
 EXTRAS = {"cv2": "image", "google_crc32c": "tfrecord", "botocore": "cloud", "pycurl": "cloud", "backports": "zstd"}
-EXTRAS |= {"google": "tfrecord", "msgspec": "json", "pyarrow": "parquet"}
+EXTRAS |= {"google": "tfrecord", "msgspec": "json", "pyarrow": "parquet", "yaml": "parquet"}
 EXTRAS |= dict.fromkeys(["h5py", "trustme"], "test")
 
 settings.register_profile(

@@ -17,7 +17,7 @@ PUBLIC = {
     "DataIter FormatError GroupShuffle IdxReader IdxStream ImageFolderReader ImageListReader LengthShuffle MixShuffle "
     "PadToLongest ReadOptions ReadPlan Reader RecordReader RecordStream RecordWriter Sample SequenceReader Statistics "
     "TFRecordReader TFRecordStream TFRecordWriter TarReader TarStream TarWriter "
-    "StorageError SyncIter WeightedShuffle concat write_idx",
+    "StorageError SyncIter WeightedShuffle concat dataset write_idx",
     "aioiter.image": "DecodeImage",
     "aioiter.torch": "Loader plug_into",
     "aioiter.ray": "read",
@@ -86,7 +86,7 @@ def test_each_code_block_runs(code, tmp_path):
         need(name, EXTRAS[name])
     if "Image" in code:
         need("cv2", "image")
-    if "Parquet" in code:
+    if "Parquet" in code or "dataset(" in code:
         need("pyarrow", "parquet")
     write_manual_files(tmp_path)
     if frameworks in ([], ["torch"]):

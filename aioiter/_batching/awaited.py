@@ -11,7 +11,7 @@ import numpy as np
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
-from aioiter._items.samples import Sample, samples_of
+from aioiter._items.samples import Sample, items_of
 from aioiter._items.transforms import BatchTransform, blamed, result_for, transformed
 from aioiter._order.randomness import SampleSeeds
 from aioiter._threads.awaiting import Permits, await_each
@@ -28,7 +28,7 @@ class Awaited(BatchTransform):
         self._permits = ProcessLocal(partial(Permits, workers))
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
-        samples = samples_of(columns)
+        samples = items_of(columns)
 
         async def call(row: int) -> Sample | Exception:
             try:
@@ -36,6 +36,6 @@ class Awaited(BatchTransform):
             except self._row_errors as error:
                 return error
             except Exception as error:
-                raise blamed(error, samples[row])  # noqa: B904
+                raise blamed(error, columns.key(row))  # noqa: B904
 
         return transformed(columns, await_each(call, range(len(samples)), self._permits(), cancel))

@@ -13,10 +13,15 @@ from tqdm import tqdm
 
 from aioiter._core.progress import PATIENCE_SECONDS
 from aioiter._core.urls import hide_secrets, redacted
+from aioiter._readers.recognising import FORMAT_NAMES
 
 SOUND, BAD_DATA, BAD_USAGE = range(3)
 
 _FLAGS = {
+    "split= in aioiter.dataset": "--split",
+    "name= in aioiter.dataset": "--name",
+    'format="jsonl"': "--format jsonl",
+    "format=": "--format",
     "header=False": "--no-header",
     'parts="concat"': "--parts concat",
     "index=False": "--no-index",
@@ -60,6 +65,9 @@ def add_input(parser: argparse.ArgumentParser, kinds: str, *, several: bool = Fa
     parser.add_argument(
         "files" if several else "file", metavar="FILE", nargs="+" if several else None, type=path_or_url, help=kinds
     )
+    parser.add_argument("--split", metavar="NAME", help="which split of a folder that has several")
+    parser.add_argument("--name", metavar="NAME", help="which of the configurations that a folder's README lists")
+    parser.add_argument("--format", choices=list(FORMAT_NAMES), help="the only files to see (default: any)")
     parser.add_argument("--no-header", dest="header", action="store_false", help="the records have no MXNet header")
     parser.add_argument("--parts", choices=["mxnet", "concat"], default="mxnet", help="how split records are joined")
     parser.add_argument("--data", metavar="NAME", help="the feature or field that is the data (default: a usual one)")

@@ -25,8 +25,9 @@ from aioiter._cli.common import (
 )
 from aioiter._cli.copying import check_outputs, write_as
 from aioiter._cli.fields import Fields, as_file, data_name, header_of, label_name, label_of
-from aioiter._cli.inputs import Input, inputs_of
+from aioiter._cli.inputs import Input
 from aioiter._cli.interrupts import together
+from aioiter._cli.sets import inputs_of
 from aioiter._core.errors import with_location
 from aioiter._core.urls import redacted
 from aioiter._readers.recognising import plain_name
@@ -108,7 +109,7 @@ def run(args: argparse.Namespace) -> int:
     target = _TARGETS[args.to or (match[1] or match[2] if match else "")]  # The suffix, which IDX lacks.
     if args.shard_bytes and not target:
         raise UsageError("an IDX file has no shards")
-    sources = inputs_of(args, args.files)
+    sources = inputs_of(args, args.files, joins_tables=True)
     outputs = [args.output, *([args.labels] if args.labels and not target else [])]
     if args.shard_bytes:  # How many shards there will be is not known yet, so every file that is named like one counts.
         pattern = ShardPattern.of(args.output)

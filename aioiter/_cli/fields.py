@@ -28,7 +28,7 @@ _USUAL_LABELS = "image/class/label", "label", "cls", "label.json"
 def fields_of(sample: Sample) -> Fields:
     """Of a sample as a reader gives it by default. Bytes with no label are a TFRecord's."""
     if isinstance(sample.data, dict):
-        return sample.data
+        return sample.data if isinstance(sample.label, tuple) else sample.data | {"label": sample.label}
     if not isinstance(sample.label, tuple):
         return {"data": sample.data, "label": sample.label}
     if not isinstance(sample.data, bytes):

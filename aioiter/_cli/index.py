@@ -10,12 +10,15 @@ from typing import Any
 
 from aioiter import FormatError
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input, one_line, progress_bar, refuse_to_overwrite
-from aioiter._cli.inputs import Input, inputs_of
+from aioiter._cli.inputs import Input
+from aioiter._cli.sets import files_under
 from aioiter._readers.verifying import surveyed
 from aioiter._storage.files import with_files
 from aioiter._writers.indexed_file import may_replace_as_index, usable_index_name
 from aioiter._writers.indexing import by_manifest, manifest_entry, write_index, write_manifest, write_record_index
 from aioiter._writers.shards import stored_manifest
+
+_WITH_MANIFESTS = {".rec", ".tfrecord", ".tar", ".jsonl", ".parquet", ".arrow", ".bin"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +33,18 @@ def run(args: argparse.Namespace) -> int:
     if not os.path.isdir(args.file):
         _index_file(Input(args, args.file), args.force)
         return SOUND
-    entries = [_entry(source) for source in inputs_of(args, [args.file], as_one_set=False) if not source.is_idx]
+    entries: dict[str, list[Any]] = {}
+    for source in files_under(args, args.file):
+        if source.suffix in _WITH_MANIFESTS:
+            entries.setdefault(os.path.dirname(source.path), []).append(_entry(source))
+    for folder, own in entries.items():
+        _write_manifests(args, folder, own)
+    return SOUND
+
+
+def _write_manifests(args: argparse.Namespace, folder: str, entries: list[Any]) -> None:
     for name, shards in by_manifest(entries).items():
-        path = os.path.join(args.file, name)
+        path = os.path.join(folder, name)
         earlier = stored_manifest(path)
         if earlier and not earlier.finished and not args.force:
             reason = "the set is unfinished, so it may mix old and new shards. To take them as they are, pass --force"
@@ -41,7 +53,6 @@ def run(args: argparse.Namespace) -> int:
             print(f"{one_line(path)}: {one_line(gone)} is no longer there")
         write_manifest(path, shards, earlier)
         print(f"{one_line(path)}: {len(shards):,} shards, {sum(each.records for each in shards):,} records")
-    return SOUND
 
 
 def _entry(source: Input) -> Any:
@@ -62,7 +73,7 @@ def _entry(source: Input) -> Any:
 
 
 def _index_file(source: Input, force: bool) -> None:
-    if source.format is None or not source.format.is_sequential:
+    if source.format is None or not source.format.is_sequential or source.suffix not in _WITH_MANIFESTS:
         raise UsageError(f"{source.path} ({source.name}) needs no index. For a manifest, give its folder")
     path, args = usable_index_name(source.path, source.format), source.args
     refuse_to_overwrite(force, path)

@@ -1,4 +1,4 @@
-"""Say what a file is: its format, count, shapes or sizes, labels and layout."""
+"""Say what a data set is: its splits, count and columns, and each file's format, sizes, labels and layout."""
 
 from __future__ import annotations
 
@@ -15,29 +15,57 @@ import numpy as np
 import aioiter
 from aioiter._cli.common import SOUND, add_input, one_line
 from aioiter._cli.fields import detected_objects, header_of, label_of
-from aioiter._cli.inputs import Input, inputs_of
+from aioiter._cli.inputs import Input
+from aioiter._cli.sets import DataSet, sets_of
 from aioiter._core.errors import errors_in
+from aioiter._readers.recognising import usual_labels
 
 _SAMPLED, _LISTED_CLASSES = 1000, 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a file of records, an IDX file or a .lst; or several, a folder or a pattern", several=True)
-    parser.add_argument("--json", action="store_true", help="print a line of JSON for each file")
+    add_input(parser, "files, folders or patterns, or a .lst", several=True)
+    parser.add_argument("--json", action="store_true", help="print a line of JSON for each file, and one for them all")
 
 
 def run(args: argparse.Namespace) -> int:
-    sources, total, classes = inputs_of(args, args.files, as_one_set=False), 0, Counter[int]()
-    for number, source in enumerate(sources):
-        with source, errors_in(source.path):
-            about = _about_idx if source.is_idx else _about_fields if source.has_names else _about_records
-            facts: dict[str, Any] = {"path": source.path, "format": source.name, "bytes": source.size} | about(source)
-            counts = _class_counts(source)
-        total, classes = total + facts["count"], classes + counts
-        _print(args, facts | _about_classes(args, counts), after_others=bool(number))
-    if len(sources) > 1:
-        _print(args, {"files": len(sources), "count": total} | _about_classes(args, classes), after_others=True)
+    sets = [each for path in args.files for each in sets_of(args, path)]
+    splits, classes, columns, printed = Counter[str](), Counter[int](), dict[str, str](), 0
+    is_one_file = [part.path for each in sets for part in each.parts] == args.files[:1]
+    for data in sets:
+        own_columns = _columns(data) if data.together else {}
+        labels = {usual_labels(part.path) for part in data.parts if part.is_idx}
+        for source in data.parts:
+            with source, errors_in(source.path):
+                about = _about_idx if source.is_idx else _about_fields if source.has_names else _about_records
+                facts = {"path": source.path, "format": source.name, "bytes": source.size, **about(source)}
+                counts = _class_counts(source)
+            splits[data.split] += 0 if source.path in labels else facts["count"]
+            classes += counts
+            if is_one_file and own_columns:
+                facts["columns"] = own_columns
+            own_columns = own_columns or facts.get("fields") or facts.get("features") or {}
+            _print(args, facts | _about_classes(args, counts), after_others=bool(printed))
+            printed += 1
+        if data.together and not data.parts:
+            with data.together:
+                images = data.together.rows()
+                splits[data.split] += len(images)
+                classes += _counted(images)
+        columns |= own_columns
+    if not is_one_file:
+        total = {"files": printed or splits.total(), "count": splits.total(), "splits": dict(splits)}
+        total |= {"columns": columns} if columns else {}
+        _print(args, total | _about_classes(args, classes), after_others=bool(printed))
     return SOUND
+
+
+def _columns(data: DataSet) -> dict[str, str]:
+    """This opens the files as one set, and so fails unless they agree."""
+    assert data.together is not None
+    with data.together as source:
+        schema = getattr(source.rows(), "schema", None)
+        return _about_fields(source)["fields"] if schema is None else {each.name: str(each.type) for each in schema}
 
 
 def _print(args: argparse.Namespace, facts: dict[str, Any], *, after_others: bool) -> None:
@@ -46,10 +74,14 @@ def _print(args: argparse.Namespace, facts: dict[str, Any], *, after_others: boo
 
 
 def _class_counts(source: Input) -> Counter[int]:
-    """How many samples have each label, if the labels are whole numbers."""
     reader = source.labelled()
+    return Counter() if source.is_idx and np.ndim(reader[0].data if len(reader) else ()) else _counted(reader)
+
+
+def _counted(reader: aioiter.Reader) -> Counter[int]:
+    """How many samples have each label, if the labels are whole numbers."""
     with contextlib.suppress(ValueError):
-        labels = reader.labels if not source.is_idx or np.ndim(reader[0].data if len(reader) else ()) == 0 else None
+        labels = reader.labels
         if (
             isinstance(labels, np.ndarray)
             and labels.ndim == 1

@@ -23,11 +23,9 @@ from aioiter._readers.image_list import read_image_list
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.passes import every_sample
 from aioiter._readers.reader import handle_of
-from aioiter._readers.recognising import built_in_format_of, is_built_in_shard
-from aioiter._readers.shard_sets import files_of
-from aioiter._readers.verifying import require_whole
+from aioiter._readers.recognising import built_in_format_of
 from aioiter._storage.files import Opener, with_files
-from aioiter.abc import CancelToken
+from aioiter.abc import CancelToken, Format
 
 R = TypeVar("R", bound=Reader)
 
@@ -37,13 +35,17 @@ _WITH_INDEX = {".tfrecord": aioiter.TFRecordReader, ".tar": aioiter.TarReader, "
 class Input(contextlib.ExitStack):
     """One file. The readers that it makes are closed with it."""
 
-    def __init__(self, args: argparse.Namespace, path: str) -> None:
+    def __init__(
+        self, args: argparse.Namespace, path: str, *, like: Input | None = None, holds_images: bool = False
+    ) -> None:
         super().__init__()
         self.args, self.path = args, path
         self.is_list = path.lower().endswith(".lst")
-        self.format = None if self.is_list else with_files(partial(built_in_format_of, path))
-        self.name = self.format.name if self.format else "image list"
-        self.suffix = self.format.suffix if self.format else ".lst"
+        self.format: Format | None = like.format if like else None
+        if not (self.is_list or like or holds_images):
+            self.format = with_files(partial(built_in_format_of, path, named=args.format))
+        self.name = self.format.name if self.format else "image list" if self.is_list else "images"
+        self.suffix = self.format.suffix if self.format else ".lst" * self.is_list
         if self.suffix == ".bin" and args.dtype:
             self.format = replace(cast(Any, self.format), dtype=args.dtype)
         self.is_rec, self.is_idx = self.suffix == ".rec", self.name == "IDX"
@@ -89,7 +91,8 @@ class Input(contextlib.ExitStack):
         if self.suffix in _WITH_INDEX:
             reader: Reader = _WITH_INDEX[self.suffix](self.path, index=index, **arguments)
             return self._own(reader)
-        return self._own(aioiter.FileReader(self.path, **arguments))
+        given = self.format if self.suffix in (".csv", ".txt") and self.args.format and not arguments else None
+        return self._own(aioiter.FileReader(self.path, given, **arguments))
 
     def rows(self, *, scans: bool = False) -> Reader:
         """Its samples, whose data are dicts of fields. Unless it `scans`, a face set has only its images."""
@@ -129,38 +132,28 @@ class Input(contextlib.ExitStack):
         """The number of rows, and some from all over, since data is often sorted by class."""
         rows = self.rows()
         count = len(rows)
-        return count, rows.__getitems__([number * count // min(count, most) for number in range(min(count, most))])
+        some = rows.select([number * count // min(count, most) for number in range(min(count, most))])
+        return count, [Sample(fields, (), key) for key, fields in _sound(some, "sampling")]
 
     def sound_rows(self, what: str) -> Iterator[tuple[Any, Fields]]:
         """The key and the fields of every row. A bad one is an error."""
-        for sample in each(self.rows(), what):
-            if isinstance(sample, FormatError):
-                raise sample
-            yield sample.key, sample.data
+        return _sound(self.rows(), what)
 
     def _own(self, reader: R) -> R:
         self.callback(reader.close)
         return reader
 
 
+def _sound(rows: Reader, what: str) -> Iterator[tuple[Any, Fields]]:
+    for sample in each(rows, what):
+        if isinstance(sample, FormatError):
+            raise sample
+        yield sample.key, fields_of(sample)
+
+
 def each(reader: Reader, what: str) -> Iterator[Sample | FormatError]:
     """In order, past any damage, and with a bar on a terminal. A `map` runs on every core."""
     return every_sample(handle_of(reader), what)
-
-
-def inputs_of(args: argparse.Namespace, patterns: list[str], *, as_one_set: bool = True) -> list[Input]:
-    """The files that some names, folders and patterns stand for. `as_one_set` checks them as a reader would."""
-
-    def expand(files: Any, cancel: CancelToken) -> list[str]:
-        is_shard = partial(is_built_in_shard, files, cancel)
-        return [name for each in patterns for name in files_of(files, each, is_shard, cancel, as_one_set=as_one_set)]
-
-    paths = with_files(expand)
-    sources = [Input(args, path) for path in paths]
-    first = sources[0].format
-    if as_one_set and (len(paths) > 1 or paths != patterns) and first is not None and not sources[0].is_idx:
-        with_files(partial(require_whole, [source.path for source in sources if source.format == first], first))
-    return sources
 
 
 class ListedImages:

@@ -10,7 +10,7 @@ import numpy as np
 import aioiter
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input
 from aioiter._cli.copying import check_outputs, common_suffix, copy, whole_samples
-from aioiter._cli.inputs import inputs_of
+from aioiter._cli.sets import inputs_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

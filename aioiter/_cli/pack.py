@@ -23,7 +23,7 @@ from aioiter._cli.common import (
 from aioiter._cli.inputs import ListedImages, each
 from aioiter._cli.interrupts import together
 from aioiter._formats.image_header import image_header, is_named_as_image
-from aioiter._readers.class_folders import scan_class_folders
+from aioiter._readers.image_folder import packed_classes
 from aioiter._storage.files import with_files
 from aioiter._writers.atomic import replacing
 from aioiter._writers.write import OUTPUTS
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         given = read_classes(args.classes) if args.classes else None
         if not (args.classes and os.path.realpath(args.classes) == os.path.realpath(classes_path)):
             refuse_to_overwrite(args.force, classes_path)
-        found = with_files(lambda files, cancel: scan_class_folders(files, args.source, given, cancel))
+        found = with_files(partial(packed_classes, args.source, given, args.skip_bad))
         listed = ListedImages(args.source, args.source, found.images)
         classes, notes = found.classes, found.report()
         if odd := [name for name in classes if name.splitlines() != [name]]:

@@ -1,4 +1,4 @@
-"""Check a file's framing and index, and list every bad record."""
+"""Check that a data set is whole, check each file's framing and index, and list every bad record."""
 
 from __future__ import annotations
 
@@ -12,19 +12,30 @@ from aioiter import FormatError, Sample
 from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_input, one_line, progress_bar
 from aioiter._cli.fields import as_file, data_name
 from aioiter._cli.inputs import Input, ListedImages, each
+from aioiter._cli.sets import sets_of
 from aioiter._formats.labels import are_pixels, is_range, parse_objects
 from aioiter._readers.verifying import check_index, repeated, stored_labels, surveyed
 from aioiter._storage.files import with_files
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_input(parser, "a file of records, an IDX file or a .lst")
+    add_input(parser, "a file, a folder or a pattern, or a .lst")
     parser.add_argument("--decode", action="store_true", help="also decode each image")
     parser.add_argument("--pixel-boxes", action="store_true", help="detection boxes are in pixels, not fractions")
 
 
 def run(args: argparse.Namespace) -> int:
-    with Input(args, args.file) as source:
+    statuses = [SOUND]
+    for data in sets_of(args, args.file):
+        statuses += [_verify(args, source) for source in data.parts or filter(None, [data.together])]
+        if data.together and len(data.parts) > 1 and BAD_DATA not in statuses:
+            with data.together:
+                len(data.together.rows())  # The files must also agree with one another.
+    return max(statuses)
+
+
+def _verify(args: argparse.Namespace, source: Input) -> int:
+    with source:
         if source.is_idx and args.decode:
             raise UsageError("an IDX file holds no encoded images, so --decode does not apply")
         if source.is_idx:
@@ -35,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     for problem in problems:
         print(one_line(problem))
     verdict = f"{len(problems):,} {'problem' if len(problems) == 1 else 'problems'}" if problems else "sound"
-    print(f"{one_line(args.file)}: {count:,} records, {verdict}")
+    print(f"{one_line(source.path)}: {count:,} records, {verdict}")
     return BAD_DATA if problems else SOUND
 
 
@@ -53,10 +64,11 @@ def _bad_rows(source: Input, *, scans: bool, decodes: bool) -> tuple[int, dict[i
     return count, errors
 
 
-def _decode(source: Input, decoder: Any, sample: Sample) -> int:
-    content = as_file(sample.data[data_name(source.args, sample.data)])[0]
-    if not (source.is_rec and is_range(bytes(sample.data.get("label", b"")), content)):
-        decoder(Sample(content, key=sample.key))
+def _decode(source: Input, decoder: Any, row: Any) -> int:
+    fields = row.data if isinstance(row, Sample) else row
+    content = as_file(fields[data_name(source.args, fields)])[0]
+    if not (source.is_rec and is_range(bytes(fields.get("label", b"")), content)):
+        decoder(Sample(content))
     return 0
 
 

@@ -23,6 +23,7 @@ class Numbers(NamedTuple):
 
     dtype: str  # As NumPy spells it. It is "" where nothing has shown it yet, and "O" for what is not numbers.
     depth: int
+    is_tensor: bool = False  # Whether each value is an array even in a row of plain values.
 
 
 UNKNOWN, NOT_NUMBERS = Numbers("", 0), Numbers("O", 0)
@@ -48,6 +49,7 @@ class Roles(NamedTuple):
             is the data itself, and several are a dict.
         label_type: The same for the label.
         types: For the fields that are a table's columns, what decides how they are stacked.
+        is_bare: Whether users get each row as a plain dict in place of a `Sample`, and batches as mappings.
     """
 
     label: tuple[str, ...] = ()
@@ -55,6 +57,7 @@ class Roles(NamedTuple):
     data_type: type | None = None
     label_type: type | None = None
     types: Types | None = None
+    is_bare: bool = False
 
 
 class Fields(NamedTuple):

@@ -10,7 +10,7 @@ _PACKAGES = {
     "cloud": "azure-identity azure-storage-blob botocore certifi google-auth[requests] huggingface-hub pycurl",
     "image": "opencv-python-headless simplejpeg",
     "json": "msgspec",
-    "parquet": "pyarrow",
+    "parquet": "pyarrow pyyaml",
     "ray": "ray[data]",
     "tfrecord": "google-crc32c protobuf",
     "torch": "torch",

@@ -65,6 +65,12 @@ def join(folder: str, name: str) -> str:
     return posixpath.join(folder, name) if scheme_of(folder) else os.path.join(folder, name)
 
 
+def shared_folder(names: list[str]) -> str:
+    """The deepest folder that all of these paths or URLs are under, with its slash."""
+    shared = os.path.commonprefix(names)  # noqa: RUF071
+    return shared[: shared.rfind("/") + 1]
+
+
 def redacted(text: str) -> str:
     """Text that may quote a URL, without its password and query."""
     return _CREDENTIALS.sub(lambda match: "/..." if match[0][0] == "/" else "...", text) if ":/" in text else text

@@ -65,11 +65,11 @@ class Arrow(Table):
             raise FormatError(f"not an Arrow file: {describe(head)}", offset=0)
         stored_schema, messages = _walk_stream(file) if is_stream else _read_footer(file)
         with arrow_errors("the schema is damaged") as pyarrow:
-            schema = self._note_schema(pyarrow.ipc.open_stream(stored_schema).schema)
+            facts = self._facts_of(pyarrow.ipc.open_stream(stored_schema).schema)
         batches = [each for each in messages if each.kind == _RECORD_BATCH]
         about = _About(stored_schema, [each for each in messages if each.kind == _DICTIONARY], is_stream)
         _, offsets, sizes, rows = np.array(batches, np.int64).reshape(-1, 4).T
-        return Blocks(offsets.copy(), sizes.copy(), rows.copy(), about=about, schema=schema)
+        return facts._replace(offsets=offsets.copy(), sizes=sizes.copy(), rows=rows.copy(), about=about)
 
     def _batches(self, chosen: Chosen) -> Iterator[Any]:
         (block,), (stored,) = chosen.blocks, chosen

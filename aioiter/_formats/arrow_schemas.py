@@ -98,7 +98,7 @@ def type_of_field(field: Any) -> FieldType:
         inner = type_of_field(kind.value_field)
         if not isinstance(inner, Numbers) or inner == NOT_NUMBERS:
             return NOT_NUMBERS
-        return Numbers(inner.dtype, inner.depth + depth + 1)
+        return Numbers(inner.dtype, inner.depth + depth + 1, is_tensor(field))
     dtype = number_type(kind)
     return NOT_NUMBERS if dtype is None else Numbers(dtype.name, 0)
 

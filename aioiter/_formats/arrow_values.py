@@ -202,6 +202,25 @@ def as_table(columns: Columns) -> Columns:
     return replace(columns, roles=columns.roles._replace(types=types), pending=(_Unpack(packed),) if packed else ())
 
 
+def as_arrow(columns: Columns, schema: Any) -> Any:
+    """A table's rows as a batch of Arrow's again, with the types that its files have."""
+    import pyarrow
+
+    arrays = []
+    for field in schema:
+        column: Any = columns.fields[field.name]
+        if isinstance(column, ArrowColumn):
+            array = pyarrow.concat_arrays(_chunks(column.array))
+        elif isinstance(column, list):
+            array = pyarrow.array(column, field.type)
+        else:
+            array = pyarrow.array(np.asarray(column), mask=np.ma.getmaskarray(column))
+        if pyarrow.types.is_dictionary(field.type) and not pyarrow.types.is_dictionary(array.type):
+            array = array.dictionary_encode()
+        arrays.append(array if array.type == field.type else array.cast(field.type))
+    return pyarrow.record_batch(arrays, schema=schema)
+
+
 def _in_arrow(columns: Columns) -> dict[str, ArrowColumn]:
     fields: dict[str, Any] = columns.fields
     return {name: column for name, column in fields.items() if isinstance(column, ArrowColumn)}

@@ -49,6 +49,12 @@ class Inputs(NamedTuple):
                     f"the data has a field {name!r} too. Pass label=[{stored_name!r}], or choose with data="
                 )
 
+    def without(self, stored_names: Collection[str]) -> Inputs:
+        data, label = (
+            tuple(pair for pair in naming if pair[1] not in stored_names) for naming in (self.data or (), self.label)
+        )
+        return Inputs(None if self.data is None else data, label)
+
     def only(self, fields: Fields) -> Inputs:
         """Whatever is wanted is decoded as labels are. A name may be the sample's or the file's."""
         if self.data is None and "data" in fields.names:

@@ -61,6 +61,7 @@ class Blocks(NamedTuple):
         first_read: If the sizes are only upper bounds, how much of each block to fetch at first.
         is_subset: Whether blocks were left out, so that the bounds are far above the true sizes.
         scanner: In place of the offsets and sizes of a sequential file, what finds them as far as they are needed.
+        arrow_schema: For a table, what gives the Arrow schema of its samples' fields, once all files are indexed.
     """
 
     offsets: Sequence[int] | Indices
@@ -74,6 +75,7 @@ class Blocks(NamedTuple):
     first_read: int | None = None
     is_subset: bool = False
     scanner: Callable[[], Scanner] | None = None
+    arrow_schema: Callable[[], Any] | None = None
 
 
 class Block(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import functools
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import UNKNOWN, Column, Columns, Fields, FieldType, Roles, Types
 from aioiter._core.errors import FormatError, missing
 from aioiter._core.extras import needs_extra
+from aioiter._formats.arrow_schemas import type_of_field
 from aioiter._formats.diagnose import recognise, signature
 from aioiter._formats.fields import Inputs, unfitting_index
 from aioiter._formats.format import Blocks
@@ -54,10 +54,6 @@ class _Known:
         self.types: FieldType = UNKNOWN  # It is replaced as a whole, as other threads may be using it.
         self.rows = 0
 
-    def begin(self, head: bytes) -> None:
-        if self.has_objects is None:
-            self.has_objects = not _OTHER_VALUE.match(head)
-
     def learn(self, rows: list[Any]) -> None:
         """From sound rows, until there have been `TYPED_ROWS`."""
         rows = rows[: TYPED_ROWS - self.rows]
@@ -85,18 +81,17 @@ class Jsonl(RecordFormat):
     inputs: Inputs = Inputs()  # noqa: RUF009
     known: _Known = field(default_factory=_Known, repr=False, compare=False)
     may_lack: bool = False  # Whether a named key that no row has had is null, and no error.
+    makes_arrays: bool = True  # Whether a column's list of numbers is an array.
+    types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's types for some columns of batches.
 
     name = "JSON Lines"
     suffix = ".jsonl"
     least_record_bytes = 1
     has_lines = True
+    _unit = "line"  # What messages call a record.
 
     def matches(self, name: str, head: bytes) -> bool:
         return super().matches(name, head) or name.lower().endswith((".ndjson", ".json"))
-
-    def may_be_shard(self, name: str) -> bool:
-        """A .json with no number in its name is some tool's metadata."""
-        return not re.fullmatch(r"\D*\.json", os.path.basename(name), re.IGNORECASE)
 
     def check_start(self, head: bytes) -> bool:
         if _PRETTY_ARRAY.match(head):
@@ -135,11 +130,16 @@ class Jsonl(RecordFormat):
 
     def fresh(self) -> Jsonl:
         """For another data set."""
-        return Jsonl(self.inputs)
+        return replace(self, known=_Known())
 
     def unseen_names(self) -> set[str]:
         """The named keys that no row has been seen to have."""
         return {name for _, name in self.inputs.named} - self.known.names
+
+    def begin(self, head: bytes) -> None:
+        """From the first bytes of the data."""
+        if self.known.has_objects is None:
+            self.known.has_objects = not (self.has_lines and _OTHER_VALUE.match(head))
 
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         (parse, not_json), view, inputs = _parser(), buffer.data, self.inputs
@@ -149,7 +149,7 @@ class Jsonl(RecordFormat):
             try:
                 rows.append(parse(view[start:end]))
             except not_json:
-                rows.append(_parse_again(bytes(view[start:end])))
+                rows.append(_parse_again(bytes(view[start:end]), self._unit))
         takes_any = self.known.has_objects is False and not inputs.named
         for name in self.unseen_names():
             if any(type(each) is dict and name in each for each in rows):
@@ -159,9 +159,11 @@ class Jsonl(RecordFormat):
             if unseen or (type(found) is not dict and (not takes_any or isinstance(found, FormatError))):
                 rows[row] = {}
                 if row not in incomplete:
-                    errors[row] = _error_for(found, unseen)
+                    errors[row] = _error_for(found, unseen, self._unit)
         fields: dict[str, Column] = {}
-        if inputs.data is None:
+        if inputs == Inputs() and not self.makes_arrays:
+            fields["data"] = list(rows)
+        elif inputs.data is None:
             fields["data"] = [self._data_of(each) if type(each) is dict else as_array(each) for each in rows]
         for name, stored_name in inputs.named:
             values = [each.get(stored_name) for each in rows]
@@ -170,6 +172,10 @@ class Jsonl(RecordFormat):
 
     def roles(self) -> Roles:
         inputs, by_name = self.inputs, self.known.by_name
+        if self.types:
+            import pyarrow
+
+            by_name = {**by_name, **{each.name: type_of_field(each) for each in pyarrow.schema(self.types)}}
         types = {name: by_name.get(stored_name, UNKNOWN) for name, stored_name in inputs.named}
         if inputs.data is None:
             own = {name: kind for name, kind in by_name.items() if name not in inputs.roles.label}
@@ -182,10 +188,14 @@ class Jsonl(RecordFormat):
 
 
 def one_array(path: str | None = None) -> FormatError:
-    return FormatError(f"not a JSON Lines file: it is one JSON array. {_ADVICE}: jq -c '.[]'", path=path, line=1)
+    return FormatError(
+        f"not a JSON Lines file: it is one JSON array, which aioiter.dataset reads. {_ADVICE}: jq -c '.[]'",
+        path=path,
+        line=1,
+    )
 
 
-def _parse_again(line: bytes) -> Any:
+def _parse_again(line: bytes, unit: str) -> Any:
     """What only Python's own parser takes, such as NaN or half an emoji, or else why the line has no value."""
     try:
         return json.loads(line.decode("utf-8-sig", "surrogatepass"))
@@ -199,15 +209,15 @@ def _parse_again(line: bytes) -> Any:
         reason = "the file's lines end in a carriage return alone; save it with line feeds"
     elif line.lstrip().startswith((b"#", b"//", b"```")):
         reason = "it is a comment or a Markdown fence, which JSON Lines cannot have; remove it"
-    return FormatError(f"the line is not valid JSON: {reason}")
+    return FormatError(f"the {unit} is not valid JSON: {reason}")
 
 
-def _error_for(found: Any, names: set[str]) -> FormatError:
+def _error_for(found: Any, names: set[str], unit: str) -> FormatError:
     if isinstance(found, dict):
         return missing("field", min(names - found.keys()), found)
-    return (
-        found if isinstance(found, FormatError) else FormatError(f"the line is no object, but {found!r:.40}. {_ADVICE}")
-    )
+    if isinstance(found, FormatError):
+        return found
+    return FormatError(f"the {unit} is no object, but {found!r:.40}" + f". {_ADVICE}" * (unit == "line"))
 
 
 def as_array(value: Any) -> Any:

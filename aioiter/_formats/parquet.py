@@ -71,7 +71,7 @@ class Parquet(Table):
         ends = [max(offset + size for offset, size in each) for each in spans]
         row_bytes = max(decoded // max(sum(rows), 1), 0) + 8 * len(leaves) + 1
         sizes = [end - offset for offset, end in zip(offsets, ends, strict=True)]
-        return Blocks(offsets, sizes, rows, row_bytes, schema=self._note_schema(schema))
+        return self._facts_of(schema)._replace(offsets=offsets, sizes=sizes, rows=rows, row_bytes=row_bytes)
 
     def _batches(self, chosen: Chosen) -> Iterator[Any]:
         (block,) = chosen.blocks

@@ -6,6 +6,7 @@ import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_schemas import schema_of, wanted_names
 from aioiter._formats.arrow_values import columns_from
 from aioiter._formats.fields import Inputs
-from aioiter._formats.format import Chosen, Format
+from aioiter._formats.format import Blocks, Chosen, Format
 
 
 class _Fullest:
@@ -24,6 +25,13 @@ class _Fullest:
     def __init__(self) -> None:
         self._firsts: dict[str, Any] = {}
         self._others: dict[str, dict[Any, Any]] = {}  # For the columns in which the files differ so, by type.
+        self._latest: Any = None
+
+    def kept(self, schema: Any) -> Any:
+        """The same schema, as an object that most files share."""
+        latest = self._latest
+        self._latest = latest = latest if latest is not None and schema.equals(latest, True) else schema
+        return latest
 
     def learn(self, fields: list[Any]) -> None:
         for each in fields:
@@ -68,19 +76,32 @@ class Table(Format):
     def _batches(self, chosen: Chosen) -> Iterator[Any]:
         """Arrow's batches of one block."""
 
-    def _note_schema(self, schema: Any) -> dict[str, str]:
-        """For `index`: take note of a file's Arrow schema, and give what all files must agree in."""
+    def _facts_of(self, schema: Any) -> Blocks:
+        """For `index`: take note of a file's Arrow schema. The result still lacks the file's blocks."""
         names = wanted_names(schema, self.inputs)
         if unknown := self.types.keys() - set(schema.names):
-            raise FormatError(f"schema= names {min(unknown)!r}, but the file has no such column")
+            raise FormatError(f"schema= names {min(unknown)!r}, but the file has only {', '.join(schema.names[:40])}")
         fields = [schema.field(name) for name in names if name not in self.types]
         self._fullest.learn(fields)
-        return {"the columns": ", ".join(sorted(names))} | schema_of(fields)
+        shared = {"the columns": ", ".join(sorted(names))} | schema_of(fields)
+        return Blocks((), (), schema=shared, arrow_schema=partial(self._schema_of_samples, self._fullest.kept(schema)))
+
+    def _schema_of_samples(self, schema: Any) -> Any:
+        import pyarrow
+
+        types = self._types_for(schema)
+        stored = {each.name: each.with_type(types.get(each.name, each.type)) for each in schema}
+        fields: dict[str, Any] = self.inputs.pick(stored, []).fields
+        return pyarrow.schema([each.with_name(name) for name, each in fields.items()], schema.metadata)
+
+    def _types_for(self, schema: Any) -> dict[str, Any]:
+        """Those that columns get in place of their own."""
+        return self._fullest.filled() | dict(self.types)
 
     def _cast(self, batch: Any) -> Any:
         import pyarrow
 
-        for name, kind in (self._fullest.filled() | dict(self.types)).items():
+        for name, kind in self._types_for(batch.schema).items():
             at = batch.schema.get_field_index(name)
             if at >= 0 and batch.schema.field(at).type != kind:
                 try:

@@ -15,7 +15,7 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices, is_ascending
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, errors_in, missing
-from aioiter._formats.diagnose import HEAD_BYTES, describe
+from aioiter._formats.diagnose import HEAD_BYTES, describe, signature
 from aioiter._formats.fields import Inputs
 from aioiter._formats.format import Blocks, Chosen, File, Format
 
@@ -112,7 +112,7 @@ class Tokens(Format):
                     f"its header, of llm.c's version {version}, says {count:,} tokens, which does not fit"
                 )
             return dtype, _LLMC_HEADER_BYTES, 1
-        if _OTHER_KINDS.match(head) or not head:
+        if _OTHER_KINDS.match(head) or not head or (self.dtype is None and "pickle" in (signature(head) or "")):
             raise FormatError(f"not a file of tokens: {describe(head)}", offset=0)
         if self.dtype is None:
             raise FormatError('it has no .idx beside it and no header, so it needs a dtype, such as dtype="uint16"')

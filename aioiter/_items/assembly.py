@@ -11,10 +11,10 @@ import numpy as np
 
 from aioiter._core.arrays import NO_POSITIONS, Indices
 from aioiter._core.buffers import BufferPool
-from aioiter._core.columns import Column, Columns, FieldType, Numbers, Roles, value_bytes
-from aioiter._items.batch import DataBatch, DataDesc, shape_of
+from aioiter._core.columns import Column, Columns, FieldType, LazyColumn, Numbers, Roles, value_bytes
+from aioiter._items.batch import DataBatch, DataDesc, batch_type, shape_of
 from aioiter._items.padding import Padded, PadToLongest
-from aioiter._items.samples import Sample, data_names, is_absent, samples_of
+from aioiter._items.samples import Sample, data_names, is_absent, items_of
 from aioiter._items.stacking import spread, stack, stack_field
 
 Collate: TypeAlias = Callable[[list[Sample], np.random.Generator], Any]
@@ -50,7 +50,8 @@ class Assembly:
             if isinstance(data, Padded):
                 lengths, roles = data.lengths, Roles(data_type=data.data_type)
             data, labels = _by_name("data", data), _by_name("label", labels)
-        batch = DataBatch([], [], rows.pad, rows.positions, carried=rows.carried, key=_keys(columns.keys))
+            roles = roles._replace(is_bare=columns.roles.is_bare)
+        batch = batch_type(roles)([], [], rows.pad, rows.positions, carried=rows.carried, key=_keys(columns.keys))
         batch.data, batch.provide_data = self._laid_out(data, roles.layouts)
         batch.label, batch.provide_label = self._laid_out(labels, roles.layouts)
         batch._roles, batch._lengths = roles._replace(types=None) if roles.types else roles, lengths
@@ -97,7 +98,7 @@ def _is_final(column: Column, kind: FieldType | None) -> bool:
 
 def _collated(collate: Collate, columns: Columns, rng: np.random.Generator) -> tuple[Any, Any]:
     try:
-        result = collate.pad(columns) if type(collate) is PadToLongest else collate(samples_of(columns), rng)
+        result = collate.pad(columns) if type(collate) is PadToLongest else collate(items_of(columns), rng)
     except (StopIteration, StopAsyncIteration) as error:  # It would look like the end of the epoch.
         raise RuntimeError(f"collate raised {type(error).__name__}") from error
     if isinstance(result, Mapping):
@@ -138,11 +139,11 @@ class Finish:
             batch = self._without_rows(failed)
         elif self.descriptors is None:
             self.describe(batch)
-        samples = samples_of(replace(failed, pending=()))
-        unread = [
-            Sample(None, (), sample.key) if row in failed.errors else sample for row, sample in enumerate(samples)
-        ]
-        batch.errors = list(zip(unread, errors, strict=True))
+        is_packed = any(isinstance(each, LazyColumn) for each in failed.fields.values())
+        samples = items_of(replace(failed, pending=failed.pending[:is_packed]))  # The first step unpacks them.
+        for row in failed.errors:
+            samples[row] = None if failed.roles.is_bare else Sample(None, (), failed.key(row))
+        batch.errors = list(zip(samples, errors, strict=True))
         return batch if self._function is None else self._function(batch)
 
     def _without_rows(self, failed: Columns) -> DataBatch:
@@ -161,7 +162,7 @@ class Finish:
             [[] if each.dtype == object else np.empty(each.shape, each.dtype) for each in part]
             for part in (data, label)
         ]
-        batch = DataBatch(entries[0], entries[1], 0, NO_POSITIONS.copy(), None, data, label, key=[])
+        batch = batch_type(roles)(entries[0], entries[1], 0, NO_POSITIONS.copy(), None, data, label, key=[])
         batch._roles = roles
         return batch
 

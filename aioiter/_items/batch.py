@@ -154,6 +154,20 @@ class DataBatch:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
+class RowsBatch(DataBatch, Mapping[str, Any]):
+    """A batch of a `dataset`: a mapping of its columns, which also has `index`, `pad`, `errors` and the rest."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields())
+
+    def __len__(self) -> int:
+        return len(self._fields())
+
+
+def batch_type(roles: Roles) -> type[DataBatch]:
+    return RowsBatch if roles.is_bare and roles.data_type is dict else DataBatch
+
+
 class _Summary:
     """Shows the type and the shape of an entry in place of its values."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aioiter._core.columns import UNKNOWN, Column, Columns, Fields, Roles, Types, unmasked
+from aioiter._core.columns import UNKNOWN, Column, Columns, Fields, FieldType, Numbers, Roles, Types, unmasked
 from aioiter._core.errors import FormatError, missing, with_location
 
 _IMMUTABLE = bytes, str, int, float, np.generic, type(None)
@@ -118,7 +118,7 @@ def columns_of(
     if data_name == label_name:
         data_name, label_name = "data", "label"
     types = _sample_types(like, data_name, label_name) if keeps_types else None
-    roles = Roles((label_name,), like.roles.layouts, types=types)
+    roles = Roles((label_name,), like.roles.layouts, types=types, is_bare=like.roles.is_bare)
     return Columns({data_name: data, label_name: labels}, keys, errors, roles)
 
 
@@ -149,6 +149,44 @@ def samples_of(columns: Columns) -> list[Sample]:
     return list(map(Sample, data, _by_row(columns, roles.label, roles.label_type), keys))
 
 
+def items_of(columns: Columns) -> list[Any]:
+    """The rows as users get them: samples, or else bare values. A label joins a row that is a dict."""
+    columns = columns.completed()
+    roles = columns.roles
+    if not roles.is_bare:
+        return samples_of(columns)
+    types = roles.types or {}
+    columns = replace(columns, fields={name: _plain(each, types.get(name)) for name, each in columns.fields.items()})
+    items = []
+    for data, label, _ in samples_of(columns):
+        if not isinstance(data, Mapping):
+            items.append(data if is_absent(label) else (data, label))
+        elif is_absent(label):
+            items.append(data if type(data) is dict else dict(data))
+        else:
+            items.append({**data, **(label if isinstance(label, Mapping) else {roles.label[0]: label})})
+    return items
+
+
+def _plain(column: Column, kind: FieldType | None) -> Column:
+    """A table's column with Python's numbers and lists in place of NumPy's."""
+    if kind is None:
+        return column
+    if not isinstance(column, list):
+        return column if column.ndim > 1 else list(column.tolist())
+    if not isinstance(kind, Mapping):
+        return [_plain_value(each, kind) for each in column]
+    return [
+        {name: _plain_value(each, kind.get(name, UNKNOWN)) for name, each in row.items()} if type(row) is dict else row
+        for row in column
+    ]
+
+
+def _plain_value(value: Any, kind: FieldType) -> Any:
+    is_numpy = isinstance(value, np.ndarray | np.generic)
+    return value.tolist() if is_numpy and isinstance(kind, Numbers) and not kind.is_tensor else value
+
+
 def _by_row(columns: Columns, names: Sequence[str], kind: type | None) -> Iterable[Any]:
     if not names:
         return [{} if kind is dict else () for _ in range(len(columns))]
@@ -160,9 +198,9 @@ def _by_row(columns: Columns, names: Sequence[str], kind: type | None) -> Iterab
     return [tuple_of(kind, row) for row in rows]
 
 
-def samples_or_errors(columns: Columns) -> list[SampleOrError]:
+def samples_or_errors(columns: Columns, rows_of: Callable[[Columns], list[Any]] = samples_of) -> list[SampleOrError]:
     columns = columns.completed()
-    items: list[SampleOrError] = [*samples_of(columns)]
+    items: list[SampleOrError] = rows_of(columns)
     for row, error in columns.errors.items():
         items[row] = with_location(error, key=columns.key(row))
     return items
@@ -181,8 +219,11 @@ def only(columns: Columns, wanted: Fields) -> Columns:
     columns = columns.completed()
     labels, errors = columns.roles.label if wanted.labels else (), dict(columns.errors)
     fields = {name: columns.fields[name] for name in labels}
+    is_by_field = columns.roles.data_type is dict or not columns.roles.is_bare  # A bare row may have a key "data".
     for name in wanted.names:
-        fields[name] = columns.fields[name] if name in columns.fields else _entries(columns, name, errors)
+        fields[name] = (
+            columns.fields[name] if name in columns.fields and is_by_field else _entries(columns, name, errors)
+        )
         if wanted.fill_null is not None:
             fields[name] = _filled(fields[name], wanted.fill_null)
     types = None if columns.roles.types is None else _types_by_name(columns.roles.types, fields)
@@ -224,9 +265,9 @@ def in_common_form(columns: Columns) -> Columns:
     if not len(columns):
         return columns
     columns = columns.completed()
-    items = columns_of(samples_of(columns))
+    items, roles, types = columns_of(samples_of(columns)), columns.roles, _sample_types(columns, "data", "label")
     return replace(
         items,
         errors=columns.errors,
-        roles=items.roles._replace(layouts=columns.roles.layouts, types=_sample_types(columns, "data", "label")),
+        roles=items.roles._replace(layouts=roles.layouts, types=types, is_bare=roles.is_bare),
     )

@@ -7,6 +7,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,11 +16,13 @@ from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns
 from aioiter._core.errors import FormatError, with_location
-from aioiter._items.samples import Sample, as_sample, columns_of, samples_of, snapshot
+from aioiter._items.samples import Sample, as_sample, columns_of, items_of, samples_of, snapshot
 from aioiter._items.stacking import spread
 from aioiter._order.randomness import SampleSeeds
 
 Transform: TypeAlias = Callable[[Sample, np.random.Generator], Any]
+
+_RNG_NAMES = "rng", "generator"
 
 
 class BatchTransform(ABC):
@@ -45,14 +48,40 @@ def as_batch_transform(
         if is_awaited(each):
             if awaiting is None:
                 raise TypeError("only a Batcher takes an async transform")
-            stages.append(awaiting(each))
+            stages.append(awaiting(with_rng(each)))
         elif _works_by_batch(each):
             stages.append(Isolating(each) if reports else each)
         elif callable(each):
-            stages.append(EachSample(each, Exception if reports else FormatError))
+            stages.append(EachSample(with_rng(each), Exception if reports else FormatError))
         else:
-            raise TypeError(f"transform must be a function of (sample, rng), or a list of them, not {each!r}")
+            raise TypeError(
+                f"transform must be a function of a sample, or of (sample, rng), or a list of them, not {each!r}"
+            )
     return Chain(stages) if len(stages) > 1 else next(iter(stages), None)
+
+
+def with_rng(function: Callable[..., Any]) -> Transform:
+    """One that is called with a sample and a generator, whether or not `function` takes the second."""
+    is_module = any(kind.__module__ == "torch.nn.modules.module" for kind in type(function).__mro__)
+    try:
+        parameters = inspect.signature(function.forward if is_module else function).parameters  # type: ignore[attr-defined]
+    except (TypeError, ValueError):  # Some functions of C's do not say.
+        return function
+    places = [each for each in parameters.values() if each.kind <= each.VAR_POSITIONAL]
+    if len(places) < 2:
+        takes_any = bool(places) and places[0].kind == places[0].VAR_POSITIONAL and not is_module
+        keyword = next((name for name in _RNG_NAMES if name in parameters), None)
+        return function if takes_any else partial(_call_with_sample, function, keyword)
+    if places[1].default is not places[1].empty and places[1].name not in _RNG_NAMES:
+        raise TypeError(
+            f"a transform's second argument is its random generator, but {function!r:.80} has an optional "
+            f"{places[1].name!r} there. Call that parameter rng, or pass `lambda sample: function(sample)`"
+        )
+    return function
+
+
+def _call_with_sample(function: Callable[..., Any], keyword: str | None, sample: Any, rng: np.random.Generator) -> Any:
+    return function(sample, **{keyword: rng} if keyword else {})
 
 
 def listed(transform: Any) -> list[Any]:
@@ -79,14 +108,14 @@ class EachSample(BatchTransform):
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         results: list[Sample | Exception] = []
-        for row, sample in enumerate(samples_of(columns)):
+        for row, sample in enumerate(items_of(columns)):
             cancel.raise_if_cancelled()
             try:
                 results.append(result_for(sample, self.function(sample, seeds.rng(row))))
             except self.row_errors as error:
                 results.append(error)
             except Exception as error:
-                raise blamed(error, sample)  # noqa: B904
+                raise blamed(error, columns.key(row))  # noqa: B904
         return transformed(columns, results)
 
 
@@ -129,7 +158,7 @@ def row_by_row(work: Callable[[Indices], Columns], keys: Column, cancel: CancelT
     return replace(columns, keys=[keys[row] if row in columns.errors else key for row, key in enumerate(columns.keys)])
 
 
-def result_for(sample: Sample, result: Any) -> Sample:
+def result_for(given: Any, result: Any) -> Sample:
     """What a transform has returned, as a sample that is safe to keep."""
     if result is None:
         raise TypeError("the transform returned None. It must return the sample; to leave some out, use a view")
@@ -137,14 +166,14 @@ def result_for(sample: Sample, result: Any) -> Sample:
         result.close()
         raise TypeError("the transform returned a coroutine; make the transform itself an `async def`")
     data, label, _ = as_sample(result)
-    data = data if data is sample.data else snapshot(data)
-    return Sample(data, label if label is sample.label else snapshot(label), sample.key)
+    own_data, own_label, _ = as_sample(given)
+    return Sample(data if data is own_data else snapshot(data), label if label is own_label else snapshot(label))
 
 
-def blamed(error: Exception, sample: Sample) -> Exception:
+def blamed(error: Exception, key: Any) -> Exception:
     if isinstance(error, StopIteration | StopAsyncIteration):  # It would look like the end of the epoch.
-        return RuntimeError(f"the transform raised {type(error).__name__} on key {sample.key}")
-    error.add_note(f"The transform was given the sample with key {sample.key}.")
+        return RuntimeError(f"the transform raised {type(error).__name__} on key {key}")
+    error.add_note(f"The transform was given the sample with key {key}.")
     return error
 
 

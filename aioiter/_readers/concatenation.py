@@ -18,6 +18,7 @@ from aioiter._items.samples import in_common_form
 from aioiter._items.stacking import compact
 from aioiter._items.values import common_types
 from aioiter._order.groups import class_labels
+from aioiter._readers.dataset import Dataset
 from aioiter._readers.description import Description
 from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.handle import SourceHandle
@@ -45,7 +46,11 @@ def concat(readers: Iterable[Reader], *, offset_labels: bool = False) -> Reader:
         raise TypeError(f"concat needs a list of one or more readers, not {shown(readers)}")
     handles = list(map(handle_of, parts))
     is_async = any(handle.is_async for handle in handles)
-    joined = Reader(partial(_Concatenation, handles, offset_labels), handles[0].name, is_async=is_async)
+    if len({isinstance(part, Dataset) for part in parts}) > 1:
+        raise TypeError("the parts of a concat must all come from aioiter.dataset, or else none, as their rows differ")
+    joined = (Dataset if isinstance(parts[0], Dataset) else Reader)(
+        partial(_Concatenation, handles, offset_labels), handles[0].name, is_async=is_async
+    )
     handle_of(joined).runs_user_code = any(handle.runs_user_code for handle in handles)
     joined._spelling = f"concat({parts[0]._spelling} and {len(parts) - 1:,} more)"
     return joined
@@ -75,6 +80,8 @@ class _Concatenation(Source):
             types = {np.asarray(column).dtype for column in columns if _kind(column) == "numbers"}
             if len(types) > 1 or (types and offset_labels):
                 self._label_types[name] = np.result_type(*types)
+        if offset_labels and stacked and not next(iter(stacked.values())).roles.label:
+            raise ValueError("offset_labels=True needs readers that have labels, such as those with label=")
         self._offsets = self._find_offsets(cancel) if offset_labels else [0] * len(self._parts)
 
     def _find_offsets(self, cancel: CancelToken) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
@@ -51,6 +51,7 @@ class Description(NamedTuple):
             the count.
         part_numbers: If it is made of parts, how many there are, and which one each sample is from.
         find_types: For a table with no schema, it reads the first rows, so that all later ones come with their types.
+        schema: For a table whose files have one, the Arrow schema of its fields. This does no I/O.
         sequences: What lets `pack` read less of token files.
         storages: The built-in sources' way to their files, for statistics and so that no writer replaces those.
         count_without_index: For a state that was saved before the files had indexes, the count that a scan gives.
@@ -71,6 +72,7 @@ class Description(NamedTuple):
     storages: Sequence[Files] = ()
     count_without_index: Callable[[CancelToken], int] | None = None
     former: Callable[[CancelToken], tuple[Fingerprint, Indices | None]] | None = None
+    schema: Callable[[], Any] = unknown
 
 
 def as_formerly(facts: Description, cancel: CancelToken) -> tuple[Fingerprint, Indices | None]:

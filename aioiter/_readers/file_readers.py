@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import StrPath, numeric_dtype, shown
@@ -17,24 +15,17 @@ from aioiter._formats.fields import Inputs, names_of
 from aioiter._formats.format import Format
 from aioiter._formats.jsonl import Jsonl
 from aioiter._formats.parquet import Parquet
-from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._formats.tokens import Tokens
-from aioiter._readers.file_source import FileSource
-from aioiter._readers.json_rows import JsonRows
-from aioiter._readers.open_file import OpenFile
-from aioiter._readers.opening import ShardNames, open_shards
+from aioiter._readers.any_format import format_of_all, open_as
+from aioiter._readers.discovery.finding import Asked, files_of
+from aioiter._readers.opening import ShardNames
 from aioiter._readers.reader import Reader
 from aioiter._readers.recognising import (
-    built_in_format_of,
     built_in_formats,
     formats_that_pick,
-    is_built_in_shard,
-    recognise_format,
 )
-from aioiter._readers.records import open_records
-from aioiter._readers.shard_sets import files_of
 from aioiter._readers.source import Source
 from aioiter._readers.views import picked
 from aioiter._storage.files import Files, Opener
@@ -47,33 +38,10 @@ class FormatReader(Reader):
         names: ShardNames,
         stored: Format,
         options: ReadOptions | None,
-        opening: Callable[..., Source] | None = None,
     ) -> None:
-        opener = Opener(read_options(options))
-        super().__init__(partial(opener.open_with, partial(opening or open_format, names, stored)), names.paths[0])
-
-
-def open_format(names: ShardNames, stored: Format, files: Files, cancel: CancelToken) -> FileSource:
-    return FileSource(files, open_shards(files, names, stored, cancel, may_defer=True), stored, cancel)
-
-
-def _open_tfrecords(names: ShardNames, stored: TFRecord, files: Files, cancel: CancelToken) -> Source:
-    """The first file that is not empty shows which features are lists."""
-    source = open_format(names, stored, files, cancel)
-    for number, file in enumerate(source.shards.infos):
-        if file.size:
-            source.catalog.open(np.array([number]), cancel)
-        if source.shards.infos[number].size:  # A compressed file may have turned out to be empty.
-            return source.decoded_as(stored.fitted_to(OpenFile(files, source.shards.infos[number], cancel)))
-    return source
-
-
-# The files of these formats do not say what shape their fields have, so their readers look at some records first.
-_OPENINGS: dict[str, Callable[..., Source]] = {
-    RecordIO.name: open_records,
-    TFRecord.name: _open_tfrecords,
-    Jsonl.name: JsonRows,
-}
+        super().__init__(
+            partial(Opener(read_options(options)).open_with, partial(open_as, names, stored)), names.paths[0]
+        )
 
 
 class FileReader(Reader):
@@ -104,22 +72,15 @@ class FileReader(Reader):
 
 
 def _open_any(names: ShardNames, given: Format | None, inputs: Inputs, files: Files, cancel: CancelToken) -> Source:
-    stored = given or _format_of_all(names.paths[0], inputs, files, cancel)
-    opening = open_format if given else _OPENINGS.get(stored.name, open_format)
-    source = opening(names, stored, files, cancel)
+    stored = given
+    if stored is None:
+        path, formats = names.paths[0], built_in_formats(inputs)
+        found = files_of(files, path, Asked(formats, takes_any=True), cancel)
+        if found.images:
+            raise FormatError("it holds images, which ImageFolderReader and aioiter.dataset read", path=path)
+        stored = format_of_all(path, found.names, formats, files, cancel)
+    source = open_as(names, stored, files, cancel)
     return source if inputs == Inputs() or stored in formats_that_pick(inputs) else picked(source, inputs)
-
-
-def _format_of_all(path: str, inputs: Inputs, files: Files, cancel: CancelToken) -> Format:
-    """That of the first file. Opening checks the others of a list, but a folder's must not be left out in silence."""
-    found = files_of(files, path, partial(is_built_in_shard, files, cancel), cancel)
-    firsts = {re.sub(r"[0-9]+", "0", name): name for name in reversed(found)}
-    recognise = partial(recognise_format, files, formats=built_in_formats(inputs), cancel=cancel)
-    kinds = {each.name: (each, name) for name in firsts.values() if (each := recognise(name))}
-    if len(kinds) > 1:
-        listed = " and ".join(f"{kind} ({name})" for kind, (_, name) in kinds.items())
-        raise FormatError(f"it holds several formats: {listed}. Choose one by a glob", path=path)
-    return next(iter(kinds.values()))[0] if kinds else built_in_format_of(found[0], files, cancel)
 
 
 class TFRecordReader(FormatReader):
@@ -151,7 +112,7 @@ class TFRecordReader(FormatReader):
         options: ReadOptions | None = None,
     ) -> None:
         stored = TFRecord(Inputs.of(data, label), names_of("lists", lists))
-        super().__init__(ShardNames.of(paths, index), stored, options, _open_tfrecords)
+        super().__init__(ShardNames.of(paths, index), stored, options)
 
 
 class TarReader(FormatReader):
@@ -257,7 +218,7 @@ class JsonlReader(FormatReader):
         index: StrPath | Iterable[StrPath | bool | None] | bool | None = None,
         options: ReadOptions | None = None,
     ) -> None:
-        super().__init__(ShardNames.of(paths, index), Jsonl(Inputs.of(data, label)), options, JsonRows)
+        super().__init__(ShardNames.of(paths, index), Jsonl(Inputs.of(data, label)), options)
 
 
 class TokenReader(FormatReader):

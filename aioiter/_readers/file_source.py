@@ -20,7 +20,7 @@ from aioiter._formats.format import Format
 from aioiter._readers.catalog import Catalog
 from aioiter._readers.chosen import ChosenBlocks
 from aioiter._readers.damage import line_of, scanned_damage
-from aioiter._readers.description import Description, Fingerprint, Sequences
+from aioiter._readers.description import Description, Fingerprint, Sequences, unknown
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.large_blocks import LargeBlocks
 from aioiter._readers.open_file import OpenFile
@@ -197,6 +197,7 @@ class FileSource(Source):
             storages=[self.files],
             count_without_index=self._count_without_index,
             former=self._former,
+            schema=catalog.facts(0).arrow_schema or unknown,
         )
 
     def _fingerprint(self) -> Fingerprint:

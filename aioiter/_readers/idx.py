@@ -15,13 +15,14 @@ from aioiter._core.arrays import Indices, in_native_byte_order
 from aioiter._core.cancel import CancelToken
 from aioiter._core.casts import cast_labels
 from aioiter._core.columns import KEYS, LABELS, Columns, Fields, Roles
-from aioiter._core.errors import with_location
+from aioiter._core.errors import FormatError, with_location
 from aioiter._core.read_plan import IN_MEMORY
 from aioiter._formats.idx_items import IdxItems
 from aioiter._readers.description import Description, Fingerprint
 from aioiter._readers.excerpts import Excerpt, reopened
 from aioiter._readers.idx_file import IdxFile
 from aioiter._readers.reader import Reader
+from aioiter._readers.recognising import usual_labels
 from aioiter._readers.source import Source, or_all
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
@@ -62,6 +63,15 @@ class IdxReader(Reader):
         paths = [file_path("data", data), *([] if label is None else [file_path("label", label)])]
         items = IdxItems(dtype, scale, shape, layout, transpose, label_dtype, label_layout)
         super().__init__(partial(Opener(read_options(options)).open_with, partial(_IdxSource, paths, items)), paths[0])
+
+
+def open_with_labels(names: list[str], files: Files, cancel: CancelToken) -> Source | None:
+    """None if these IDX files have no labels beside them."""
+    pairs = [[name, labels] for name in names if (labels := usual_labels(name)) and files.stat_if_there(labels, cancel)]
+    if pairs and set(names) - set(pairs[0]):
+        raise FormatError("there are several IDX files of items; name one, or join them with concat", path=names[0])
+    items = IdxItems(None, None, None, None, False, None, None)
+    return _IdxSource(pairs[0], items, files, cancel) if pairs else None
 
 
 class _IdxSource(Source):

@@ -15,7 +15,7 @@ from anyio.lowlevel import checkpoint
 from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Outage
-from aioiter._items.samples import Sample, SampleOrError, samples_or_errors
+from aioiter._items.samples import Sample, SampleOrError, items_of, samples_or_errors
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.source import Source, located
 from aioiter._threads.bridge import LoopCalls
@@ -169,7 +169,7 @@ class SampleIterator:
                 if not (future := ahead.runs.get(number + 1)).done():
                     return future
                 rows, failure = future.result()
-                run = [*samples_or_errors(rows), *([failure] if failure else [])]
+                run = [*samples_or_errors(rows, items_of), *([failure] if failure else [])]
                 if not run:
                     return None
                 ahead.current = run, number + 1, self._position

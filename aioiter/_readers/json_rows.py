@@ -34,9 +34,9 @@ class JsonRows(FileSource):
         self._typed: Lazy[None] = Lazy()
         self._searched: Lazy[None] = Lazy()
         head = next((shard.head for shard in self.shards if shard.head.strip()), b"")
-        self.format.known.begin(head)
+        self.format.begin(head)
         for number, shard in enumerate(self.shards):
-            if ARRAY_OF_OBJECTS.match(shard.head) and self._has_one_line(number, cancel):
+            if stored.has_lines and ARRAY_OF_OBJECTS.match(shard.head) and self._has_one_line(number, cancel):
                 raise one_array(shard.file.name)
 
     def describe(self) -> Description:

@@ -19,10 +19,11 @@ from aioiter._core.urls import scheme_of
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.format import Blocks, Format
 from aioiter._formats.manifest import ListedShard
+from aioiter._readers.discovery.finding import Asked, files_of_all
+from aioiter._readers.discovery.shard_sets import Membership, memberships_of
 from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.open_file import OpenFile, checked_index
-from aioiter._readers.recognising import compression_around, is_of_format, plain_name
-from aioiter._readers.shard_sets import Membership, files_of, memberships_of
+from aioiter._readers.recognising import compression_around, plain_name
 from aioiter._readers.shards import Shard, file_digest
 from aioiter._storage.derived import inflated_copy
 from aioiter._storage.files import Files
@@ -105,9 +106,8 @@ def _suffices(listed: ListedShard, wanted: _Wanted, stored: Format) -> bool:
 
 
 def _find(files: Files, names: ShardNames, stored: Format, cancel: CancelToken) -> list[_Wanted]:
-    if scheme_of(names.paths[0]):  # That takes no request, so even the first file is opened beside the others.
-        files.decide_plan(names.paths[0], cancel)
-    found = files.each(lambda at: _resolve(files, names, at, stored, cancel), len(names.paths), cancel)
+    listed = files_of_all(files, names.paths, Asked([stored]), cancel)
+    found = [_resolve(files, names, at, each.names, cancel) for at, each in enumerate(listed)]
     wanted = [shard for each in found for shard in each]
     if len(wanted) > MAX_FILES:
         raise ValueError(f"paths must name from 1 to {MAX_FILES:,} files, not {len(wanted):,}")
@@ -115,10 +115,9 @@ def _find(files: Files, names: ShardNames, stored: Format, cancel: CancelToken) 
     return [each._replace(membership=memberships.get(each.name)) for each in wanted]
 
 
-def _resolve(files: Files, given: ShardNames, number: int, stored: Format, cancel: CancelToken) -> list[_Wanted]:
+def _resolve(files: Files, given: ShardNames, number: int, names: list[str], cancel: CancelToken) -> list[_Wanted]:
     """The file that one of the paths names, or those that its folder or pattern stands for."""
     path, index = given.paths[number], given.indexes[number]
-    names = files_of(files, path, partial(is_of_format, files, stored, cancel), cancel)
     if path not in files.expansions:
         return [_Wanted(path, files.versions[path], index, (number, ""))]
     indexes: dict[str, str | bool] = dict.fromkeys(names, index)

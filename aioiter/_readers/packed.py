@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from aioiter._core.arguments import integer
-from aioiter._core.arrays import Array, Indices, digest
+from aioiter._core.arrays import NO_POSITIONS, Array, Indices, digest
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields, Roles
 from aioiter._core.errors import FormatError
-from aioiter._items.samples import Sample, is_absent, samples_or_errors
+from aioiter._items.samples import Sample, as_sample, is_absent, samples_or_errors
 from aioiter._items.stacking import are_numeric
 from aioiter._order.packing import EndToEnd, WholeDocuments
 from aioiter._readers.description import Description, Fingerprint, Sequences, unknown
@@ -73,6 +73,7 @@ class Packed(View):
             self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap, self._span_totals(stored))
         self._ramp = np.arange(packing.length, dtype=np.min_scalar_type(packing.length))
         self._digest: Lazy[str] = Lazy()
+        self._is_bare = self.parent.read(NO_POSITIONS, cancel).roles.is_bare
 
     def _lengths(self, documents: Indices) -> Indices:
         if self._told is not None:
@@ -127,6 +128,7 @@ class Packed(View):
             block_edges=partial(self._block_edges, facts),
             part_numbers=unknown,
             find_types=None,
+            schema=unknown,
             sequences=None,
             count_without_index=None,
             former=None,
@@ -145,7 +147,7 @@ class Packed(View):
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         if not len(positions):
-            return Columns({}, [])
+            return Columns({}, [], roles=Roles(is_bare=self._is_bare))
         rows, documents, starts, ends = self._layout.pieces(positions)
         lengths = self._lengths(documents)
         # A row that starts with an `eos` needs the token before it, whose label decides that of the `eos`.
@@ -167,7 +169,7 @@ class Packed(View):
         counts = itertools.chain.from_iterable(zip(sizes.tolist(), spare, strict=True))
         fields["position_ids"] = self._joined([self._ramp[:count] for count in counts if count], len(positions))
         bad_rows = {int(rows[at]): error for at, error in errors.items()}
-        return Columns(fields, positions.copy(), bad_rows, Roles(data_type=dict))
+        return Columns(fields, positions.copy(), bad_rows, Roles(data_type=dict, is_bare=self._is_bare))
 
     def _stretches(
         self, documents: Indices, lengths: Indices, starts: Indices, ends: Indices, cancel: CancelToken
@@ -277,8 +279,8 @@ def _main_field(fields: Mapping[str, Any]) -> str:
     return "input_ids" if "input_ids" in fields else next(iter(others or fields))
 
 
-def _length_of(sample: Sample) -> int:
-    sequences = _sequences(sample)
+def _length_of(item: Any) -> int:
+    sequences = _sequences(as_sample(item))
     return len(sequences[_main_field(sequences)])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -42,10 +43,15 @@ def described_together(parts: Sequence[Description], edges: Indices, label_offse
     def part_numbers() -> tuple[int, Array]:
         return len(parts), np.arange(len(parts), dtype=np.min_scalar_type(len(parts))).repeat(counts)
 
+    def schema() -> Any:
+        first, *others = (part.schema() for part in parts)
+        return first if first is not None and not any(label_offsets) and all(each == first for each in others) else None
+
     return Description(
         lambda: joined([part.fingerprint() for part in parts]),
         max(total_bytes // max(int(edges[-1]), 1), 1),
         most_samples=min(filter(None, (part.most_samples for part in parts)), default=None),
+        schema=schema,
         plan=for_records(hardest),  # Each part gets only a share of a job.
         is_portable=lambda: all(part.is_portable() for part in parts),
         storage_order=lambda: _end_to_end([part.storage_order() for part in parts], edges),

@@ -18,7 +18,7 @@ from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, with_location
 from aioiter._core.read_plan import IN_MEMORY, samples_in_job
-from aioiter._items.samples import Sample, SampleOrError, samples_of, samples_or_errors, without_errors
+from aioiter._items.samples import Sample, SampleOrError, items_of, samples_or_errors, without_errors
 from aioiter._items.stacking import are_numeric
 from aioiter._items.transforms import blamed
 from aioiter._items.values import exact_array
@@ -59,7 +59,7 @@ def every_sample(handle: SourceHandle, what: str) -> Iterator[SampleOrError]:
 
 
 def each_piece(
-    handle: SourceHandle, work: Callable[[list[Sample]], T], workers: Workers, what: str, cancel: CancelToken
+    handle: SourceHandle, work: Callable[[Columns], T], workers: Workers, what: str, cancel: CancelToken
 ) -> Generator[T, None, None]:
     """`work` for each run of samples. A bad sample is an error."""
     handle.open(cancel).count(cancel)
@@ -100,8 +100,8 @@ def _each_table(
             bar.update(size)
 
 
-def _work_on(work: Callable[[list[Sample]], T], columns: Columns) -> T:
-    return work(samples_of(without_errors(columns.completed())))
+def _work_on(work: Callable[[Columns], T], columns: Columns) -> T:
+    return work(without_errors(columns.completed()))
 
 
 def compute(handle: SourceHandle, function: Callable[[Sample], Any], workers: Workers, cancel: CancelToken) -> Array:
@@ -113,13 +113,13 @@ def compute(handle: SourceHandle, function: Callable[[Sample], Any], workers: Wo
     return as_array(Columns.join([Columns({"value": each}, each) for each in pieces]).fields["value"])
 
 
-def _computed(function: Callable[[Sample], Any], samples: list[Sample]) -> Array:
+def _computed(function: Callable[[Sample], Any], columns: Columns) -> Array:
     values = []
-    for sample in samples:
+    for row, sample in enumerate(items_of(columns)):
         try:
             values.append(function(sample))
         except Exception as error:
-            raise blamed(error, sample)  # noqa: B904
+            raise blamed(error, columns.key(row))  # noqa: B904
     with contextlib.suppress(ValueError):
         if are_numeric(values):
             return exact_array(values)

@@ -18,7 +18,7 @@ from aioiter._core.arrays import Array, Indices, is_ascending, read_only
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Fields
 from aioiter._core.errors import MissingKey
-from aioiter._items.samples import Sample, samples_of
+from aioiter._items.samples import Sample, items_of
 from aioiter._order.split import checked_sizes
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.iteration import Followed, SampleIterator
@@ -100,8 +100,11 @@ class Reader:
     def __bool__(self) -> bool:
         return True  # Testing an optional reader must not open it.
 
-    def __getitem__(self, position: int) -> Sample:
-        sample = self._followed().sample_at(position) if isinstance(position, int | np.integer) else None
+    def __getitem__(self, position: Any) -> Any:
+        return self._item(position)
+
+    def _item(self, position: Any) -> Any:
+        sample = self._followed().sample_at(int(position)) if isinstance(position, int | np.integer) else None
         return self.__getitems__([position])[0] if sample is None else sample
 
     def __getitems__(self, positions: Iterable[int]) -> list[Sample]:
@@ -293,10 +296,13 @@ class Reader:
         return self._view("pack", partial(Packed, self._handle, Packing(length, lengths, eos, overlap, whole, pad_id)))
 
     def _view(self, method: str, open_source: Callable[[CancelToken], Source]) -> Reader:
-        view = Reader(open_source, self._handle.name, is_async=self._handle.is_async)
+        view = self._view_maker()(open_source, self._handle.name, is_async=self._handle.is_async)
         view._handle.runs_user_code = self._handle.runs_user_code
         view._spelling = f"{self._spelling}.{method}"
         return view
+
+    def _view_maker(self) -> Callable[..., Reader]:
+        return Reader
 
     def __enter__(self) -> Self:
         self._handle.wait_until_open()
@@ -355,7 +361,7 @@ def _read_samples(positions: Indices, source: Source, cancel: CancelToken) -> li
     count = source.count(cancel) if low < 0 else source.count(cancel, high + 1, allow_damage=True)
     if low < -count or high >= count:
         raise IndexError(f"position {high if high >= count else low} is out of range for {count} samples")
-    return samples_of(read_sound(source, positions % count if low < 0 else positions, cancel))
+    return items_of(read_sound(source, positions % count if low < 0 else positions, cancel))
 
 
 def _as_positions(indices: Iterable[int]) -> Indices:

@@ -12,7 +12,7 @@ from aioiter._core.arrays import Array, Indices, digest, is_ascending
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns, Fields
 from aioiter._items.samples import only, without_errors
-from aioiter._readers.description import Description, Fingerprint, Sequences, as_formerly
+from aioiter._readers.description import Description, Fingerprint, Sequences, as_formerly, unknown
 from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.source import Source, or_all
 from aioiter._threads.forks import Lazy
@@ -164,6 +164,7 @@ class Changed(View):
         mark: What the view adds to a fingerprint.
         labels: The view's own, by position. With these, the step's fields need nothing of the parent.
         keeps_values: Whether the step leaves the values of the data as they were.
+        keeps_schema: Whether it also leaves the fields as they were.
     """
 
     def __init__(
@@ -175,11 +176,12 @@ class Changed(View):
         *,
         labels: dict[str, Array] | None = None,
         keeps_values: bool = True,
+        keeps_schema: bool = False,
         owns_parent: bool = False,
     ) -> None:
         super().__init__(parent, owns_parent=owns_parent)
         self._step, self._makes, self._mark = step, makes, mark
-        self._labels, self._keeps_values = labels, keeps_values
+        self._labels, self._keeps_values, self._keeps_schema = labels, keeps_values, keeps_schema
 
     @property
     def known_count(self) -> int | None:
@@ -207,6 +209,7 @@ class Changed(View):
 
     def describe(self) -> Description:
         facts = super().describe()
+        facts = facts if self._keeps_schema else facts._replace(schema=unknown)
         if not self._keeps_values:
             return facts._replace(sequences=None, find_types=None)
         if facts.sequences is None:

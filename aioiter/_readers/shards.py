@@ -12,7 +12,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, Warnings
 from aioiter._formats.format import Blocks
 from aioiter._formats.manifest import DIGEST_END_BYTES, ListedShard, in_runs, shard_digest
-from aioiter._readers.shard_sets import Membership
+from aioiter._readers.discovery.shard_sets import Membership
 from aioiter._storage.derived import inflated_copy
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo

@@ -16,7 +16,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import KEYS, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, PositionError
 from aioiter._formats.fields import Inputs
-from aioiter._items.samples import Sample, data_names, only, samples_of, types_of
+from aioiter._items.samples import Sample, data_names, items_of, only, types_of
 from aioiter._items.transforms import blamed, result_for, transformed
 from aioiter._items.values import exact_array
 from aioiter._order.groups import class_labels
@@ -121,13 +121,9 @@ def _with_labels(columns: Columns, labels: dict[str, Array]) -> Columns:
         if name in fields:
             raise ValueError(f"the data has a field {name!r} already, so the labels need another name")
         fields[name] = values.tolist() if values.dtype.hasobject else in_native_byte_order(values)
-    return replace(
-        columns,
-        fields=fields,
-        roles=Roles(
-            tuple(labels), layouts, columns.roles.data_type, types=types_of(columns, fields.keys() - labels.keys())
-        ),
-    )
+    types = types_of(columns, fields.keys() - labels.keys())
+    roles = columns.roles._replace(label=tuple(labels), layouts=layouts, label_type=None, types=types)
+    return replace(columns, fields=fields, roles=roles)
 
 
 def picked(source: Source, inputs: Inputs) -> Source:
@@ -151,7 +147,7 @@ def open_filtered(
 
 def _is_kept(function: Callable[[Sample], Any], sample: Sample) -> bool:
     verdict = function(sample)
-    if verdict is None or isinstance(verdict, Sample):
+    if verdict is None or isinstance(verdict, Sample | dict):
         raise TypeError(f"a filter must return whether to keep the sample, not {verdict!r:.40}")
     return bool(verdict)
 
@@ -167,16 +163,20 @@ def _mark_map(parent: Fingerprint) -> Fingerprint:
 
 def _put_off(step: Callable[[Columns], Columns], columns: Columns, labels: object) -> Columns:
     """As a pending step, it runs on whichever worker completes the rows."""
-    return replace(columns, pending=(*columns.pending, step)) if len(columns) else Columns({}, [])
+    return (
+        replace(columns, pending=(*columns.pending, step))
+        if len(columns)
+        else Columns({}, [], roles=Roles(is_bare=columns.roles.is_bare))
+    )
 
 
 def _map_rows(function: SentOnce, columns: Columns) -> Columns:
     results: list[Sample | Exception] = []
-    for row, sample in enumerate(samples_of(columns)):
+    for row, sample in enumerate(items_of(columns)):
         try:
             results.append(columns.errors.get(row) or result_for(sample, function.function(sample)))
         except FormatError as error:
             results.append(error)
         except Exception as error:
-            raise blamed(error, sample)  # noqa: B904
+            raise blamed(error, columns.key(row))  # noqa: B904
     return transformed(columns, results)

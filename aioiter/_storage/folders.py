@@ -16,11 +16,15 @@ class Folders:
         self._store_of = store_of
         self._entries: dict[str, Lazy[dict[str, FolderEntry]]] = {}
         self.refused: set[str] = set()  # Those that may not be listed.
+        self.plain_files: set[str] = set()  # The names that have turned out to be no folders or patterns.
 
     def entries(self, folder: str, cancel: CancelToken) -> dict[str, FolderEntry]:
         """By their names."""
         once = self._entries.setdefault(join(folder, ""), Lazy())
         return once.get(lambda: {entry.name: entry for entry in self._store_of(folder).list(folder, cancel)})
+
+    def forget(self, folder: str) -> None:
+        self._entries.pop(join(folder, ""), None)
 
     def showed(self, name: str, *, default: bool) -> bool:
         """Whether the name was among its folder's entries, or `default` if that has not been listed."""

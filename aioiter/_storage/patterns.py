@@ -45,14 +45,11 @@ class Matches(NamedTuple):
 
 def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
     """For a name that is no file's. A member of a range that is missing fails when it is opened."""
-    try:
-        names = [join(pattern, name) for name in _visible(files, pattern, _FILES, cancel)]
-    except PermissionError:  # A range of names needs no right to list.
-        if not scheme_of(pattern):
-            raise
-        names = []
-    if names:
-        return Matches(pattern, sorted(names), True, [])
+    if is_folder(files, pattern, cancel):
+        return Matches(
+            pattern, sorted(join(pattern, name) for name in _visible(files, pattern, _FILES, cancel)), True, []
+        )
+    names: list[str] = []
     spelt, globs = _spell_out(pattern), []
     for each in spelt:
         if wildcard := _WILDCARD.search(each):
@@ -64,6 +61,29 @@ def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
     if spelt == [pattern] and not globs and scheme_of(pattern):
         files.stat(pattern, cancel)  # This raises what the server says.
     return Matches(pattern, [name for name in dict.fromkeys(names) if name != pattern], False, globs)
+
+
+def is_folder(files: Files, name: str, cancel: CancelToken) -> bool:
+    """In a bucket, that is a name that others start with."""
+    try:
+        return bool(files.folders.entries(name, cancel)) or not scheme_of(name)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:  # A range of names needs no right to list.
+        if not scheme_of(name):
+            raise
+        return False
+
+
+def fixed_part(pattern: str) -> str:
+    """The folder that all of a pattern's matches are under."""
+    first = min((match.start() for each in (_WILDCARD, _BRACES) if (match := each.search(pattern))), default=None)
+    return os.path.dirname(pattern[:first])
+
+
+def matching(files: Files, folder: str, glob: str, cancel: CancelToken) -> list[str]:
+    """The files under a folder, whose own name is no pattern."""
+    return sorted(_match(files, join(folder, ""), glob.split("/"), cancel))
 
 
 def _spell_out(pattern: str) -> list[str]:

@@ -104,7 +104,7 @@ def _decode_and_learn(stored: Jsonl, buffer: Array, starts: Indices, sizes: Indi
         head = buffer[starts[0] : starts[0] + HEAD_BYTES].tobytes()
         if ARRAY_OF_OBJECTS.match(head):  # Only the file's end could show that more such lines follow.
             raise one_array()
-        known.begin(head)
+        stored.begin(head)
     if known.rows < TYPED_ROWS:
         first = slice(TYPED_ROWS - known.rows)
         rows = replace(stored, inputs=Inputs()).decode_records(buffer, starts[first], sizes[first], keys[first]).columns

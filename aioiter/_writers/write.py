@@ -12,9 +12,9 @@ import numpy as np
 
 from aioiter._core.arguments import StrPath, shown
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
-from aioiter._core.columns import value_bytes
+from aioiter._core.columns import Columns, value_bytes
 from aioiter._core.errors import FormatError
-from aioiter._items.samples import Sample, kept
+from aioiter._items.samples import Sample, kept, samples_of
 from aioiter._readers.passes import Workers, each_piece
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.recognising import plain_name
@@ -108,7 +108,7 @@ def write_to(
     os.makedirs(os.path.dirname(output.path), exist_ok=True)
     writer, encode = Writer(output), output.encode
     if isinstance(items, Reader):
-        pieces = each_piece(handle_of(items), partial(_counted, encode), workers, "writing", cancel)
+        pieces = each_piece(handle_of(items), partial(_counted_columns, encode), workers, "writing", cancel)
     else:
         pieces = (_counted(encode, samples) for samples in _runs(items))
     count = 0
@@ -125,6 +125,10 @@ def write_to(
 
 def _counted(encode: Callable[[list[Sample]], list[Any]], samples: list[Sample]) -> tuple[int, list[Any]]:
     return len(samples), encode(samples)
+
+
+def _counted_columns(encode: Callable[[list[Sample]], list[Any]], columns: Columns) -> tuple[int, list[Any]]:
+    return _counted(encode, samples_of(columns))
 
 
 def _runs(items: Iterable[Any]) -> Iterator[list[Sample]]:

@@ -15,6 +15,7 @@ from aioiter._formats.image_header import image_header
 from aioiter._formats.labels import FILLER, are_pixels
 from aioiter.image import _codec
 from aioiter.image._geometry import Placement
+from aioiter.image._places import places_in
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Rules:
     def concerns(self, name: str, value: Any, *, is_label: bool) -> bool:
         """Whether a value could have places in it. Most labels are ruled out here, at no cost for each sample."""
         if name in (self.masks or ()):
+            return True
+        if self.boxes is not False and places_in(name, value):
             return True
         if isinstance(value, bytes):  # Other inputs are often images of their own.
             return self.masks is None and (is_label or "mask" in name.lower()) and _size_of_encoded(value) is not None
@@ -57,9 +60,13 @@ class Followers:
                         f"{name!r} has the size of the image, and would fall out of step with it. Pass "
                         f"masks=[{name!r}] to DecodeImage, or masks=[] if it is no mask"
                     )
-            elif name in self._label_names and self._are_boxes(name, value, size, moves):
+            elif (name in self._label_names or places_in(name, value)) and self._are_boxes(name, value, size, moves):
                 self._boxes[name] = self._as_fractions(np.array(value), size)
         return next(iter(self._boxes.values()), None)
+
+    @property
+    def moved(self) -> list[str]:
+        return [*self._boxes, *(self._rules.masks or ())]
 
     def move(self, placement: Placement, mirror: bool) -> None:
         for name, objects in self._boxes.items():
@@ -83,17 +90,18 @@ class Followers:
 
     def _are_boxes(self, name: str, value: Any, size: tuple[int, int], moves: bool) -> bool:
         setting = self._rules.boxes
-        if setting is False or isinstance(value, bytes) or (setting is None and not moves):
+        if setting is False or (setting is None and not moves):
             return False
         if _has_box_shape(value) and (setting or _are_sound_boxes(value)):
             return True
-        array = np.asarray(value)
-        could_be_boxes = array.ndim == 2 and array.shape[1] >= 4 and (array.dtype.kind == "f" or array.shape[1] < 7)
-        if moves and could_be_boxes and not _is_shaped_like(value, size):
+        shape, path = _shape_of(value), places_in(name, value)
+        is_wide = len(shape) == 2 and shape[1] >= 4 and np.asarray(value).dtype.kind == "f"
+        if moves and (path or is_wide) and not _is_shaped_like(value, size):
+            what = f"{path!r}" if path and path != name else f"{name!r} has shape {shape}, so it"
             raise ValueError(
-                f"{name!r} has shape {array.shape}, so it may hold boxes that would fall out of step with the image. "
-                "DecodeImage moves a float array of rows [class, xmin, ymin, xmax, ymax], with boxes=True or "
-                'boxes="pixels". If it has nothing to do with places in the image, pass boxes=False'
+                f"{what} may hold boxes or points that would fall out of step with the image. DecodeImage moves a "
+                "float array of rows [class, xmin, ymin, xmax, ymax], which an earlier transform can put in its place, "
+                'with boxes=True or boxes="pixels". If it has nothing to do with places in the image, pass boxes=False'
             )
         return False
 
@@ -118,7 +126,13 @@ def _size_of_encoded(value: bytes) -> tuple[int, int] | None:
 def _is_shaped_like(value: Any, size: tuple[int, int]) -> bool:
     if isinstance(value, bytes):
         return _size_of_encoded(value) in (size, size[::-1])
-    return size in (np.shape(value)[:2], np.shape(value)[-2:])
+    return size in (_shape_of(value)[:2], _shape_of(value)[-2:])
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    with contextlib.suppress(ValueError):  # A ragged list has none.
+        return tuple(np.shape(value))
+    return ()
 
 
 def _has_box_shape(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +13,10 @@ import numpy as np
 from aioiter._core.arrays import Array
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
+from aioiter._formats.image_header import image_header
 from aioiter._items.samples import data_names
 
+_USUAL_NAMES = {"image", "img", "image/encoded", "jpg", "jpeg", "png", "webp"}
 _CONVERSIONS = {
     (1, 3): cv2.COLOR_GRAY2RGB,
     (3, 1): cv2.COLOR_RGB2GRAY,
@@ -41,6 +44,20 @@ def with_hub_images_as_values(columns: Columns) -> Columns:
     return replace(
         columns, fields=columns.fields | {names[0]: [HubImage(each) if is_hub_image(each) else each for each in column]}
     )
+
+
+def image_inputs(inputs: Mapping[str, Any]) -> list[str]:
+    """Those that hold images, given a few values of each. Where damage hides them all, their names must tell."""
+    encoded = [name for name, values in inputs.items() if any(map(_is_encoded_image, values))]
+    pixels = [name for name, values in inputs.items() if any(getattr(each, "ndim", 0) == 3 for each in values)]
+    return encoded or [name for name in inputs if str(name).lower() in _USUAL_NAMES] or pixels
+
+
+def _is_encoded_image(value: Any) -> bool:
+    value = value["bytes"] if is_hub_image(value) else value
+    with contextlib.suppress(FormatError):
+        return bool(image_header(value)) if isinstance(value, bytes) else hasattr(value, "getbands")
+    return False
 
 
 def bytes_or_pixels(image: Any, channels: int, exif: bool, any_depth: bool) -> bytes | Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -25,10 +26,12 @@ from aioiter.image import _codec
 from aioiter.image._colour import Colour
 from aioiter.image._followers import Followers, Rules
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
-from aioiter.image._inputs import HubImage, bytes_or_pixels, is_hub_image, with_hub_images_as_values
+from aioiter.image._inputs import HubImage, bytes_or_pixels, image_inputs, is_hub_image, with_hub_images_as_values
 from aioiter.image._output import PixelFormat
+from aioiter.image._places import is_named_as_place
 
 _GROUP_BYTES = 640 << 10  # Images are normalised together while they fit in a core's cache.
+_LOOKED_AT = 8  # So many rows show which input holds the images.
 _PLANNED_AT_ONCE = 32
 _UNUSED_RNG = np.random.default_rng(0)  # This stands in where no step draws from it.
 
@@ -61,7 +64,7 @@ class DecodeImage(BatchTransform):
     `cv2.resize`.
 
     Args:
-        input: Which of several inputs holds the image. The others pass through.
+        input: Which input holds the image, if several could. The others pass through.
         max_pixels: A larger image is refused from its header.
         strict: Report all damage that libjpeg can find in a JPEG. By default, that is only damage that costs pixels,
             and rows below the crop are not read.
@@ -94,9 +97,10 @@ class DecodeImage(BatchTransform):
         std: Divide by this number, or one for each channel.
         layout: "NCHW" or "NHWC".
         dtype: "float32", "float16" or "uint8".
-        boxes: True if float labels of shape (objects, 5 or more) hold boxes in fractions of the image, which then
-            follow it, and are removed if they are cropped away. "pixels" takes them in pixels, and also gives
-            fractions. False leaves such labels alone. By default they follow only if every row is a sound box.
+        boxes: True if float labels or inputs of shape (objects, 5 or more) hold boxes in fractions of the image, which
+            then follow it, and are removed if they are cropped away. "pixels" takes them in pixels, and also gives
+            fractions. False leaves them alone. By default they follow only if every row is a sound box. Boxes in any
+            other form, at any depth, are an error if the image moves.
         masks: The names of the inputs that are masks, such as `["label"]`. Each is an encoded image, or an array that
             starts with the image's (height, width). It follows the image with nearest-neighbour sampling, and keeps its
             numbers. By default, what looks like a mask is an error if the image moves, and `[]` leaves it alone.
@@ -195,7 +199,7 @@ class DecodeImage(BatchTransform):
         data = HubImage(data) if is_hub_image(data) else data
         inputs = dict(data) if isinstance(data, Mapping) else {"data": data}
         labels = dict(label) if isinstance(label, Mapping) else {"label": label}
-        name = self._image_input(inputs)
+        name = self._image_input({name: [each] for name, each in inputs.items()})
         followers = self._followers(name, inputs, labels)
         try:
             rng = rng or np.random.default_rng()
@@ -226,7 +230,11 @@ class DecodeImage(BatchTransform):
         if len(inputs) == 1 and (self._input is None or "data" in inputs):
             return next(iter(inputs))
         if self._input is None:
-            raise TypeError(f"the samples have the inputs {list(inputs)}, so DecodeImage needs input= to pick one")
+            found = image_inputs({name: each for name, each in inputs.items() if name not in (self._rules.masks or ())})
+            if len(found) == 1:
+                return found[0]
+            what = f"images in {found}" if found else f"the inputs {list(inputs)}"
+            raise TypeError(f"the samples have {what}, so DecodeImage needs input= to pick one")
         raise TypeError(f"DecodeImage has input={self._input!r}, but the samples have the inputs {list(inputs)}")
 
     def _turns(self, header: ImageHeader) -> bool:
@@ -340,10 +348,12 @@ class _Batch:
 
     def __init__(self, decoder: DecodeImage, columns: Columns, seeds: SampleSeeds) -> None:
         self._decoder, self._columns, self._seeds = decoder, columns, seeds
-        self._name = decoder._image_input(dict.fromkeys(data_names(columns)))
+        self._name = decoder._image_input({name: columns.fields[name][:_LOOKED_AT] for name in data_names(columns)})
         self._encoded = columns.fields[self._name]
         self._others = {name: column for name, column in columns.fields.items() if name != self._name}
-        self._may_have_followers = decoder._rules.masks or not all(map(_are_plain_labels, self._others.values()))
+        self._may_have_followers = decoder._rules.masks or not all(
+            itertools.starmap(_are_plain_labels, self._others.items())
+        )
         self._followers: dict[int, Followers] = {}
         self._errors: dict[int, FormatError] = {}
         self._mirror_draws = seeds.random()
@@ -411,7 +421,7 @@ class _Batch:
         images = np.empty((len(self._columns), 0, 0, 0)) if self._images is None else self._images
         layouts = {**self._columns.roles.layouts, self._name: self._decoder._output.layout}
         fields = self._columns.fields | {self._name: images}
-        moved = {name for followers in self._followers.values() for name in followers.values}
+        moved = {name for followers in self._followers.values() for name in followers.moved}
         for name in moved:
             values = list(self._others[name])
             for row, followers in self._followers.items():
@@ -422,8 +432,10 @@ class _Batch:
         return Columns(fields, self._columns.keys, self._errors, roles)
 
 
-def _are_plain_labels(column: Column) -> bool:
+def _are_plain_labels(name: str, column: Column) -> bool:
     """Whether these are too small to be boxes or masks."""
+    if is_named_as_place(name):
+        return False
     return set(map(type, column)) <= {int, float, str} if isinstance(column, list) else column.ndim <= 2
 
 

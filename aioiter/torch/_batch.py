@@ -112,7 +112,7 @@ def with_tensors(batch: DataBatch) -> Any:
     result._lengths = map_leaves(_tensor, dict(batch._lengths))
     kind = batch._roles.data_type
     is_dict = kind is dict or (kind is None and len(batch.keys()) > 1)
-    return DictBatch.of(result) if is_dict and not batch.label else result
+    return DictBatch.of(result) if is_dict and (batch._roles.is_bare or not batch.label) else result
 
 
 def _tensor(entry: Any) -> Any:
@@ -130,7 +130,7 @@ class CollateFn:
     """A DataLoader's `collate_fn` as a batcher's `collate`. It gets each item in the form that its source gave."""
 
     function: Callable[[list[Any]], Any]
-    takes_samples: bool
+    takes_samples: bool  # If so, it gets a reader's items as they are.
 
     def __call__(self, samples: list[Sample], rng: np.random.Generator) -> tuple[Any, Any]:
         items = (

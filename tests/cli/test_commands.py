@@ -213,7 +213,7 @@ def test_pack_follows_links_and_reports_all_that_it_leaves_out(run, tmp_path):
     put(tmp_path, "in/cat/1.jpg", "in/dog/1.jpg", "in/stray.jpg", "in/__MACOSX/._1.jpg", "in/cat/notes", "far/2.jpg")
     for name, target in {"more": "../../far", "up": "..", "gone.jpg": "nowhere"}.items():
         os.symlink(target, tmp_path / "in/cat" / name)
-    assert "gone.jpg" in run("pack", "in", "a.rec", status=1)
+    assert "stray.jpg: this image is in no class folder" in run("pack", "in", "a.rec", status=1)
     said = run("pack", "in", "a.rec", "--skip-bad")
     assert labels_in("a.rec") == [0, 0, 1]
     assert [name for name in ("stray.jpg", "__MACOSX", "notes", "cat/up", "gone.jpg") if name not in said] == []

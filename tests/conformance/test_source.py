@@ -77,7 +77,7 @@ def test_a_view_of_all_samples_has_the_facts_of_its_reader(tmp_path, kind, view)
     own, parent = (handle_of(each).wait_until_open().describe() for each in (whole, reader))
     for_states = {"fingerprint", "former", "count_without_index"}
     of_a_concat = {"plan", "part_numbers"} if view == "concat" else set()
-    of_own_values = {"find_types"} if view in ("map", "concat", "with_labels") else set()
+    of_own_values = {"find_types", "schema"} if view in ("map", "concat", "with_labels") else set()
     for name in set(Description._fields) - for_states - of_a_concat - of_own_values:
         assert fact(own, name) == fact(parent, name), name
 

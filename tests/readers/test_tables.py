@@ -266,7 +266,7 @@ def test_what_datasets_saves_opens_as_it_is(tmp_path, monkeypatch):
         batch = next(Batcher(source, 6, transform=decode))
         assert np.array_equal(batch["image"], pixels) and list(batch["label"]) == list(range(6))
     for kind in ArrowReader, aioiter.FileReader:
-        with pytest.raises(FormatError, match="splits: test, train"):
+        with pytest.raises(FormatError, match=r"splits: test .*, train"):
             len(kind(tmp_path / "saved"))
 
 

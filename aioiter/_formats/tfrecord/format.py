@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import Column, Columns, Fields
+from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import HEAD_BYTES
 from aioiter._formats.fields import Inputs, unfitting_index
 from aioiter._formats.format import Blocks, File
@@ -18,6 +20,7 @@ from aioiter._formats.number_pairs import parse_pairs
 from aioiter._formats.records import Decoded, RecordFormat
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tfrecord import frames
+from aioiter._formats.tfrecord.example import stored_features, value_of
 from aioiter._formats.tfrecord.many_examples import take_features
 
 _PROBED_RECORDS, _PROBED_BYTES = 64, 4 << 20
@@ -29,6 +32,7 @@ class TFRecord(RecordFormat):
 
     inputs: Inputs = Inputs()  # noqa: RUF009
     lists: tuple[str, ...] | None = None
+    gives_features: bool = False  # With no `data`, whether the data is a dict of all features, if the records have any.
 
     name = "TFRecord"
     suffix = ".tfrecord"
@@ -60,7 +64,7 @@ class TFRecord(RecordFormat):
 
     def fitted_to(self, file: File) -> TFRecord:
         """The decoder for a data set that starts with this file, whose first records show which features are lists."""
-        if self.lists is not None or not self.inputs.named:
+        if self.lists is not None or not (self.inputs.named or self.gives_features):
             return self
         head = file.read(0, HEAD_BYTES)
         stored = file.read(0, min(2 * _PROBED_RECORDS * (frames.record_bytes(head) or 0), _PROBED_BYTES))
@@ -68,11 +72,12 @@ class TFRecord(RecordFormat):
         starts, sizes = starts[:_PROBED_RECORDS], sizes[:_PROBED_RECORDS]
         columns = self.decode_records(np.frombuffer(stored, np.uint8), starts, sizes, starts).columns
         columns = columns.take(columns.sound_rows())
-        lists = {
-            feature
-            for name, feature in self.inputs.named
-            if any(isinstance(value, list | np.ndarray) for value in columns.fields[name])
-        }
+        values = [(feature, value) for name, feature in self.inputs.named for value in columns.fields[name]]
+        if self.gives_features and self.inputs.data is None:
+            values += [pair for row in columns.fields["data"] for pair in row.items()]
+        if not values:
+            return replace(self, gives_features=False)
+        lists = {feature for feature, value in values if isinstance(value, list | np.ndarray)}
         return replace(self, lists=tuple(sorted(lists)))
 
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
@@ -80,9 +85,18 @@ class TFRecord(RecordFormat):
         wanted = {feature: feature in (self.lists or ()) for _, feature in self.inputs.named}
         features = take_features(buffer, begins, ends, wanted, errors) if wanted else {}
         fields: dict[str, Column] = {"data": slices(buffer.data, begins, ends)} if self.inputs.data is None else {}
+        if self.gives_features and fields:
+            fields["data"] = [self._features_of(payload, row, errors) for row, payload in enumerate(fields["data"])]
         fields |= {name: features[feature] for name, feature in self.inputs.named}
         errors = {row: error for row, error in errors.items() if row not in incomplete}
         return Decoded(Columns(fields, keys, errors, self.inputs.roles), incomplete)
+
+    def _features_of(self, payload: bytes, row: int, errors: dict[int, FormatError]) -> dict[str, Any]:
+        try:
+            features = {} if row in errors else stored_features(memoryview(payload))
+        except FormatError as error:
+            errors[row], features = error, {}
+        return {name: value_of(stored, is_list=name in (self.lists or ())) for name, stored in features.items()}
 
 
 def index_line(offset: int, size: int) -> bytes:

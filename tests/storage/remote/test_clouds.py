@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 from datetime import UTC, datetime, timedelta
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import botocore.config
 import botocore.session
 import pytest
 
-from aioiter import Batcher, ImageFolderReader, ReadOptions, RecordReader
+from aioiter import Batcher, ImageFolderReader, ReadOptions, RecordReader, dataset
 from tests.support import servers
 from tests.support.files import numbered
 from tests.support.running import linux_only, python, real_labels, run_isolated_tests, script
@@ -254,3 +254,34 @@ def test_hugging_face(objects, tmp_path, monkeypatch):
         monkeypatch.setenv("HF_TOKEN", "hush")
         check(f"hf://datasets/me/faces@v1/{FOLDER}/*.rec")
         check_in_a_forked_child(f"hf://datasets/me/faces@v1/{FOLDER}")
+
+
+@cloud
+def test_a_bucket_of_the_hub_is_read_as_huggingface_hub_reads_it(tmp_path):
+    hub = pytest.importorskip("huggingface_hub", minversion="2.8")
+    names = ["logs/a b/0.txt", "logs/c/0.txt", "logs_old/0.txt"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(name)
+
+    def entry(path):
+        facts = {"size": len(path), "xetHash": "0" * 64, "uploadedAt": "2026-01-01T00:00:00.000Z"}
+        return {"type": "file" if path in names else "directory", "path": path, **facts}
+
+    def answer(request):
+        path, _, query = unquote(request.path).partition("?")
+        if path == "/api/buckets/me/store":
+            about = {"id": "me/store", "private": False, "createdAt": entry("")["uploadedAt"], "size": 1}
+            return 200, {}, json.dumps(about | {"totalFiles": 3}).encode()
+        if path.startswith("/api/buckets/me/store/tree"):
+            prefix = path.partition("/tree")[2].lstrip("/")
+            depth = 9 if "recursive=false" not in query.lower() else prefix.count("/") + 1 + bool(prefix)
+            found = {"/".join(name.split("/")[:depth]) for name in names if name.startswith(prefix)}
+            return 200, {}, json.dumps(list(map(entry, sorted(found)))).encode()
+        return servers.file_answer(request, tmp_path / path.removeprefix("/buckets/me/store/resolve/"))
+
+    with servers.scripted(answer) as (address, _):
+        oracle = hub.HfFileSystem(endpoint=address, token="hush", live_follow=False)
+        expected = [oracle.read_text(name) for name in oracle.find("buckets/me/store/logs")]
+        options = ReadOptions(storage_options={"endpoint_url": address, "token": "hush"})
+        assert dataset("hf://buckets/me/store/logs", options=options)["text"].tolist() == expected == names[:2]

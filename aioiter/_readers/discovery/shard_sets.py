@@ -1,29 +1,24 @@
-"""Which files make up a set of shards, and the checks that the set is whole. Nothing here opens a shard."""
+"""The checks that a set of shards is whole, by their names and their manifests. Nothing here opens a shard."""
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError, MaybeAbsent, errors_in
+from aioiter._core.errors import FormatError, errors_in
 from aioiter._core.urls import join
 from aioiter._formats import manifest
-from aioiter._formats.manifest import ListedShard, Manifest, is_manifest_name, manifest_names
+from aioiter._formats.manifest import ListedShard, Manifest, manifest_names
 from aioiter._storage.files import Files
-from aioiter._storage.patterns import Matches, expand
 from aioiter._storage.store import FileInfo
 
-INDEX_SUFFIXES = ".idx", ".index", ".tfindex"
 HOW_TO_MEND = "Write or copy the set again. If the files are as you want them, `aioiter index FOLDER` mends it"
 _N_OF_M = re.compile(r"(.*?)([0-9]+)([-_]of[-_])([0-9]{1,9})(.*)", re.DOTALL)
-_TFDS_SPLIT = re.compile(r".+-(\w+)\.tfrecord-[0-9]+-of-[0-9]+")
-_USUAL_SPLIT = re.compile(r"(?<![a-z])(train|test|val|valid|validation|dev|eval)(?:ing)?(?![a-z])")
 _COPY_MARK = re.compile(r"( ?\([0-9]+\)|( - |[ _-])copy( [0-9]+)?)(?=\.|$)", re.IGNORECASE)
 
 
@@ -46,70 +41,13 @@ class Membership(NamedTuple):
         return FormatError(f"this shard is missing, though {self.manifest} lists it. {HOW_TO_MEND}", path=self.path)
 
 
-def files_of(
-    files: Files, path: str, is_shard: Callable[[str], bool], cancel: CancelToken, *, as_one_set: bool = True
+def in_order_and_whole(
+    files: Files, names: list[str], globs: list[str] | None, cancel: CancelToken, *, is_whole: bool = True
 ) -> list[str]:
-    """The file that a path names, or else those of its folder or pattern. `as_one_set` checks that they are whole."""
-    if path not in files.expansions:
-        with contextlib.suppress(FileNotFoundError, IsADirectoryError, MaybeAbsent):
-            return [files.stat(path, cancel).name]
-    if as_one_set:
-        return _find_shards(files, path, is_shard, cancel)
-    matches = expand(files, path, cancel)
-    if not (names := _candidates(files, matches, is_shard, cancel)):
-        raise matches.nothing_found()
-    return names
-
-
-def _find_shards(files: Files, pattern: str, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
-    """The shards that a folder or a pattern stands for. `is_shard` tells a folder's shards from its other files."""
-    if pattern not in files.expansions:
-        matches = expand(files, pattern, cancel)
-        names = _candidates(files, matches, is_shard, cancel)
-        if not names:
-            _require_no_subfolders(files, pattern, cancel)
-            raise matches.nothing_found()
-        if matches.is_listed:
-            _require_no_copies(names)
-            _require_one_series(names, is_whole=matches.is_folder)
-            if matches.is_folder:
-                _require_one_split(names, pattern)
-            names = _by_manifests(files, names, matches, cancel)
-        files.expansions[pattern] = names
-    return files.expansions[pattern]
-
-
-def _candidates(files: Files, matches: Matches, is_shard: Callable[[str], bool], cancel: CancelToken) -> list[str]:
-    """The matches without indexes and manifests and, for a folder, without its other files."""
-    names = [
-        name
-        for name in matches.names
-        if not name.lower().endswith(INDEX_SUFFIXES) and not is_manifest_name(os.path.basename(name))
-    ]
-    if not matches.is_folder:
-        return names
-    # A file that is named like a shard beside it is one, so damage to its first bytes cannot hide it.
-    series = defaultdict(list)
-    for name in names:
-        series[re.sub(r"[0-9]+", "0", name)].append(name)
-    groups = list(series.values())
-    verdicts = files.each(lambda at: any(map(is_shard, groups[at])), len(groups), cancel)
-    return sorted(name for group, are_shards in zip(groups, verdicts, strict=True) if are_shards for name in group)
-
-
-def _require_no_subfolders(files: Files, folder: str, cancel: CancelToken) -> None:
-    """Data sets often have a folder for each split."""
-    with contextlib.suppress(OSError):
-        inner = sorted(
-            name
-            for name, entry in files.folders.entries(folder, cancel).items()
-            if "folder" in entry.kind and name[0] != "."
-        )
-        if inner:
-            listed = ", ".join(inner[:10]) + (", ..." if len(inner) > 10 else "")
-            raise FormatError(
-                f"it holds no shards, but folders that may be splits: {listed}. Name one of those", path=folder
-            )
+    """For the shards that `globs` have found, or else a folder's. With `is_whole`, all of each series must be there."""
+    _require_no_copies(names)
+    _require_one_series(files, names, is_whole=is_whole)
+    return _by_manifests(files, names, globs, cancel)
 
 
 def _require_no_copies(names: Sequence[str]) -> None:
@@ -127,8 +65,8 @@ def _require_no_copies(names: Sequence[str]) -> None:
                 )
 
 
-def _require_one_series(names: Sequence[str], *, is_whole: bool) -> None:
-    """Check names such as `train-00002-of-00004`. With `is_whole`, all of each series must be there."""
+def _require_one_series(files: Files, names: Sequence[str], *, is_whole: bool) -> None:
+    """Check names such as `train-00002-of-00004`."""
     series: dict[tuple[str, str], list[re.Match[str]]] = defaultdict(list)
     for name in names:
         folder, base = os.path.split(name)
@@ -144,6 +82,8 @@ def _require_one_series(names: Sequence[str], *, is_whole: bool) -> None:
         absent = next((number for number in range(start, start + total) if number not in numbers), None)
         if is_whole and absent is not None:
             name = f"{first[1]}{absent:0{len(first[2])}}{first[3]}{first[4]}{first[5]}"
+            if files.folders.showed(join(folder, name), default=False):  # A README has chosen only some.
+                continue
             raise FormatError(
                 f"this shard is missing: there are only {len(numbers):,} of {total:,}. To read just those, name them "
                 "by a glob",
@@ -151,25 +91,13 @@ def _require_one_series(names: Sequence[str], *, is_whole: bool) -> None:
             )
 
 
-def _require_one_split(names: Sequence[str], folder: str) -> None:
-    examples: dict[str, str] = {}
-    for base in map(os.path.basename, names):
-        words = _TFDS_SPLIT.findall(base) or _USUAL_SPLIT.findall(base.lower())
-        if words:
-            examples.setdefault(words[-1], base)
-    if len(examples) > 1:
-        listed = ", ".join(f"{split} ({name})" for split, name in examples.items())
-        reason = f"the folder holds several splits: {listed}. Choose one by a glob, such as *{next(iter(examples))}*"
-        raise FormatError(reason, path=folder)
-
-
-def _by_manifests(files: Files, names: list[str], matches: Matches, cancel: CancelToken) -> list[str]:
+def _by_manifests(files: Files, names: list[str], globs: list[str] | None, cancel: CancelToken) -> list[str]:
     """Check that no shard is missing, and put the shards of each set in its order."""
     memberships, present = memberships_of(files, names, cancel), set(names)
     for path in {membership.manifest for membership in memberships.values()}:
         for number, shard in enumerate(read_manifest(files, files.versions[path], cancel).shards):
             name = (membership := Membership(path, shard, number)).path
-            is_wanted = matches.is_folder or any(fnmatch.fnmatchcase(name, glob) for glob in matches.globs)
+            is_wanted = globs is None or any(fnmatch.fnmatchcase(name, glob) for glob in globs)
             if is_wanted and name not in present:
                 raise membership.absence()
     members = defaultdict(list)

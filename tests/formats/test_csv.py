@@ -1,0 +1,118 @@
+"""CSV as Python's own module, pandas and spreadsheets write it."""
+
+import csv
+import gzip
+import random
+
+import pytest
+
+from aioiter import Batcher, BlockShuffle, FormatError, dataset
+from tests.support.running import need
+
+need("pyarrow", "parquet")
+
+ROWS = [{"id": 1, "text": "a"}, {"id": 2, "text": "b, c; d"}]
+
+
+def saved(tmp_path, content, name="a.csv", **options):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return dataset(tmp_path / name, **options)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_cells_read_as_the_csv_module_wrote_them(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("aioiter._formats.text._BLOCK_BYTES", 64)
+    rng = random.Random(seed)
+    texts = ["x" + "".join(rng.choices('ab ,;\t"\n\ré', k=rng.randrange(12))) for _ in range(200)]
+    rows = [{"id": at, "a b": rng.choice(texts), "c": rng.choice([None, *texts])} for at in range(150)]
+    with open(tmp_path / "a.csv", "w", newline="", encoding=["utf-8", "utf-8-sig"][seed % 2]) as file:
+        quoting = [csv.QUOTE_MINIMAL, csv.QUOTE_ALL][seed // 6]
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=",;\t"[seed % 3], quoting=quoting)
+        writer.writeheader()
+        writer.writerows(rows)
+    data = dataset(tmp_path / "a.csv")
+    assert list(data) == rows
+    for shuffle in True, BlockShuffle(100, 500):
+        batches = Batcher(data, 16, shuffle=shuffle)
+        found = dict(pair for batch in batches for pair in zip(batch["id"], batch["c"], strict=True))
+        assert found == {row["id"]: row["c"] for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("A.CSV", '\ufeffid,text\r\n1,a\r\n2,"b, c; d"'),
+        ("a.csv", 'id;text\r1;a\r2;"b, c; d"\r'),
+        ("a.csv", '\n,\nid,text\n\n1,a\n,\n  \n2,"b, c; d"\n,,\n\n'),
+        ("a.csv", 'sep=;\nid;text\n1;a\n2;"b, c; d"\n'),
+        ("a.csv", 'id,text,,\n1,a,,\n2,"b, c; d",,\n'),
+        ("a.tsv", "id\ttext\n1\ta\n2\tb, c; d\n"),
+        ("a.csv.gz", gzip.compress(b'id,text\n1,a\n2,"b, c; d"\n', mtime=0)),
+    ],
+)
+def test_files_as_people_save_them_read_like_clean_ones(tmp_path, name, content):
+    assert list(saved(tmp_path, content, name)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Sales in May\nid,text\n1,a\n", "line 2: the row has 2 cells, but the heading has 1.*title"),
+        ("Sales in May\nid;text\n1;a\n", "line 1: this line has one cell.*title"),
+        ("Sales in May,,\nid,text,more\n1,a,b\n", "line 1: the heading has no name for column 2.*title"),
+        ("id,text,id\n1,a,2\n", "line 1: the heading has the name 'id' more than once"),
+        ('id,text\r\n1,"a\r\nb"\r\n2,b,c\r\n', "line 4: the row has 3 cells"),
+        ("id,text\n1,a\n2", "line 3: the row has 1 cell,"),
+        ('id,text\n1,"a\n2,b" c\n', "line 2: a cell starts with a quote"),
+        ('id,text\n1,a\n2,"b\n', "line 3: a cell starts with a quote"),
+        ("id,text\n1,a\n2,é\n".encode("cp1252"), "line 3: the byte 0xe9 is not UTF-8"),
+        ("id,text\n1,a\n".encode("utf-16"), "line 1: .*UTF-16"),
+        ("1.5,2\n3,4\n", "line 1: the file starts with numbers"),
+        ("\n", "the file is empty"),
+    ],
+)
+def test_what_is_ambiguous_gets_the_line_and_the_cause(tmp_path, content, message):
+    with pytest.raises(FormatError, match=rf"a\.csv.*{message}"):
+        len(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1", "-2", "", "NA", "null"], [1, -2, None, None, None]),
+        (["1", "1.5", "1e3", "-inf"], [1.0, 1.5, 1000.0, -float("inf")]),
+        (["True", "false", ""], [True, False, None]),
+        ([str(2**63 - 1), " 7"], [2**63 - 1, 7]),
+        *(
+            (cells, cells)
+            for cells in (["00501", "1"], ["1,5"], ["+1"], [str(2**63)], [str(2**53 + 1), "0.5"], ["1e999"])
+        ),
+        *((cells, cells) for cells in (["NA"], ["NA", "US"], ["Nan"], ["true", "1"], ["2024-01-01"], ['5" pipe'])),
+    ],
+)
+def test_types_come_from_all_cells_of_all_files_and_lose_none(tmp_path, cells, values):
+    for at, cell in enumerate(cells):
+        (tmp_path / f"{at}.csv").write_text(f"id;x\n{at};{cell}\n")
+    found = [row["x"] for row in dataset(tmp_path)]
+    assert (found, list(map(type, found))) == (values, list(map(type, values)))
+
+
+def test_a_schema_overrides_the_columns_that_it_names(tmp_path):
+    data = saved(tmp_path, "a,b,c\n1,2,2024-01-02\n3,NA,\n", schema={"a": str, "b": "float32", "c": "date32"})
+    assert list(map(str, data.schema.types)) == ["string", "float", "date32[day]"]
+    assert data[1] == {"a": "3", "b": None, "c": None}
+    with pytest.raises(FormatError, match="line 3: the column 'a' has 'x', which is no int8"):
+        len(saved(tmp_path, "a\n1\nx\n2\n", schema={"a": "int8"}))
+
+
+def test_a_tsv_with_no_quoting_keeps_its_quotes(tmp_path):
+    data = saved(tmp_path, 'id\ttext\n1\t"Stop\n2\t"Go," he said\n', "a.tsv")
+    assert data["text"].tolist() == ['"Stop', '"Go," he said']
+
+
+def test_what_pandas_writes(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"x": [0.1, 1e-30, None], "ok": [True, False, True], "text": ["a\nb", '"', "é"]})
+    frame.to_csv(tmp_path / "a.csv")
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    assert list(dataset(tmp_path)) == [{"": at, **row} for at, row in enumerate(rows)]
