@@ -20,7 +20,7 @@ _BLANK = b" \t\r\n" + codecs.BOM_UTF8
 _NO_ROWS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*(\]\s*)?")
 _IS_MARK = bytes(code in b'"[]{},' for code in range(256))
 _STEPS = np.array([(code in b"[{") - (code in b"]}") for code in range(256)], np.int8)
-_KEY = re.compile(rb'"([^"]{0,200})"\s*:\s*$')
+_KEY = re.compile(rb'"([^"]{0,200})"\s*:\s*\[\s*$')
 _KEPT_BYTES = 512
 
 
@@ -148,9 +148,9 @@ def lone_object(chunks: Iterable[bytes]) -> list[str] | None:
             nesting, places, marks, depths = nesting.after(chunk)
             end = int(places[depths == 0].min(initial=len(chunk))) + 1
             is_closed = end <= len(chunk)
-            for place in places[(marks == ord("[")) & (depths == 2) & (places < end)][:100].tolist():
-                key = _KEY.search((before + chunk[max(place - _KEPT_BYTES, 0) : place])[-_KEPT_BYTES:])
-                if key and chunk[place + 1 : place + _KEPT_BYTES].lstrip()[:1] in (b"{", b""):
+            is_first = np.append(True, marks[:-1] == ord("["))
+            for place in places[is_first & (marks == ord("{")) & (depths == 3) & (places < end)][:100].tolist():
+                if key := _KEY.search((before + chunk[max(place - _KEPT_BYTES, 0) : place])[-_KEPT_BYTES:]):
                     keys[key[1].decode(errors="replace")] = None
             before = (before + chunk[-_KEPT_BYTES:])[-_KEPT_BYTES:]
         if chunk[end:].strip():
