@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 
 from aioiter._core.columns import NOT_NUMBERS, Columns, Roles
@@ -46,9 +47,9 @@ def blocks_of(file: File, last_end: Callable[[bytes], int]) -> Iterator[tuple[in
     Orders rest on the blocks, so those do not depend on the pieces in which the storage gives the bytes.
     """
     head = file.head or file.read(0, HEAD_BYTES)
-    if b"\0" in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"version https://git-lfs")):
-        is_utf16 = not any(head[1:16:2]) or not any(head[:16:2])
-        cause = "it is UTF-16 text; save it as UTF-8" if is_utf16 and any(head) else describe(head)
+    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.match(rb"\0?([^\0]\0){3}", head)
+    if is_utf16 or head.startswith((b"version https://git-lfs", b"PK\x03\x04", bytes(8))):
+        cause = "it is UTF-16 text; save it as UTF-8" if is_utf16 else describe(head)
         raise FormatError(f"not a file of UTF-8 text: {cause}", offset=0)
     offset, held, size = 0, b"", _BLOCK_BYTES
     for chunk in file.chunks():
