@@ -177,7 +177,7 @@ def shards():
 def _repeat_shard(folder, count, samples, suffix, manifest):
     """A set whose shards are all links to one."""
     aioiter.write(samples, folder / f"%05d{suffix}")
-    path = folder / f"manifest.N{suffix}.json"
+    path = folder / f".aioiter/N{suffix}.manifest"
     stored = json.loads(path.read_text())
     for first in list(folder.glob("00000.*")):
         for number in range(1, count):

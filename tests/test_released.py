@@ -1,15 +1,19 @@
 """What users stored with a release, and what it gave them, stays the same."""
 
 import hashlib
+import itertools
 import json
 import os
+import shutil
 import zlib
 
 import pytest
 
-from aioiter import FileReader, ImageListReader, ReadOptions, RecordReader
+from aioiter import FileReader, FormatError, ImageListReader, ReadOptions, RecordReader, dataset, write
+from aioiter._cli.main import main
 from tests.golden import released, released_0_2, released_0_3
 from tests.support.files import GOLDEN, content
+from tests.support.interrupts import killed_at_change
 from tests.support.running import need
 
 
@@ -64,3 +68,32 @@ def test_a_cache_of_loose_files_is_still_used(tmp_path):
     number = int.from_bytes(hashlib.blake2b(traits.encode(), digest_size=16).digest())
     plant(tmp_path / "cache", f"{entry_name(tmp_path)}-{number}.block", b"cached")
     assert ImageListReader(tmp_path / "a.lst", options=ReadOptions(cache_dir=tmp_path / "cache"))[0].data == b"cached"
+
+
+@pytest.mark.parametrize("how", ["index", "write"])
+def test_side_files_move_and_a_kill_leaves_a_set_or_an_error(tmp_path, how):
+    need("msgspec", "json")
+    model, new = released_0_3.FOLDER / "jsonl", [{"input_ids": [at]} for at in range(3)]
+    old, outcomes = list(dataset(model)), []
+    for moment in itertools.count():
+        folder = shutil.copytree(model, tmp_path / str(moment))
+
+        def job(folder=folder):
+            return (
+                main(["index", str(folder)])
+                if how == "index"
+                else write(new, folder / "part-%02d.jsonl", shard_bytes=40)
+            )
+
+        was_killed = killed_at_change(moment, job)
+        try:
+            outcomes.append([old, new].index(list(dataset(folder))))
+        except FormatError as error:
+            assert how == "write" and "unfinished" in str(error)
+        if not was_killed:
+            break
+    assert (outcomes[0], outcomes[-1]) == (0, how == "write")
+    assert {each.suffix for each in folder.iterdir()} == {"", ".jsonl"}
+    if how == "index":
+        recorded = json.loads(model.with_suffix(".json").read_text())
+        assert released_0_3.results(folder, {case: each["state"] for case, each in recorded.items()}) == recorded

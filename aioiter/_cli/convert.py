@@ -38,6 +38,7 @@ from aioiter._writers.write import OUTPUTS
 T = TypeVar("T")
 
 _TARGETS = {suffix[1:]: suffix for suffix in OUTPUTS} | {"idx": ""}
+_TABLES = ".parquet", ".arrow", ".csv"
 _NUMPY_MAGIC = b"\x93NUMPY"
 
 
@@ -121,6 +122,9 @@ def run(args: argparse.Namespace) -> int:
 
     if not target:
         count = _write_idx(args, _read(sources, partial(_item, keeps_all=False)))
+    elif target == ".parquet" and len(sources) == 1 and sources[0].suffix in _TABLES and not args.data:
+        with sources[0] as table:  # It keeps its schema.
+            count = write_as(target, table.rows(), args.output, args.header, args.shard_bytes)
     elif target not in (".rec", ".tfrecord", ".tar"):
         count = write_as(target, _read(sources, _row), args.output, args.header, args.shard_bytes)
     else:

@@ -17,7 +17,7 @@ from aioiter._cli.inputs import Input, each
 from aioiter._formats.recordio.frames import unpack
 from aioiter._readers.recognising import plain_name
 from aioiter._writers.records import RecordLabel
-from aioiter._writers.write import OUTPUTS, write_to
+from aioiter._writers.write import OUTPUTS, Job
 
 
 def write_as(
@@ -26,9 +26,9 @@ def write_as(
     """The file may have any name, and a .rec's records may have no header."""
     options = {"header": header} if suffix == ".rec" else {}
     try:
-        return write_to(partial(OUTPUTS[suffix], path, shard_bytes, **options), items, outputs=outputs)
+        return Job(partial(OUTPUTS[suffix], path, shard_bytes, **options), items).run(outputs)
     except TypeError as error:  # The format has no place for some value.
-        raise UsageError(f"{path}: {error}") from None
+        raise UsageError(str(error)) from None
 
 
 def check_outputs(force: bool, sources: Sequence[Input], suffix: str, paths: list[str], *others: str | None) -> None:
@@ -59,7 +59,7 @@ def copy(outputs: contextlib.ExitStack, reader: Reader, like: Input, path: str) 
     suffix, has_header, is_faces = common_suffix([like]), like.args.header, like.faces is not None
     if os.path.splitext(plain_name(path))[1].lower() in {*OUTPUTS, ".arrow"} - {suffix}:
         raise UsageError(f"{path} would hold {OUTPUTS[suffix].format.name}, so it must end in {suffix}")
-    items = _records(reader, has_header, is_faces) if like.is_rec else reader.with_labels({})
+    items = _records(reader, has_header, is_faces) if like.is_rec else reader
     write_as(suffix, items, path, has_header, outputs=outputs)
     return f"{one_line(path)}: {len(reader):,} " + ("images, as a face set" if is_faces else "records")
 

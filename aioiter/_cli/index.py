@@ -63,10 +63,10 @@ def _entry(source: Input) -> Any:
         return describe()
     if not source.args.force:
         with contextlib.suppress(FormatError):
-            if source.index:
+            if source.index and not source.index.endswith(".lines.idx"):  # That one is moved to its new place.
                 return describe()
         with open(source.path, "rb") as file:
-            if not any(file.read(512)):
+            if not any(file.read(512)) and not (source.index and not source.size):
                 raise FormatError("the shard is empty; if it is meant to be, pass --force", path=source.path)
     _index_file(source, force=True)
     return describe()

@@ -20,10 +20,10 @@ from aioiter._core.urls import scheme_of
 from aioiter._formats.image_list import ImageList
 from aioiter._readers.faces import FaceSet
 from aioiter._readers.image_list import read_image_list
-from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.passes import every_sample
 from aioiter._readers.reader import handle_of
 from aioiter._readers.recognising import built_in_format_of
+from aioiter._readers.verifying import indexes_beside
 from aioiter._storage.files import Opener, with_files
 from aioiter.abc import CancelToken, Format
 
@@ -61,7 +61,7 @@ class Input(contextlib.ExitStack):
         """Every one that reading it may use, best first."""
         if (stored := self.format) is None:
             return []
-        return with_files(lambda files, cancel: IndexFinder(files, stored).all_of(self.path, cancel))
+        return with_files(partial(indexes_beside, self.path, stored))
 
     @property
     def index(self) -> str | None:

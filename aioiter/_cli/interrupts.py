@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
-_SIGNALS = signal.SIGINT, signal.SIGTERM
+from aioiter._writers.interrupts import uninterrupted
 
 
 @contextlib.contextmanager
@@ -45,23 +45,3 @@ def together() -> Iterator[contextlib.ExitStack]:
     with contextlib.ExitStack() as last, contextlib.ExitStack() as outputs:
         yield outputs
         last.enter_context(uninterrupted())
-
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put off an interrupt until the end of the block. A second one stops at once, in case the storage hangs."""
-    is_interrupted = False
-
-    def put_off(*signal_and_frame: object) -> None:
-        nonlocal is_interrupted
-        if is_interrupted:
-            raise KeyboardInterrupt
-        is_interrupted = True
-
-    with contextlib.ExitStack() as stack:
-        for number in _SIGNALS:
-            if signal.getsignal(number) is signal.default_int_handler:
-                stack.callback(signal.signal, number, signal.signal(number, put_off))
-        yield
-    if is_interrupted:
-        raise KeyboardInterrupt

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+import numpy as np
+
+import aioiter
 from aioiter._cli.common import SOUND, UsageError, add_force, add_input
 from aioiter._cli.copying import check_outputs, common_suffix, copy, whole_samples
 from aioiter._cli.inputs import Input
@@ -30,6 +33,11 @@ def run(args: argparse.Namespace) -> int:
         check_outputs(args.force, [source], common_suffix([source]), args.outputs)
         whole = whole_samples(source, needs_labels=args.stratify)
         parts = whole.split(args.sizes, seed=args.seed, stratify=args.stratify)
+        if args.stratify and not source.is_rec:  # The labels that were added are not to be written.
+            numbered = aioiter.ArrayReader(np.arange(len(whole)), whole.labels)
+            parts = [
+                source.stored().select(part.keys) for part in numbered.split(args.sizes, seed=args.seed, stratify=True)
+            ]
         said = [copy(outputs, part, source, path) for part, path in zip(parts, args.outputs, strict=True)]
     print(*said, sep="\n")
     return SOUND

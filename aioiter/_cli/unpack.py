@@ -19,10 +19,10 @@ import aioiter
 from aioiter._cli.common import BAD_DATA, SOUND, UsageError, add_force, add_input, one_line, refuse_to_overwrite
 from aioiter._cli.fields import as_file, header_of, record_fields
 from aioiter._cli.inputs import Input, each
-from aioiter._cli.interrupts import uninterrupted
 from aioiter._formats.image_list import list_line
 from aioiter._formats.labels import is_range
 from aioiter._formats.recordio.frames import unpack
+from aioiter._writers.interrupts import uninterrupted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

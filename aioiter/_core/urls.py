@@ -60,6 +60,9 @@ def scheme_of(name: str) -> str:
     return match[1].lower() if (match := _SCHEME.match(name)) else ""
 
 
+SIDE_FOLDER = ".aioiter"  # For manifests and indexes. Other programs pass over it, but take other files for data.
+
+
 def join(folder: str, name: str) -> str:
     """As `os.path.join`, but with a slash under a URL on every platform."""
     return posixpath.join(folder, name) if scheme_of(folder) else os.path.join(folder, name)

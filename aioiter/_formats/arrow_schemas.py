@@ -6,7 +6,7 @@ import contextlib
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -118,6 +118,20 @@ def schema_of(fields: Iterable[Any], prefix: str = "") -> dict[str, str]:
         elif not pyarrow.types.is_null(kind):
             found[name] = str(kind).removeprefix("large_").removesuffix("_view")
     return found
+
+
+def given_schema(schema: Any) -> Any:
+    """From the argument `schema`."""
+    with needs_extra("parquet", "schema="):
+        import pyarrow
+    usual = {str: "string", int: "int64", float: "double", bool: "bool", bytes: "binary"}
+    try:
+        given = (
+            {name: usual.get(kind, kind) for name, kind in schema.items()} if isinstance(schema, Mapping) else schema
+        )
+        return pyarrow.schema(given)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"schema must be a pyarrow schema, or a dict of types by name: {error}") from None
 
 
 def wanted_names(schema: Any, inputs: Inputs) -> list[str]:

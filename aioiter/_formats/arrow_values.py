@@ -127,6 +127,12 @@ def _with_one_dictionary_type(arrays: list[Any]) -> list[Any]:
     """Merging dictionaries costs as much as they hold, so a few rows are cheaper without theirs."""
     import pyarrow
 
+    first = arrays[0]
+    are_categories = all(each.type == first.type for each in arrays) and (
+        first.type.ordered or len(first.dictionary) <= 1024
+    )
+    if are_categories and all(each.dictionary.equals(first.dictionary) for each in arrays):
+        return arrays  # A copy of a table must keep their order.
     are_coded = [pyarrow.types.is_dictionary(each.type) for each in arrays]
     if all(are_coded) and sum(len(each.dictionary) for each in arrays) < sum(map(len, arrays)):
         wide = pyarrow.dictionary(pyarrow.int32(), arrays[0].type.value_type)  # Merged, they may outgrow their codes.
@@ -200,25 +206,6 @@ def as_table(columns: Columns) -> Columns:
     }
     packed = tuple((name, stored_type(each.field.type)) for name, each in in_arrow.items())
     return replace(columns, roles=columns.roles._replace(types=types), pending=(_Unpack(packed),) if packed else ())
-
-
-def as_arrow(columns: Columns, schema: Any) -> Any:
-    """A table's rows as a batch of Arrow's again, with the types that its files have."""
-    import pyarrow
-
-    arrays = []
-    for field in schema:
-        column: Any = columns.fields[field.name]
-        if isinstance(column, ArrowColumn):
-            array = pyarrow.concat_arrays(_chunks(column.array))
-        elif isinstance(column, list):
-            array = pyarrow.array(column, field.type)
-        else:
-            array = pyarrow.array(np.asarray(column), mask=np.ma.getmaskarray(column))
-        if pyarrow.types.is_dictionary(field.type) and not pyarrow.types.is_dictionary(array.type):
-            array = array.dictionary_encode()
-        arrays.append(array if array.type == field.type else array.cast(field.type))
-    return pyarrow.record_batch(arrays, schema=schema)
 
 
 def _in_arrow(columns: Columns) -> dict[str, ArrowColumn]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import functools
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from aioiter._core.arrays import Array, Indices
 from aioiter._core.columns import UNKNOWN, Column, Columns, Fields, FieldType, Roles, Types
 from aioiter._core.errors import FormatError, missing
 from aioiter._core.extras import needs_extra
+from aioiter._core.urls import SIDE_FOLDER
 from aioiter._formats.arrow_schemas import type_of_field
 from aioiter._formats.diagnose import recognise, signature
 from aioiter._formats.fields import Inputs, unfitting_index
@@ -106,7 +108,9 @@ class Jsonl(RecordFormat):
         return True
 
     def index_names(self, name: str) -> list[str]:
-        return [f"{name}.lines.idx"]  # Other tools keep indexes of their own as name.idx.
+        """The second is where releases up to 0.3.0 kept it."""
+        base = os.path.basename(name)
+        return [f"{name.removesuffix(base)}{SIDE_FOLDER}/{base}.lines", f"{name}.lines.idx"]
 
     def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> Blocks:
         offsets, sizes = parse_pairs(chunks, MAX_RECORD_BYTES, "an offset and a size")

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from aioiter._core.errors import FormatError
+from aioiter._core.urls import SIDE_FOLDER
 from aioiter._formats.diagnose import describe
 
 VERSION = 1
@@ -64,13 +65,19 @@ def shard_digest(size: int, head: bytes, tail: bytes) -> str:
 
 
 def manifest_name(before: str, after: str) -> str:
-    """For shards whose names have this before and after their number. It starts unlike them, so globs miss it."""
-    return f"manifest.{before}N{after}.json"
+    """For shards whose names have this before and after their number. DuckDB would take a .json for data."""
+    return f"{SIDE_FOLDER}/{before}N{after}.manifest"
 
 
 def manifest_names(shard: str) -> list[str]:
     """The manifests that could list a shard of this name: one for each number in it."""
     return [manifest_name(shard[: match.start()], shard[match.end() :]) for match in _NUMBER.finditer(shard)]
+
+
+def former_place(path: str) -> str:
+    """Where releases up to 0.3.0 kept this manifest. One there counts only if there is none at `path`."""
+    folder, _, name = path.rpartition(f"{SIDE_FOLDER}/")
+    return f"{folder}manifest.{name.removesuffix('.manifest')}.json"
 
 
 def is_manifest_name(name: str) -> bool:

@@ -275,7 +275,9 @@ class Catalog:
                 shown = reached
             bar.update(sizes[at] - shown)
 
-        what = "scanning files that have no index or manifest; `aioiter index` saves doing that again"
+        what = "scanning files that have no index"
+        if self._format.index_names(self.shards.infos[0].name):
+            what += " or manifest; `aioiter index` saves doing that again"
         with contextlib.closing(progress.begin(what, sum(sizes))) as bar:
             files.each(finish, len(numbers), cancel, threads=threads)
 

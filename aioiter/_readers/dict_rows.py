@@ -13,7 +13,7 @@ from aioiter._core.arguments import StrPath, choice
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import KEYS, LABELS, UNKNOWN, Columns, Fields
-from aioiter._core.extras import needs_extra
+from aioiter._formats.arrow_schemas import given_schema
 from aioiter._formats.fields import Inputs, names_of
 from aioiter._formats.format import Format
 from aioiter._formats.idx_items import Idx
@@ -57,7 +57,7 @@ class RowsOpening:
         if self._columns == ():
             raise ValueError("columns must give at least one name")
         self._format = stored if isinstance(stored, Format | None) else choice("format", stored, tuple(FORMAT_NAMES))
-        self._types = {} if schema is None else arrow_types(schema)
+        self._types = {} if schema is None else {each.name: each.type for each in given_schema(schema)}
         self._opener = Opener(read_options(options))
         self._images: FolderImages | None = None
         self.path = self._names.paths[0]
@@ -111,19 +111,6 @@ class RowsOpening:
             for name in (name for name in columns if name not in known):  # A later row may have it.
                 require_sound(source.read_fields(Fields((name,)), first, cancel), source, first)
         return _DictRows(source, columns)
-
-
-def arrow_types(schema: Any) -> dict[str, Any]:
-    with needs_extra("parquet", "schema="):
-        import pyarrow
-    usual = {str: "string", int: "int64", float: "double", bool: "bool", bytes: "binary"}
-    try:
-        given = (
-            {name: usual.get(kind, kind) for name, kind in schema.items()} if isinstance(schema, Mapping) else schema
-        )
-        return {each.name: each.type for each in pyarrow.schema(given)}
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"schema must be a pyarrow schema, or a dict of types by name: {error}") from None
 
 
 class _DictRows(Changed):

@@ -50,7 +50,7 @@ class IndexFinder:
                 continue
             if self._is_reserved(name, candidate, cancel):
                 continue
-            if not number or not (rivals := self._rivals(name, candidate, cancel)):
+            if not number or candidate.startswith(f"{name}.") or not (rivals := self._rivals(name, candidate, cancel)):
                 yield file
             elif candidate not in self._warned:
                 self._warned.add(candidate)

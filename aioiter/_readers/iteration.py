@@ -38,12 +38,19 @@ class _Runs:
     """The samples of an opened source from `start` on, in numbered runs that grow to the size of a job."""
 
     def __init__(
-        self, handle: SourceHandle, source: Source, start: int, event_loop: EventLoop | None, *, completes: bool = True
+        self,
+        handle: SourceHandle,
+        source: Source,
+        start: int,
+        event_loop: EventLoop | None,
+        *,
+        completes: bool = True,
+        most: int | None = None,
     ) -> None:
         self._completes = completes
         self._source, self._edges, facts = source, [start], source.describe()
         plan = self._plan = facts.plan
-        self._most = _REMOTE_RUN_SAMPLES if plan.has_latency else _LOCAL_RUN_SAMPLES
+        self._most = most or (_REMOTE_RUN_SAMPLES if plan.has_latency else _LOCAL_RUN_SAMPLES)
         jobs = plan.jobs_of(self._most * facts.sample_bytes)
         self._queue = handle.queue(jobs, event_loop)
         self._prefetcher: Prefetcher[_Run] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
@@ -97,9 +104,11 @@ def _read_run(source: Source, run: range, completes: bool, cancel: CancelToken) 
     return _Run(Columns.join([first.rows, second.rows]), second.failure)
 
 
-def pieces_of(handle: SourceHandle, cancel: CancelToken, *, completes: bool = True) -> Iterator[Columns]:
-    """For a worker thread: all rows in order, with the bad ones among them."""
-    runs = _Runs(handle, handle.open(cancel), 0, cancel.event_loop, completes=completes)
+def pieces_of(
+    handle: SourceHandle, cancel: CancelToken, *, completes: bool = True, most: int | None = None
+) -> Iterator[Columns]:
+    """For a worker thread: all rows in order, with the bad ones among them. A piece has at `most` so many."""
+    runs = _Runs(handle, handle.open(cancel), 0, cancel.event_loop, completes=completes, most=most)
     for number in itertools.count():
         rows, failure = runs.get(number).result(cancel)
         if len(rows):

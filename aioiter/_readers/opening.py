@@ -139,6 +139,7 @@ def _list_folders(files: Files, names: list[str], cancel: CancelToken) -> None:
         if count > _MANY_SHARDS and scheme_of(folder):
             with contextlib.suppress(PermissionError, FileNotFoundError):
                 files.folders.entries(folder, cancel)
+                files.folders.list_side_folder(folder, cancel)
 
 
 class _ShardOpener:

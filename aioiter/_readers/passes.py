@@ -59,15 +59,25 @@ def every_sample(handle: SourceHandle, what: str) -> Iterator[SampleOrError]:
 
 
 def each_piece(
-    handle: SourceHandle, work: Callable[[Columns], T], workers: Workers, what: str, cancel: CancelToken
+    handle: SourceHandle,
+    work: Callable[[Columns], T],
+    workers: Workers,
+    what: str,
+    cancel: CancelToken,
+    most_bytes: int | None = None,
 ) -> Generator[T, None, None]:
-    """`work` for each run of samples. A bad sample is an error."""
+    """`work` for each run of samples. A bad sample is an error. About `most_bytes` of them are worked on ahead."""
     handle.open(cancel).count(cancel)
-    return _each_table(handle, partial(_work_on, work), workers, what, cancel)
+    return _each_table(handle, partial(_work_on, work), workers, what, cancel, most_bytes)
 
 
 def _each_table(
-    handle: SourceHandle, job: Callable[[Columns], T], workers: Workers, what: str, cancel: CancelToken
+    handle: SourceHandle,
+    job: Callable[[Columns], T],
+    workers: Workers,
+    what: str,
+    cancel: CancelToken,
+    most_bytes: int | None = None,
 ) -> Generator[T, None, None]:
     """On a terminal, a long pass shows a bar."""
     from tqdm import tqdm
@@ -75,6 +85,8 @@ def _each_table(
     source, threads = handle.open(cancel), workers.count or usable_cores()
     count = source.count(cancel, allow_damage=True)
     length = samples_in_job(IN_MEMORY, source.describe().sample_bytes, min(_MOST_SAMPLES, count // (4 * threads)))
+    if most_bytes is not None:
+        length = max(min(length, most_bytes // (2 * threads * source.describe().sample_bytes)), 1)
     with contextlib.ExitStack() as stack:
         run: Callable[[Columns, CancelToken], Any] = lambda columns, cancel: job(columns)  # noqa: E731
         if workers.processes:

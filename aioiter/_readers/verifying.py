@@ -15,6 +15,7 @@ from aioiter._formats.format import Blocks, Format
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.recordio.index import distances_to_next, parse_index
 from aioiter._readers.file_source import FileSource
+from aioiter._readers.indexes import IndexFinder
 from aioiter._readers.opening import ShardNames, open_shards
 from aioiter._readers.records import every_label
 from aioiter._readers.survey import Survey, survey
@@ -24,6 +25,10 @@ from aioiter._storage.files import Files
 def require_whole(paths: list[str], stored: Format, files: Files, cancel: CancelToken) -> None:
     """Compare every shard with its manifest and its neighbours, which opening it alone does not."""
     open_shards(files, ShardNames.of(paths, False), stored, cancel)
+
+
+def indexes_beside(path: str, stored: Format, files: Files, cancel: CancelToken) -> list[str]:
+    return IndexFinder(files, stored).all_of(path, cancel)
 
 
 def surveyed(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.urls import join
+from aioiter._core.urls import SIDE_FOLDER, join
 from aioiter._storage.store import FileInfo, FolderEntry, Store
 from aioiter._threads.forks import Lazy
 
@@ -23,14 +24,25 @@ class Folders:
         once = self._entries.setdefault(join(folder, ""), Lazy())
         return once.get(lambda: {entry.name: entry for entry in self._store_of(folder).list(folder, cancel)})
 
+    def list_side_folder(self, folder: str, cancel: CancelToken) -> None:
+        """If the folder's own entries have shown one."""
+        if self.showed(side := join(folder, SIDE_FOLDER), default=False):
+            with contextlib.suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+                self.entries(side, cancel)
+
     def forget(self, folder: str) -> None:
         self._entries.pop(join(folder, ""), None)
 
     def showed(self, name: str, *, default: bool) -> bool:
-        """Whether the name was among its folder's entries, or `default` if that has not been listed."""
+        """Whether the name was among its folder's entries, or `default` if that has not been listed.
+
+        The listing of a folder also tells that a hidden one, in which side files may be, is not there.
+        """
         folder, base = os.path.split(name)
         known = self._entries.get(join(folder, ""))
-        return default if known is None or known.value is None else base in known.value
+        if known is not None and known.value is not None:
+            return base in known.value
+        return default and (os.path.basename(folder) != SIDE_FOLDER or self.showed(folder, default=True))
 
     def version_of(self, name: str, like: FileInfo, cancel: CancelToken) -> FileInfo | None:
         """As `stat`, without a request, if the folder's entries have told as much.

@@ -12,9 +12,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from aioiter._core.errors import StorageError
+from aioiter._core.urls import SIDE_FOLDER
 from aioiter._storage.local.locks import folder_lock
 from aioiter._writers.claim import Claim
-from aioiter._writers.interrupts import INTERRUPTS
+from aioiter._writers.interrupts import uninterrupted
 
 _BUFFER_BYTES = 64 << 10
 _CANNOT_RENAME = errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV, errno.EINVAL
@@ -33,15 +34,22 @@ def naming(path: str) -> Iterator[None]:
 
 
 class AtomicFile:
-    """A file under way. It has its own buffer, since a forked child would flush one of Python's a second time."""
+    """A file under way. It has its own buffer, since a forked child would flush one of Python's a second time.
 
-    def __init__(self, path: str, claim: Claim) -> None:
+    `finished` is the temporary name of one that an earlier writer has completed.
+    """
+
+    def __init__(self, path: str, claim: Claim, finished: str | None = None) -> None:
         self.claim = claim
         self.given_path, self.path = path, os.path.realpath(path)  # A link stays a link.
         self.size = 0
         self._buffer = bytearray()
         self.is_pending = True  # It is neither committed nor given up.
         with naming(path):
+            if finished is not None:
+                self.name, self._file = finished, io.FileIO(finished)
+                self._file.close()
+                return
             existing = _existing_file(self.path)
             self.name = claim.temporary_name(self.path) if _can_rename(self.path, claim) else self.path
             if self.name == self.path and existing is not None:
@@ -96,6 +104,11 @@ class AtomicFile:
                 left = left[self._file.write(left) :]
 
 
+def _make_side_folder(path: str) -> None:
+    if os.path.basename(folder := os.path.dirname(path)) == SIDE_FOLDER:
+        os.makedirs(folder, exist_ok=True)
+
+
 def _existing_file(path: str) -> os.stat_result | None:
     try:
         status = os.stat(path)
@@ -125,6 +138,7 @@ def _can_rename(path: str, claim: Claim) -> bool:
 
 def _create(name: str, claim: Claim, replaced: os.stat_result | None) -> io.FileIO:
     claim.own(name)
+    _make_side_folder(name)
     try:
         file = io.FileIO(name, "x")
     except FileExistsError:  # Another writer has made it.
@@ -153,7 +167,7 @@ def commit(data: AtomicFile, index: AtomicFile | None = None, outdated: Sequence
     Two files cannot be replaced in one step. In this order, a kill can leave data without its index, which can be
     rebuilt, but never beside the index of other data. The old indexes are removed when the claim is released.
     """
-    with folder_lock(os.path.dirname(data.path), exclusive=True, seconds=_LOCK_SECONDS):
+    with uninterrupted(), folder_lock(os.path.dirname(data.path), exclusive=True, seconds=_LOCK_SECONDS):
         stale = {*map(os.path.realpath, outdated), *([index.path] if index and index.name != index.path else [])}
         aside = {path: data.claim.temporary_name(path) for path in stale if os.path.lexists(path)}
         before, own = _sample(data.path), _sample(data.name)
@@ -178,21 +192,16 @@ def commit(data: AtomicFile, index: AtomicFile | None = None, outdated: Sequence
                 _put_back(aside, data.claim)
             if isinstance(error, OSError) and not isinstance(error, PermissionError) and os.path.exists(data.name):
                 raise _keeping(error, data, index) from error
-            # Ctrl-C may have come after the data got its name.
             if not data.is_pending or (is_replaced and not os.path.exists(data.name)):
                 rename_index()
             raise
 
 
 def _rename(file: AtomicFile) -> None:
-    try:
-        if file.name != file.path:
-            os.replace(file.name, file.path)
-        file.keep()
-    except INTERRUPTS:
-        if not os.path.exists(file.name):  # The rename has happened, and must not be tried again.
-            file.keep()
-        raise
+    if file.name != file.path:
+        _make_side_folder(file.path)
+        os.replace(file.name, file.path)
+    file.keep()
 
 
 def _put_back(aside: dict[str, str], claim: Claim) -> None:

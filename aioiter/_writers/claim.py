@@ -8,8 +8,9 @@ import re
 import secrets
 import sys
 
+from aioiter._core.urls import SIDE_FOLDER
 from aioiter._storage.local.locks import is_at, try_lock, wait_for_shared_lock
-from aioiter._writers.interrupts import INTERRUPTS, to_the_end
+from aioiter._writers.interrupts import uninterrupted
 
 _MARKING_ATTEMPTS = 20
 _NAME_BYTES = 100  # Most file systems allow 255, and a temporary name adds to the real one.
@@ -21,20 +22,33 @@ class Claim:
     A mark that nobody holds is a killed writer's. Only then is the folder listed, for the files to remove.
 
     The claim owns each file from before it is made, so an interrupt at any moment leaves none that is unknown.
+    Unless it `clears`, what a killed writer has left stays until `clear` is called, and so does the mark.
     """
 
-    def __init__(self, path: str) -> None:
-        self._folder, name = os.path.split(path)
+    def __init__(self, path: str, *, clears: bool = True) -> None:
+        self.folder, name = _shown_folder(path), os.path.basename(path)
+        self._clears = clears
+        self.is_shared = False  # Whether another writer was at work when this one began.
+        self.leaves_files = False  # If so, the mark stays, for the next writer to find them by.
         self._prefix = "." + os.fsencode(name)[:_NAME_BYTES].decode(errors="ignore")
-        self._mark = os.path.join(self._folder, f"{self._prefix}.writing")
+        self._mark = os.path.join(self.folder, f"{self._prefix}.writing")
         self._descriptor: int | None = None
         self._owner = os.getpid()
         self._owned: set[str] = set()
         try:
-            to_the_end(self._try_to_hold_mark)  # Only a writer that holds the mark can remove it.
-        except INTERRUPTS:
+            # Without a mark, nothing is cleared, and writing reports what is wrong.
+            with uninterrupted(), contextlib.suppress(OSError):
+                self._hold_mark()
+        except BaseException:
             self.release()
             raise
+
+    def fixed_name(self) -> str:
+        """A temporary name that the next writer can find."""
+        return os.path.join(self.folder, f"{self._prefix}.00000000.part")
+
+    def is_temporary(self, name: str) -> bool:
+        return bool(re.fullmatch(re.escape(self._prefix) + r"\.[0-9a-f]{8}\.part", name))
 
     def temporary_name(self, beside: str) -> str:
         """The name for a file that this claim owns."""
@@ -42,7 +56,7 @@ class Claim:
         return name
 
     def hidden_name(self, beside: str, suffix: str) -> str:
-        return os.path.join(os.path.dirname(beside), f"{self._prefix}.{secrets.token_hex(4)}.{suffix}")
+        return os.path.join(_shown_folder(beside), f"{self._prefix}.{secrets.token_hex(4)}.{suffix}")
 
     def own(self, name: str) -> None:
         """`release` removes this file, unless it is disowned by then."""
@@ -56,25 +70,28 @@ class Claim:
         if name in self._owned and os.getpid() == self._owner:
             with contextlib.suppress(OSError):
                 os.remove(name)
+            if os.path.basename(folder := os.path.dirname(name)) == SIDE_FOLDER:
+                with contextlib.suppress(OSError):  # It was made for this file, unless it holds others.
+                    os.rmdir(folder)
         self.disown(name)
 
     def release(self) -> None:
-        try:
-            to_the_end(self._remove_files_and_mark)
-        finally:
-            self._close()
-
-    def _try_to_hold_mark(self) -> None:
-        with contextlib.suppress(OSError):  # Without a mark, nothing is cleared, and writing reports what is wrong.
-            self._hold_mark()
+        with uninterrupted():
+            try:
+                self._remove_files_and_mark()
+            finally:
+                self._close()
 
     def _hold_mark(self) -> None:
         for _ in range(_MARKING_ATTEMPTS):
             self._close()
             was_marked = os.path.lexists(self._mark)
             self._descriptor = os.open(self._mark, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
-            if was_marked and self._is_alone():
-                self._clear()
+            is_stale = was_marked and self._is_alone()
+            self.is_shared = was_marked and not is_stale and sys.platform != "win32"
+            self.leaves_files = was_marked and not self._clears
+            if is_stale and self._clears:
+                self.clear()
             if sys.platform != "win32":
                 with contextlib.suppress(OSError):  # The file system may have no such locks.
                     wait_for_shared_lock(self._descriptor)  # This waits only while another writer clears the folder.
@@ -84,7 +101,7 @@ class Claim:
     def _remove_files_and_mark(self) -> None:
         for name in list(self._owned):
             self.remove(name)
-        if self._descriptor is None or os.getpid() != self._owner:
+        if self._descriptor is None or os.getpid() != self._owner or self.leaves_files:
             return
         with contextlib.suppress(OSError):
             if sys.platform == "win32" or self._is_alone():
@@ -111,8 +128,16 @@ class Claim:
                 return False
         return is_at(self._descriptor, self._mark)
 
-    def _clear(self) -> None:
-        temporary = re.compile(re.escape(self._prefix) + r"\.[0-9a-f]{8}\.part")
-        for name in filter(temporary.fullmatch, os.listdir(self._folder or ".")):
+    def clear(self) -> None:
+        """Remove the temporary files that this claim does not own. No other writer may be at work."""
+        for name in filter(self.is_temporary, os.listdir(self.folder or ".")):
             with contextlib.suppress(OSError):
-                os.remove(os.path.join(self._folder, name))
+                if (path := os.path.join(self.folder, name)) not in self._owned:
+                    os.remove(path)
+        self.leaves_files = False
+
+
+def _shown_folder(path: str) -> str:
+    """The hidden folder of side files is made only when a file gets its name there, so none is left by a failure."""
+    folder = os.path.dirname(path)
+    return os.path.dirname(folder) if os.path.basename(folder) == SIDE_FOLDER else folder

@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
 from aioiter._core.errors import FormatError
@@ -18,15 +18,21 @@ from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions
 from aioiter._writers.atomic import AtomicFile, commit
 from aioiter._writers.claim import Claim
+from aioiter._writers.interrupts import uninterrupted
 
 # Megatron's index has a mark. Any other is text whose first line ends in a number, or has one after a separator.
 _INDEX_START = re.compile(rb"MMIDIDX|[^\0]*?[\t ,;]\"?\d|\s*$")
 
 
 class IndexedFile:
-    """`index` is a path, True for the usual name beside the file, or False. The file's suffix may compress it."""
+    """`index` is a path, True for the usual name beside the file, or False. The file's suffix may compress it.
 
-    def __init__(self, path: str, index: str | bool, stored: Format, claim: Claim) -> None:
+    `finished` has the temporary names of files that an earlier writer has completed.
+    """
+
+    def __init__(
+        self, path: str, index: str | bool, stored: Format, claim: Claim, finished: Sequence[str] = ()
+    ) -> None:
         self._path, self._format = path, stored
         index_path = usable_index_name(path, stored) if index is True else index
         if index_path and not may_replace_as_index(index_path):
@@ -37,9 +43,9 @@ class IndexedFile:
         self._head = self._tail = b""
         self.block_rows: list[int] | None = None  # These two are for the manifest, in the formats that have them.
         self.tokens: int | None = None
-        self.data = AtomicFile(path, claim)
+        self.data = AtomicFile(path, claim, *finished[:1])
         try:
-            self.index = AtomicFile(index_path, claim) if index_path else None
+            self.index = AtomicFile(index_path, claim, *finished[1:]) if index_path else None
         except BaseException:
             self.data.discard()
             raise
@@ -100,4 +106,5 @@ def _with_finder(stored: Format, ask: Callable[[IndexFinder], list[str]]) -> lis
             return ask(IndexFinder(files, stored))
         return []
 
-    return Opener(ReadOptions()).open_with(run, NEVER_CANCELLED)
+    with uninterrupted():  # Looking takes the folder's lock, which a traceback could otherwise keep.
+        return Opener(ReadOptions()).open_with(run, NEVER_CANCELLED)

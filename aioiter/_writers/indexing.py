@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, errors_in
 from aioiter._formats.format import Format
-from aioiter._formats.manifest import ListedShard, Manifest, manifest_names
+from aioiter._formats.manifest import ListedShard, Manifest, former_place, manifest_names
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.tar import index as tar_index
 from aioiter._formats.tar.format import Tar, sample_members
@@ -42,6 +43,8 @@ def write_index(name: str, stored: Format, path: str, files: Files, cancel: Canc
                 index.write(index_line(offset, size))
         if stored.has_lines:
             index.write(index_line(file.size, 0))
+    if stored.has_lines:
+        Path(stored.index_names(name)[1]).unlink(missing_ok=True)
     return count
 
 
@@ -92,3 +95,4 @@ def write_manifest(path: str, shards: list[ListedShard], earlier: Manifest | Non
     places = {shard.name: at for at, shard in enumerate(earlier.shards if earlier and earlier.finished else ())}
     with replacing(path) as file:
         file.write(Manifest(sorted(shards, key=lambda each: (places.get(each.name, len(places)), each.name))).encode())
+    Path(former_place(path)).unlink(missing_ok=True)

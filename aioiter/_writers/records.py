@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from aioiter._formats.recordio.frames import check_payload_size, encode_header, 
 from aioiter._formats.recordio.index import index_line
 from aioiter._items.samples import Sample, is_absent
 from aioiter._writers.indexed_file import IndexedFile
+from aioiter._writers.journal import Finished
 from aioiter._writers.shards import Output, Record, output_path
+from aioiter._writers.tables import fields_of
 from aioiter._writers.writer import Writer
 
 
@@ -42,15 +45,32 @@ class RecordOutput(Output):
             raise ValueError("with shard_bytes, each shard's index goes beside it, so index must be True or False")
         self._header = header
         self._keys: set[int] = set()
+        self._adopted = 0  # The records of an earlier write that it goes on from.
 
-    def store(self, encoded: Sample, *, keeps_keys: bool) -> None:
+    @staticmethod
+    def encode(sample: Sample) -> Sample:
+        """A dict may have the two fields that `dataset` gives the records of a .rec."""
+        if not isinstance(sample.data, Mapping):
+            return sample
+        fields = fields_of(sample)
+        if fields.keys() - {"label"} != {"data"}:
+            raise ValueError(f"a .rec holds only the fields 'data' and 'label', but it has {list(fields)}")
+        return Sample(fields["data"], fields.get("label", ()), sample.key)
+
+    def _adopt(self, file: IndexedFile, shard: Finished) -> None:
+        super()._adopt(file, shard)
+        self._adopted = self.count
+
+    def _record_of(self, encoded: Sample, keeps_keys: bool) -> Record:
         data, label, key = encoded
         label, id2 = label if isinstance(label, RecordLabel) else (label, 0)
+        if label is None:
+            raise ValueError("the 'label' is None, which would be read as 0")
         is_usable = keeps_keys and isinstance(key, int) and key >= 0
-        self.append(self.accept(data, None if is_absent(label) else label, key if is_usable else None, id2))
+        return self.accept(data, None if is_absent(label) else label, key if is_usable else None, id2)
 
     def accept(self, data: Any, label: Any, key: int | None, id2: int) -> Record:
-        key = len(self._keys) if key is None else integer("key", key)
+        key = self._adopted + len(self._keys) if key is None else integer("key", key)
         if key in self._keys or key >= 2**63:
             raise ValueError(f"{self.path}: key {key} {'was already written' if key in self._keys else 'is too large'}")
         if not isinstance(data, bytes | bytearray | memoryview):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import numbers
 import tarfile
 from collections.abc import Mapping
@@ -12,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from aioiter._core.arguments import StrPath, choice
+from aioiter._formats.arrow_widening import Misfit
+from aioiter._formats.json_text import json_text
 from aioiter._formats.scanning import MAX_RECORD_BYTES
 from aioiter._formats.tar.format import Tar
 from aioiter._formats.tar.index import index_line, index_title
@@ -19,7 +20,7 @@ from aioiter._formats.tar.members import BLOCK, Member, key_and_field
 from aioiter._items.samples import Sample
 from aioiter._writers.indexed_file import IndexedFile
 from aioiter._writers.shards import Output, Record
-from aioiter._writers.tables import fields_of, plain
+from aioiter._writers.tables import fields_of
 from aioiter._writers.writer import Writer
 
 # WebDataset adds these to a sample when it reads one, and they are not stored as members.
@@ -37,12 +38,12 @@ class TarOutput(Output):
         self._lines: list[bytes] = []  # The index starts with their number.
 
     @staticmethod
-    def encode(samples: list[Sample]) -> list[Any]:
-        return [(_members(sample), sample.key) for sample in samples]
+    def encode(sample: Sample) -> Any:
+        return _members(sample), sample.key
 
-    def store(self, encoded: Any, *, keeps_keys: bool) -> None:
+    def _record_of(self, encoded: Any, keeps_keys: bool) -> Record:
         members, key = encoded
-        self.append(self.accept(members, key if keeps_keys else None))
+        return self.accept(members, key if keeps_keys else None)
 
     def accept(self, fields: Mapping[str, Any], key: str | int | None) -> Record:
         if not isinstance(fields, Mapping) or not all(isinstance(field, str) for field in fields):
@@ -81,16 +82,29 @@ class TarOutput(Output):
 def _members(sample: Sample) -> dict[str, Any]:
     fields, members = fields_of(sample), {}
     for name, value in fields.items():
-        suffix, content = "", value
-        if isinstance(value, np.ndarray):
-            np.save(file := io.BytesIO(), value, allow_pickle=False)
-            suffix, content = "npy", file.getvalue()
-        elif not isinstance(value, bytes | str) and (name != "cls" or not isinstance(value, int | np.integer)):
-            suffix, content = "json", json.dumps(value, default=plain)
+        try:
+            suffix, content = _member(name, value)
+        except Misfit as misfit:
+            raise misfit.within(name) from None
         members[name if not suffix or name.rpartition(".")[2] == suffix else f"{name}.{suffix}"] = content
     if len(members) < len(fields):
-        raise ValueError(f"two fields of key {sample.key} would get the same name in a tar")
+        raise ValueError(f"two of {list(fields)} would get the same name in a tar")
     return members
+
+
+def _member(name: str, value: Any) -> tuple[str, Any]:
+    """The suffix that says how a value is stored, and its content."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.hasobject or hasattr(value, "mask"):
+            raise Misfit("is an array of objects or has a mask, which a .npy cannot hold")
+        np.save(file := io.BytesIO(), value, allow_pickle=False)
+        return "npy", file.getvalue()
+    is_class = name == "cls" and isinstance(value, int | np.integer)
+    return (
+        ("", value)
+        if is_class or isinstance(value, str | bytes | bytearray | memoryview)
+        else ("json", json_text(value, takes_nan=True))
+    )
 
 
 def _member_name(key: str, field: str) -> str:

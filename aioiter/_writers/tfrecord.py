@@ -12,6 +12,7 @@ from aioiter._formats.tfrecord.format import TFRecord, index_line
 from aioiter._formats.tfrecord.frames import FRAME_BYTES, frame
 from aioiter._items.samples import Sample, is_absent
 from aioiter._writers.indexed_file import IndexedFile
+from aioiter._writers.journal import Finished
 from aioiter._writers.shards import Output, Record
 from aioiter._writers.tables import fields_of
 from aioiter._writers.writer import Writer
@@ -25,14 +26,20 @@ class TFRecordOutput(Output):
         self._kinds: dict[str, str] = {}  # Of each feature, as it was first written.
 
     @staticmethod
-    def encode(samples: list[Sample]) -> list[Any]:
+    def encode(sample: Sample) -> Any:
         """Bytes with no label are the whole payload."""
-        return [
-            each.data if isinstance(each.data, bytes) and is_absent(each.label) else fields_of(each) for each in samples
-        ]
+        return sample.data if isinstance(sample.data, bytes) and is_absent(sample.label) else fields_of(sample)
 
-    def store(self, encoded: Any, *, keeps_keys: bool) -> None:
-        self.append(self.accept(encoded))
+    @property
+    def _state(self) -> dict[str, str]:
+        return self._kinds
+
+    def _adopt(self, file: IndexedFile, shard: Finished) -> None:
+        super()._adopt(file, shard)
+        self._kinds = shard.state
+
+    def _record_of(self, encoded: Any, keeps_keys: bool) -> Record:
+        return self.accept(encoded)
 
     def accept(self, record: Any) -> Record:
         if not isinstance(record, Mapping | bytes | bytearray | memoryview):

@@ -3,80 +3,103 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from aioiter._core.arguments import StrPath, shown
-from aioiter._core.cancel import NEVER_CANCELLED, CancelToken
-from aioiter._core.columns import Columns, value_bytes
-from aioiter._core.errors import FormatError
-from aioiter._items.samples import Sample, kept, samples_of
-from aioiter._readers.passes import Workers, each_piece
+from aioiter._core.arguments import StrPath, choice, shown
+from aioiter._core.cancel import CancelToken
+from aioiter._formats.arrow_widening import Misfit
+from aioiter._readers.passes import Workers
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.recognising import plain_name
 from aioiter._readers.sequence import SequenceReader, is_sequence
 from aioiter._readers.source import Source, keys_of
-from aioiter._threads.bridge import LoopCalls
+from aioiter._threads.bridge import LoopCalls, wait_shielded
 from aioiter._threads.executor import JobQueue, executor
+from aioiter._threads.future import Future
+from aioiter._writers.encoding import encoded_items, encoded_rows, take_up
+from aioiter._writers.interrupts import uninterrupted
+from aioiter._writers.parquet import ParquetOutput
 from aioiter._writers.records import RecordOutput
 from aioiter._writers.shards import Output, ShardPattern, has_place_for_number, output_path
-from aioiter._writers.tables import JsonlOutput, ParquetOutput, TokenOutput
+from aioiter._writers.tables import JsonlOutput, TokenOutput
 from aioiter._writers.tar import TarOutput
 from aioiter._writers.tfrecord import TFRecordOutput
 from aioiter._writers.writer import Writer, finish
 
-_ITEMS_AT_ONCE = 256
 _DEFAULT_SHARD_BYTES = 1 << 30
-_EVERY_CORE = Workers(None, False)
+_CLEAN_UP_SECONDS = 1.0  # A write that is stopped waits this long for its files to go, as their mount may be hung.
 _OUTPUTS = RecordOutput, TFRecordOutput, TarOutput, JsonlOutput, ParquetOutput, TokenOutput
 OUTPUTS: dict[str, type[Output]] = {output.format.suffix: output for output in _OUTPUTS}
 
 
 def write(
-    reader: Any, path: StrPath, *, shard_bytes: int | None = None, workers: int | None = None, processes: bool = False
+    reader: Any,
+    path: StrPath,
+    *,
+    shard_bytes: int | None = None,
+    schema: Any = None,
+    resume: bool = False,
+    workers: int | None = None,
+    processes: bool = False,
 ) -> int:
     """Store samples in their order, and return how many there were. Nothing appears until all are written.
 
-    A dict's entries are stored under their names, and bare data and labels as "data" and "label". A .rec holds
-    bytes, and numbers for a label. In a .tfrecord, bytes with no label are the whole payload. In a .tar, an array
-    becomes `name.npy`, and what is not bytes or text `name.json`. Megatron's .bin holds one vector of tokens, as uint16
-    if the first is that, and otherwise as int32. A .rec and a .tar keep keys that are unique and of their kind.
+    A dict's entries are stored under their names, and bare data and labels as "data" and "label". A value that the
+    format cannot hold is an error that names its row and its field. The manual lists what each format holds.
 
     Args:
         reader: A reader, a view, or an iterable of items. A bad record is an error.
         path: It ends in .rec, .tfrecord, .tar, .parquet, .jsonl or .bin. With a place for a number, as in
             "train-%05d.tar", it is a set of shards with a manifest. Its folder is made if need be.
         shard_bytes: The size of those shards, which by default is 1 GiB.
+        schema: For Parquet, a pyarrow schema, or a dict of the types of some columns. By default a table keeps its
+            own, and other rows get one that holds them all.
+        resume: Keep the shards that an interrupted write of this reader to this pattern had finished. The first and the
+            last row of each are made again, and must be the same. Such a write also keeps its shards if it fails.
         workers: How many read, map and encode at once. By default there is one for each core.
         processes: Whether they are processes, for a `map` that holds the GIL.
     """
-    job = _checked(reader, path, shard_bytes, workers, processes)
+    job = _checked(reader, path, shard_bytes, schema, resume, Workers(workers, processes))
     if not isinstance(reader, Reader):
-        return job(NEVER_CANCELLED)  # An iterable may belong to the calling thread.
-    return handle_of(reader).call(lambda source, cancel: job(cancel))
+        return job.run()  # An iterable may belong to the calling thread.
+    try:
+        return job.start().result()
+    except BaseException:
+        with uninterrupted():
+            job.stop_and_wait()
+        raise
 
 
 async def awrite(
-    reader: Any, path: StrPath, *, shard_bytes: int | None = None, workers: int | None = None, processes: bool = False
+    reader: Any,
+    path: StrPath,
+    *,
+    shard_bytes: int | None = None,
+    schema: Any = None,
+    resume: bool = False,
+    workers: int | None = None,
+    processes: bool = False,
 ) -> int:
-    """As `write`, with the same `reader`, `path`, `shard_bytes`, `workers` and `processes`, for async code."""
-    loop = LoopCalls()
-    future = JobQueue(executor().waiting, 1, None, loop).submit(_checked(reader, path, shard_bytes, workers, processes))
+    """As `write`, with the same `reader`, `path`, `shard_bytes`, `schema`, `resume`, `workers` and `processes`."""
+    job = _checked(reader, path, shard_bytes, schema, resume, Workers(workers, processes))
+    loop = job.cancel.event_loop = LoopCalls()
+    future = job.start()
     try:
         await loop.serve_until(future)
-    finally:
-        future.cancel()
-    count: int = future.result()
-    return count
+    except BaseException:
+        await wait_shielded(future, job.stop())
+        raise
+    return future.result()
 
 
-def _checked(
-    items: Any, path: StrPath, shard_bytes: int | None, workers: int | None, processes: bool
-) -> Callable[[CancelToken], int]:
+def _checked(items: Any, path: StrPath, shard_bytes: int | None, schema: Any, resume: bool, workers: Workers) -> Job:
     if not isinstance(items, Reader) and is_sequence(items):
         items = SequenceReader(items)
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
@@ -87,64 +110,78 @@ def _checked(
     kind = OUTPUTS.get(os.path.splitext(plain_name(name))[1].lower())
     if kind is None or (plain_name(name) != name and not kind.format.is_sequential):
         raise ValueError(f"{name} must end in one of {', '.join(OUTPUTS)}. The first four may be compressed")
-    return partial(write_to, partial(kind, name, shard_bytes), items, Workers(workers, processes))
+    if schema is not None and kind is not ParquetOutput:
+        raise ValueError(f"schema= is for Parquet, as {kind.format.name} stores none")
+    if choice("resume", resume, (True, False)) and not isinstance(items, Reader):
+        raise TypeError("resume=True needs a reader or a list, as an iterable cannot start in its middle")
+    if resume and shard_bytes is None:
+        raise ValueError(f"resume=True keeps whole shards, so {name} needs a place for a number, as in part-%05d")
+    options = {} if schema is None else {"schema": schema}
+    return Job(partial(kind, name, shard_bytes, **options), items, workers, resume)
 
 
-def write_to(
-    make_output: Callable[[], Output],
-    items: Any,
-    workers: Workers = _EVERY_CORE,
-    cancel: CancelToken = NEVER_CANCELLED,
-    outputs: contextlib.ExitStack | None = None,
-) -> int:
-    """With `outputs`, the files get their names only when that is closed."""
-    output, keeps_keys = make_output(), True
-    if isinstance(items, Reader):
-        source = handle_of(items).open(cancel)
-        _require_other_files(source, output.path)
-        if output.stores_keys:
-            keys = keys_of(source, cancel)
-            keeps_keys = not keys.dtype.hasobject and len(np.unique(keys)) == len(keys)
-    os.makedirs(os.path.dirname(output.path), exist_ok=True)
-    writer, encode = Writer(output), output.encode
-    if isinstance(items, Reader):
-        pieces = each_piece(handle_of(items), partial(_counted_columns, encode), workers, "writing", cancel)
-    else:
-        pieces = (_counted(encode, samples) for samples in _runs(items))
-    count = 0
-    with contextlib.ExitStack() as own, contextlib.closing(pieces):
-        (outputs or own).enter_context(writer)
+@dataclass
+class Job:
+    """One write. It may run on a worker, and its caller then stops it through `cancel`."""
+
+    make_output: Callable[[], Output]
+    items: Any
+    workers: Workers = Workers(None, False)  # noqa: RUF009
+    resumes: bool = False
+    cancel: CancelToken = field(default_factory=CancelToken)
+    _future: Future[int] | None = None
+    _is_committing: bool = False
+
+    def start(self) -> Future[int]:
+        self._future = JobQueue(executor().waiting, 1).submit(lambda cancel: self.run())
+        return self._future
+
+    def stop(self) -> float:
+        """Returns how long to wait for its end. Stopping part way through the renames would leave neither set."""
+        self.cancel.cancelled = True
+        return math.inf if self._is_committing else _CLEAN_UP_SECONDS
+
+    def stop_and_wait(self) -> None:
+        seconds = self.stop()
+        if self._future is not None:
+            self._future.wait(seconds)
+
+    def run(self, outputs: contextlib.ExitStack | None = None) -> int:
+        """With `outputs`, the files get their names only when that is closed."""
+        output, keeps_keys, cancel = self.make_output(), True, self.cancel
+        if isinstance(self.items, Reader):
+            source = handle_of(self.items).open(cancel)
+            _require_other_files(source, output.path)
+            if output.stores_keys:
+                keys = keys_of(source, cancel)
+                keeps_keys = not keys.dtype.hasobject and len(np.unique(keys)) == len(keys)
+        os.makedirs(os.path.dirname(output.path), exist_ok=True)
+        with contextlib.ExitStack() as own:
+            writer = (outputs or own).enter_context(Writer(output))
+            if isinstance(self.items, Reader):
+                rest = take_up(self.items, output, cancel, resumes=self.resumes)
+                pieces = encoded_rows(rest, output, self.workers, cancel, resumes=self.resumes)
+            else:
+                pieces = encoded_items(self.items, output)
+            with contextlib.closing(pieces):
+                count = _store(pieces, output, keeps_keys, cancel)
+            finish(writer)
+            self._is_committing = True  # `stop` looks at this after it cancels, so one of the two sees the other.
+            cancel.raise_if_cancelled()
+        return count
+
+
+def _store(pieces: Iterable[tuple[int, list[Any]]], output: Output, keeps_keys: bool, cancel: CancelToken) -> int:
+    count, at = output.count, 0
+    try:
         for size, records in pieces:
             cancel.raise_if_cancelled()
-            for record in records:
-                output.store(record, keeps_keys=keeps_keys)
-            count += size
-        finish(writer)
+            for at, record in enumerate(records):  # noqa: B007
+                output.add(record, keeps_keys=keeps_keys)
+            count, at = count + size, 0
+    except Misfit as misfit:
+        raise output.refusal(misfit, count + at + misfit.row) from None
     return count
-
-
-def _counted(encode: Callable[[list[Sample]], list[Any]], samples: list[Sample]) -> tuple[int, list[Any]]:
-    return len(samples), encode(samples)
-
-
-def _counted_columns(encode: Callable[[list[Sample]], list[Any]], columns: Columns) -> tuple[int, list[Any]]:
-    return _counted(encode, samples_of(columns))
-
-
-def _runs(items: Iterable[Any]) -> Iterator[list[Sample]]:
-    run: list[Sample] = []
-    held = 0
-    for position, item in enumerate(items):
-        sample = kept(item, position)
-        if isinstance(sample, FormatError):
-            raise sample
-        run.append(sample)
-        held += value_bytes(sample.data)
-        if len(run) == _ITEMS_AT_ONCE or held > 4 << 20:
-            yield run
-            run, held = [], 0
-    if run:
-        yield run
 
 
 def _require_other_files(source: Source, path: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 from aioiter._core.errors import warn
-from aioiter._writers.interrupts import to_the_end
+from aioiter._writers.interrupts import uninterrupted
 from aioiter._writers.shards import Output
 
 T = TypeVar("T")
@@ -75,10 +75,10 @@ class Writer:
 
     def _stop(self, state: str) -> None:
         if os.getpid() == self._owner:
-            with self._lock:
+            with self._lock, uninterrupted():
                 self._state = state if self._state == OPEN else self._state
                 self._if_forgotten.detach()
-                to_the_end(self._output.discard)
+                self._output.discard()
 
 
 def finish(writer: Writer) -> None:

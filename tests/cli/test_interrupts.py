@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from aioiter import write
-from aioiter._cli.interrupts import interruptible, uninterrupted
+from aioiter._cli.interrupts import interruptible
 from aioiter._cli.main import main
+from aioiter._writers.interrupts import uninterrupted
 from tests.support.files import numbered, snapshot
 from tests.support.interrupts import check_that_ctrl_c_leaves_all_or_nothing
 from tests.support.pictures import jpeg

@@ -26,13 +26,13 @@ def written(folder, suffix):
         need(module, extra)
     samples = [(TEXT if "json" in suffix else TEXT.encode(), number) for number in range(COUNT)]
     aioiter.write(samples, folder / "set" / f"part-%03d{suffix}", shard_bytes=70_000)
-    shutil.copytree(folder / "set", folder / "bare", ignore=shutil.ignore_patterns("manifest.*"))
+    shutil.copytree(folder / "set", folder / "bare", ignore=shutil.ignore_patterns("*.manifest"))
     return folder / "set", folder / "bare"
 
 
 def opened(reader):
     (files,) = reader._handle.opened.describe().storages
-    return {name for name in files.versions if not name.endswith((".json", ".idx"))}
+    return {name for name in files.versions if not name.endswith((".manifest", ".lines", ".idx"))}
 
 
 @pytest.mark.parametrize("suffix", [".rec", ".tar", ".tfrecord", ".jsonl", ".tfrecord.gz", ".jsonl.gz"])
@@ -176,7 +176,7 @@ def test_a_shard_of_another_schema_is_an_error_when_it_is_reached(tmp_path):
 @pytest.mark.parametrize(("name", "value"), [("blocks", [[1, 2], [5, 1]]), ("tokens", 3)])
 def test_a_manifest_whose_counts_are_wrong_is_an_error(tmp_path, name, value):
     folder = (uneven_tables(tmp_path, ".parquet") if name == "blocks" else token_files(tmp_path))[0]
-    (path,) = folder.glob("manifest.*")
+    (path,) = folder.glob(".aioiter/*.manifest")
     stored = json.loads(path.read_text())
     stored["shards"][1][name] = value
     path.write_text(json.dumps(stored))
@@ -188,7 +188,7 @@ def token_files(folder):
     rng = np.random.default_rng(0)
     documents = [rng.integers(1, 60_000, size, np.uint16) for size in rng.integers(0, 9, 6000)]
     aioiter.write(documents, folder / "set" / "part-%03d.bin", shard_bytes=1200)
-    shutil.copytree(folder / "set", folder / "bare", ignore=shutil.ignore_patterns("manifest.*"))
+    shutil.copytree(folder / "set", folder / "bare", ignore=shutil.ignore_patterns("*.manifest"))
     return folder / "set", folder / "bare"
 
 
@@ -216,7 +216,7 @@ def test_the_command_makes_the_manifest_that_the_writer_made(tmp_path, suffix):
     if suffix == ".parquet":
         need("pyarrow", "parquet")
     aioiter.write([np.arange(at) for at in range(300)], tmp_path / f"%d{suffix}", shard_bytes=60_000)
-    (path,) = tmp_path.glob("manifest.*")
+    (path,) = tmp_path.glob(".aioiter/*.manifest")
     written_by_the_writer = path.read_text()
     assert main(["index", str(tmp_path)]) == 0
     assert path.read_text() == written_by_the_writer

@@ -107,9 +107,9 @@ def test_a_manifest_gives_the_order_and_notices_every_change(tmp_path, kind):
 )
 def test_a_damaged_manifest_is_named(tmp_path, change):
     write("rec", tmp_path / "a-%d", range(2), shard_bytes=1)
-    path = tmp_path / "manifest.a-N.json"
+    path = tmp_path / ".aioiter/a-N.manifest"
     path.write_text(change(path.read_text()))
-    with pytest.raises(FormatError, match=r"manifest\.a-N\.json: the manifest"):
+    with pytest.raises(FormatError, match=r"a-N\.manifest: the manifest"):
         len(RecordReader(tmp_path))
 
 

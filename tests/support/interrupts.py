@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+import warnings
 
 from tests.support.files import snapshot
 
@@ -56,3 +57,27 @@ def check_that_ctrl_c_leaves_all_or_nothing(model, job):
     old, new = snapshot(model), snapshot(folder)
     assert {place: sorted(left) for place, left in outcomes.items() if left not in (old, new)} == {}
     assert old != new and old in outcomes.values() and new in outcomes.values()
+
+
+def killed_at_change(number, job):
+    """Run `job` in a child, which gets SIGKILL just before it renames or removes a file after `number` others."""
+    changes = itertools.count()
+
+    def watch(event, arguments):
+        if event in ("os.rename", "os.remove") and next(changes) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python and JAX warn of a fork beside threads.
+        child = os.fork()
+    if not child:
+        status = 1
+        try:
+            sys.addaudithook(watch)
+            job()
+            status = 0
+        finally:
+            os._exit(status)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return bool(status)

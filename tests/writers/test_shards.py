@@ -123,7 +123,7 @@ def test_a_kill_at_any_call_leaves_the_old_set_the_new_one_or_an_error(tmp_path,
     (model := tmp_path / "model").mkdir()
     old, new = write_set(model, "old", old_count) if old_count else None, [b"new %d" % at for at in range(6)]
     if old_count and not has_manifest:
-        (model / "manifest.a-N.tar.json").unlink()
+        (model / ".aioiter/a-N.tar.manifest").unlink()
     seen = []
     with started_script(WRITE, stdin=subprocess.PIPE) as killer:
         for limit in itertools.count(1):
@@ -135,7 +135,7 @@ def test_a_kill_at_any_call_leaves_the_old_set_the_new_one_or_an_error(tmp_path,
             assert outcome(folder / "a-{0..2}.tar") in (old and old[:6], new, None)
             if limit % 5 == 0 or has_finished:
                 assert write_set(folder, "last", 2) == outcome(folder) or not has_manifest
-                assert not [name for name in os.listdir(folder) if name.startswith(".")]
+                assert [name for name in os.listdir(folder) if name.startswith(".")] == [".aioiter"]
             if has_finished:
                 break
     assert (seen[0], seen[-1], None in seen) == (old, new, True)
@@ -169,7 +169,7 @@ def test_a_forgotten_writer_keeps_its_records_aside_and_says_so(tmp_path, ending
         {ending}
     """
     said = script(code, cwd=tmp_path, check=False).stderr
-    (aside,) = tmp_path.glob(".*")
+    (aside,) = tmp_path.glob(".*.unclosed")
     assert "never closed" in said and str(aside) in said
     assert (outcome(tmp_path), outcome(aside)) == (old, [b"new"] * 5)
 

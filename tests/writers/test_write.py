@@ -47,7 +47,7 @@ def test_what_is_written_reads_back_in_order(tmp_path, suffix, how):
         )
         == 300
     )
-    (manifest,) = tmp_path.glob("new/manifest.*")
+    (manifest,) = tmp_path.glob("new/.aioiter/*.manifest")
     shards = json.loads(manifest.read_text())["shards"]
     assert len(shards) > 1 and sum(shard["records"] for shard in shards) == 300
     assert_holds(aioiter.FileReader(tmp_path / "new"), suffix, range(300))
@@ -67,11 +67,18 @@ def test_a_failure_or_an_input_leaves_the_old_file(tmp_path, suffix):
 @pytest.mark.parametrize(
     ("name", "items", "message"),
     [
-        ("a.bin", [np.ones(1, np.uint16), [70_000]], "cannot hold 70000"),
-        ("a.bin", [([1], 0)], "one vector"),
-        ("a.jsonl", [float("nan")], "JSON"),
-        ("a.parquet", [{"a": 1}, {"b": 1}], "fields"),
-        ("a.parquet", [1, "one"], "fit"),
+        ("a.bin", [np.ones(1, np.uint16), [70_000]], "row 1: .*cannot hold 70000"),
+        ("a.bin", [([1], 0)], "row 0: .*one vector"),
+        ("a.bin", [[1], [0.5]], "row 1: .*'data' is float64"),
+        ("a.jsonl", [{}, {"a": {"b": [float("nan")]}}], "row 1: the field 'a.b' has nan"),
+        ("a.jsonl", [{"a": [{1: 2}]}], "row 0: the field 'a' has the key 1"),
+        ("a.jsonl", [{"a": np.zeros(1, "M8[ns]")}], "the field 'a' has .*JSON cannot hold"),
+        ("a.tar", [{"a": 1}, {"a": {1: 2}}], "row 1: the field 'a' has the key 1"),
+        ("a.tfrecord", [{"a": 1}] * 300 + [{"a": 0.5}], "row 300: .*'a' has been"),
+        ("a.tfrecord", [{"a": 1e300}], "row 0: .*'a' has a value that is too large"),
+        ("a.rec", [(b"", 1), (b"", 1e300)], "row 1: .*label"),
+        ("a.rec", [(b"", None)], "row 0: .*'label' is None"),
+        ("a.rec", [{"data": b"", "more": 1}], "row 0: .*'more'"),
         ("a.csv", [1], "must end in"),
     ],
 )
@@ -111,7 +118,7 @@ def test_the_commands_know_every_format(tmp_path, monkeypatch, capsys, suffix):
         assert main(command.replace("@", suffix).split()) == 0, (command, capsys.readouterr())
     order = np.concatenate([part.keys for part in aioiter.SequenceReader(range(20)).split([15, 5])]) + 1
     assert_holds(aioiter.FileReader(f"c{suffix}"), suffix, order.tolist())
-    assert len(aioiter.FileReader(f"b-?{suffix}")) == 20 and (tmp_path / f"manifest.b-N{suffix}.json").exists()
+    assert len(aioiter.FileReader(f"b-?{suffix}")) == 20 and (tmp_path / f".aioiter/b-N{suffix}.manifest").exists()
 
 
 def test_convert_and_show_take_tables(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import os
 import re
 from collections import Counter, defaultdict
@@ -11,9 +12,9 @@ from typing import NamedTuple
 
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError, errors_in
-from aioiter._core.urls import join
+from aioiter._core.urls import SIDE_FOLDER, join
 from aioiter._formats import manifest
-from aioiter._formats.manifest import ListedShard, Manifest, manifest_names
+from aioiter._formats.manifest import ListedShard, Manifest, former_place, manifest_names
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 
@@ -31,7 +32,8 @@ class Membership(NamedTuple):
 
     @property
     def path(self) -> str:
-        return join(os.path.dirname(self.manifest), self.shard.name)
+        folder = os.path.dirname(self.manifest)
+        return join(os.path.dirname(folder) if os.path.basename(folder) == SIDE_FOLDER else folder, self.shard.name)
 
     def misfit(self, cause: str) -> FormatError:
         reason = f"the shard is damaged or was replaced, as it does not fit {self.manifest}: {cause}"
@@ -111,14 +113,22 @@ def memberships_of(files: Files, names: Sequence[str], cancel: CancelToken) -> d
     possible = {name: _possible_manifests(name) for name in names}
     # Where the folder has not been listed, asking for a manifest pays only if several shards could be in it.
     votes = Counter(path for paths in possible.values() for path in paths)
-    wanted = [path for path, count in votes.items() if files.folders.showed(path, default=count > 1)]
+    for folder in {os.path.dirname(name) for name in names}:
+        files.folders.list_side_folder(folder, cancel)
+    places = {
+        path: [each for each in (path, former_place(path)) if files.folders.showed(each, default=count > 1)]
+        for path, count in votes.items()
+    }
+    wanted = [path for path in places if places[path]]
 
     def find(at: int) -> FileInfo | None:
-        return files.versions.get(wanted[at]) or files.stat_if_there(wanted[at], cancel)
+        known = (files.versions.get(each) for each in places[wanted[at]])
+        stored = (files.stat_if_there(each, cancel) for each in places[wanted[at]])
+        return next(filter(None, itertools.chain(known, stored)), None)
 
-    found = files.each(find, len(wanted), cancel)
     sets: dict[str, dict[str, Membership]] = {}
-    for file in filter(None, found):
+    found = {path: file for path, file in zip(wanted, files.each(find, len(wanted), cancel), strict=True) if file}
+    for path, file in found.items():
         stored = read_manifest(files, file, cancel)
         if not stored.finished:
             raise FormatError(
@@ -126,14 +136,16 @@ def memberships_of(files: Files, names: Sequence[str], cancel: CancelToken) -> d
                 "and new shards. Write it again",
                 path=file.name,
             )
-        sets[file.name] = {shard.name: Membership(file.name, shard, at) for at, shard in enumerate(stored.shards)}
+        sets[path] = {shard.name: Membership(file.name, shard, at) for at, shard in enumerate(stored.shards)}
     memberships = {}
     for name, paths in possible.items():
         base, own = os.path.basename(name), [path for path in paths if path in sets]
         if membership := next((sets[path][base] for path in own if base in sets[path]), None):
             memberships[name] = membership
         elif own:
-            reason = f"{own[0]} does not list this shard, so it was added later or is left from an older set"
+            reason = (
+                f"{found[own[0]].name} does not list this shard, so it was added later or is left from an older set"
+            )
             raise FormatError(f"{reason}. {HOW_TO_MEND}", path=name)
     return memberships
 
