@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    sets = [each for path in args.files for each in sets_of(args, path)]
+    sets = list(sets_of(args, args.files))
     splits, classes, columns, printed = Counter[str](), Counter[int](), dict[str, str](), 0
     is_one_file = [part.path for each in sets for part in each.parts] == args.files[:1]
     for data in sets:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import aioiter
 from aioiter import Reader
 from aioiter._cli.inputs import Input
-from aioiter._readers.discovery.finding import Asked, Found, every_split, files_of
+from aioiter._readers.discovery.finding import Asked, Found, every_split, files_of, paths_of_split
 from aioiter._readers.recognising import formats_named
 from aioiter._readers.verifying import require_whole
 from aioiter._storage.files import with_files
@@ -43,14 +43,17 @@ class DataSet(NamedTuple):
     together: Together | None
 
 
-def sets_of(args: argparse.Namespace, path: str) -> Iterator[DataSet]:
+def sets_of(args: argparse.Namespace, paths: list[str]) -> Iterator[DataSet]:
     """The split that was asked for, or else all."""
-    for found in with_files(partial(every_split, path, _asked(args))):
-        yield _checked(args, path, found)
+    paths, args.split = paths_of_split(paths, args.split)
+    for path in paths:
+        for found in with_files(partial(every_split, path, _asked(args))):
+            yield _checked(args, path, found)
 
 
 def inputs_of(args: argparse.Namespace, paths: list[str], *, joins_tables: bool = False) -> list[Input]:
     """One for each file, or with `joins_tables` just one if they are tables of one format, or images."""
+    paths, args.split = paths_of_split(paths, args.split)
     sets = [_checked(args, path, with_files(partial(_found, path, _asked(args)))) for path in paths]
     parts = [part for each in sets for part in each.parts]
     if joins_tables and all(each.together for each in sets) and len({part.name for part in parts}) < 2:

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     statuses = [SOUND]
-    for data in sets_of(args, args.file):
+    for data in sets_of(args, [args.file]):
         statuses += [_verify(args, source) for source in data.parts or filter(None, [data.together])]
         if data.together and len(data.parts) > 1 and BAD_DATA not in statuses:
             with data.together:

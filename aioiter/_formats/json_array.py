@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,10 +12,9 @@ import numpy as np
 from aioiter._core.arrays import Array, Indices
 from aioiter._core.errors import FormatError
 from aioiter._formats.diagnose import CUT_OFF, describe
-from aioiter._formats.jsonl import ARRAY_OF_OBJECTS, Jsonl
+from aioiter._formats.jsonl import ARRAY_OF_OBJECTS, BLANK, Jsonl
 from aioiter._formats.scanning import MAX_RECORD_BYTES, Findings, ScannedRecords
 
-_BLANK = b" \t\r\n" + codecs.BOM_UTF8
 _NO_ROWS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*(\]\s*)?")
 _IS_MARK = bytes(code in b'"[]{},' for code in range(256))
 _STEPS = np.array([(code in b"[{") - (code in b"]}") for code in range(256)], np.int8)
@@ -139,7 +137,7 @@ def lone_object(chunks: Iterable[bytes]) -> list[str] | None:
     nesting, before, has_begun, is_closed = _Nesting(), b"", False, False
     keys: dict[str, None] = {}
     for chunk in chunks:
-        if not has_begun and (start := chunk.lstrip(_BLANK)[:1]) != b"{":
+        if not has_begun and (start := chunk.lstrip(BLANK)[:1]) != b"{":
             if start:
                 return None
             continue

@@ -35,7 +35,7 @@ _OTHER_VALUE = re.compile(
 )
 ARRAY_OF_OBJECTS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
 TYPED_ROWS, SEARCHED_ROWS, SEARCHED_BYTES = 1000, 100_000, 256 << 20
-_BLANK = b" \t\r\n" + codecs.BOM_UTF8
+BLANK = b" \t\r\n" + codecs.BOM_UTF8
 _ADVICE = "JSON Lines has one whole object on each line, as `jq -c` writes them"
 
 
@@ -101,7 +101,7 @@ class Jsonl(RecordFormat):
         if _PRETTY.match(head):
             raise FormatError(f"not a JSON Lines file: it is pretty-printed JSON. {_ADVICE}", line=1)
         is_value = _OBJECT.match(head) or (_OTHER_VALUE.match(head) and not signature(head))
-        if not is_value and head.strip(_BLANK) and (signature(head) or not re.search(rb"\n\s*\{", head)):
+        if not is_value and head.strip(BLANK) and (signature(head) or not re.search(rb"\n\s*\{", head)):
             raise FormatError(f"not a JSON Lines file: {recognise(head) or 'it starts with no object'}", line=1)
         if head[1:2] == b"\0":
             raise FormatError("not a JSON Lines file: it is UTF-16 text; save it as UTF-8", line=1)
@@ -193,7 +193,7 @@ class Jsonl(RecordFormat):
 
 def one_array(path: str | None = None) -> FormatError:
     return FormatError(
-        f"not a JSON Lines file: it is one JSON array, which aioiter.dataset reads. {_ADVICE}: jq -c '.[]'",
+        f"not a JSON Lines file: it is one JSON array, which is read from a .json. {_ADVICE}: jq -c '.[]'",
         path=path,
         line=1,
     )
@@ -262,10 +262,10 @@ class LineScanner:
         is_usual = (starts >= 0) & (content[starts.clip(0)] == ord("{")) if chunk else np.zeros(1, bool)
         for row in np.flatnonzero(~is_usual).tolist():
             line = chunk[max(int(starts[row]), 0) : ends[row]]
-            has_content[row] = bool(line.strip(_BLANK)) or (not row and self._has_content)
+            has_content[row] = bool(line.strip(BLANK)) or (not row and self._has_content)
         if len(ends):
             self._start, self._has_content = first + int(ends[-1]), False
-        self._has_content |= bool(chunk[max(self._start - first, 0) :].strip(_BLANK))
+        self._has_content |= bool(chunk[max(self._start - first, 0) :].strip(BLANK))
 
         starts, sizes = starts[has_content] + first, (ends - starts)[has_content]
         damage = {

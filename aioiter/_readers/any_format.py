@@ -19,7 +19,8 @@ from aioiter._formats.parquet import Parquet
 from aioiter._formats.recordio.format import RecordIO
 from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._readers.discovery.finding import require_one_kind
-from aioiter._readers.discovery.kinds import kind_by_name, require_rows
+from aioiter._readers.discovery.json_files import require_rows
+from aioiter._readers.discovery.kinds import kind_by_name
 from aioiter._readers.file_source import FileSource
 from aioiter._readers.json_rows import JsonRows
 from aioiter._readers.open_file import OpenFile

@@ -15,6 +15,7 @@ import numpy as np
 
 from aioiter._core import progress
 from aioiter._core.arrays import Array, Indices, is_ascending
+from aioiter._core.buffers import return_free_memory
 from aioiter._core.cancel import CancelToken
 from aioiter._formats.format import Blocks, Format
 from aioiter._formats.manifest import ListedShard
@@ -25,6 +26,7 @@ from aioiter._storage.ranges import address
 from aioiter._threads.forks import Lazy, process_lock
 
 _SCANS_AT_ONCE = 8
+_MANY_BLOCKS = 1 << 20
 _UNKNOWN = np.iinfo(np.int64).max
 
 
@@ -229,8 +231,9 @@ class Catalog:
         is_finished, more = self._next_blocks(number, cancel)
         count = len(entries.sizes)
         total = count + len(more.sizes)
-        if total > len(spare.sizes):
-            spare = Entries.empty(max(total, 2 * count))
+        has_keys = entries.keys is not None or more.keys is not None
+        if total > len(spare.sizes) or has_keys != (spare.keys is not None):
+            spare = Entries.empty(max(total, 2 * count), has_keys=has_keys)
             spare.put(0, 0, Blocks(entries.addresses, entries.sizes, keys=entries.keys))
         if total > count:
             spare.put(count, number, more)
@@ -238,7 +241,7 @@ class Catalog:
             self.firsts[number + 1] = total
         if first_damaged is None:
             first_damaged = self._first_damaged(np.asarray(more.sizes), count)
-        self._extent = _Extent(spare.take(slice(total)), spare, number + is_finished, first_damaged)
+        self._extent = _Extent(spare.first(total), spare, number + is_finished, first_damaged)
 
     def _next_blocks(self, number: int, cancel: CancelToken) -> tuple[bool, Blocks]:
         """Whether the shard has no more, and those of its blocks that have not been taken yet."""
@@ -247,6 +250,8 @@ class Catalog:
         if not scan.found and not scan.is_finished:
             scan.advance(cancel, keep_bytes=True)
         is_finished, found = scan.take_found()
+        if len(found.starts) > _MANY_BLOCKS:
+            return_free_memory()  # That of the many pieces in which they were found.
         self.damage |= {address(number, offset): reason for offset, reason in found.damage.items()}
         return is_finished, Blocks(found.starts, found.sizes)
 

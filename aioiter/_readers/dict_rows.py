@@ -23,7 +23,7 @@ from aioiter._formats.table import Table
 from aioiter._formats.tfrecord.format import TFRecord
 from aioiter._items.samples import items_of
 from aioiter._readers.any_format import format_of_all, open_as
-from aioiter._readers.discovery.finding import Asked, files_of_all
+from aioiter._readers.discovery.finding import Asked, files_of_all, paths_of_split
 from aioiter._readers.idx import open_with_labels
 from aioiter._readers.image_folder import FolderImages
 from aioiter._readers.opening import ShardNames
@@ -52,7 +52,8 @@ class RowsOpening:
         for argument, value in ("split", split), ("name", name):
             if not isinstance(value, str | None):
                 raise TypeError(f"{argument} must be a name, not {value!r}")
-        self._names, self._split, self._name = ShardNames.of(paths, None), split, name
+        chosen_paths, self._split = paths_of_split(ShardNames.of(paths, None).paths, split)
+        self._names, self._name = ShardNames.of(chosen_paths, None), name
         self._columns = names_of("columns", columns)
         if self._columns == ():
             raise ValueError("columns must give at least one name")
@@ -144,7 +145,7 @@ def _as_dicts(chosen: tuple[str, ...] | None, columns: Columns, labels: object) 
         if chosen is not None and len(columns.errors) < len(columns):
             columns = columns.completed()
             fields = {name: columns.fields[name] for name in chosen}
-            roles = roles._replace(label=tuple(name for name in roles.label if name in chosen))
+            roles = roles._replace(label=())
     elif chosen is not None:  # Each row is one value already.
         fields = {"data": [{name: row[name] for name in chosen if name in row} for row in rows]}
         if roles.types is not None and isinstance(known := roles.types["data"], Mapping):

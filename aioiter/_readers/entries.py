@@ -54,6 +54,9 @@ class Entries(NamedTuple):
     def take(self, rows: Indices | slice) -> Entries:
         return Entries(self.addresses[rows], self.sizes[rows], self.keys_at(rows))
 
+    def first(self, count: int) -> Entries:
+        return Entries(self.addresses[:count], self.sizes[:count], None if self.keys is None else self.keys[:count])
+
     def keys_at(self, rows: Indices | slice = slice(None)) -> Indices:
         if self.keys is not None:
             return self.keys[rows]

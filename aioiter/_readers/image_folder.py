@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from aioiter._core.arguments import StrPath, file_path, shown
 from aioiter._core.arrays import Array
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import Columns, Fields, Numbers, Roles
+from aioiter._core.columns import KEYS, Columns, Roles
 from aioiter._core.errors import FormatError, warn
 from aioiter._core.urls import join, shared_folder
 from aioiter._formats.image_header import is_named_as_image
@@ -125,17 +127,18 @@ class FolderImages(NamedTuple):
     def open_rows(self, files: Files, cancel: CancelToken) -> Source:
         labels = LabelOptions("int64", None, None, False, None)
         source = ListedFiles(self.root, self.images, self.root, labels, files, cancel)
-        return self._with(source, "image", {"path": as_array([*self.images.paths]), **self.columns}, are_labels=False)
+        columns = {"path": as_array([*self.images.paths]), **self.columns}
+        if self.classes:
+            columns["label"] = np.frombuffer(b"".join(self.images.labels), "<f4").astype(np.int64)
+        return self._with(source, "image", columns, are_labels=False)
 
     def _with(self, source: Source, image: str, columns: dict[str, Array], *, are_labels: bool) -> Source:
         types = {name: type_of(values.tolist()) for name, values in columns.items()}
-        roles = Roles(tuple(columns), label_type=dict if columns else None) if are_labels else Roles(data_type=dict)
-        if self.classes:
-            roles, types = roles._replace(label=("label",)), types | {"label": Numbers("int64", 0)}
-
+        roles = Roles(tuple(columns), label_type=dict if columns else None)
+        if not are_labels:
+            roles = Roles(("label",) * bool(self.classes), data_type=dict)
         step = partial(_with_columns, image, roles._replace(types=types))
-        makes = partial(_are_among, columns.keys() | set(), has_classes=bool(self.classes))
-        return Changed(source, step, makes, labels=columns, owns_parent=True)
+        return Changed(source, step, partial(operator.ne, KEYS), labels=columns, owns_parent=True)
 
 
 def packed_classes(
@@ -154,16 +157,9 @@ def packed_classes(
     return found
 
 
-def _are_among(names: set[str], fields: Fields, *, has_classes: bool) -> bool:
-    """Whether some fields need no image to be read."""
-    return not has_classes if fields.labels else bool(fields.names) and names.issuperset(fields.names)
-
-
 def _with_columns(image: str, roles: Roles, listed: Columns, columns: dict[str, Array]) -> Columns:
     fields = {image: listed.fields["data"]} if "data" in listed.fields else {}
-    fields |= {name: list(map(snapshot, values)) for name, values in columns.items()}
-    if "label" in roles.label and "label" in listed.fields:
-        fields.setdefault("label", listed.fields["label"])
+    fields |= {name: list(map(snapshot, each)) if each.dtype.hasobject else each for name, each in columns.items()}
     return replace(listed, fields=fields, roles=roles)
 
 

@@ -22,6 +22,7 @@ from aioiter._readers.any_format import open_as
 from aioiter._readers.discovery.kinds import IMAGE_METADATA
 from aioiter._readers.discovery.tree import Tree
 from aioiter._readers.opening import ShardNames
+from aioiter._readers.recognising import content_of
 from aioiter._readers.source import read_sound
 from aioiter._storage.files import Files
 
@@ -38,17 +39,18 @@ def described_images(images: Tree, whole: Tree, files: Files, cancel: CancelToke
     rows: list[dict[str, Any]] = []
     paths: list[str] = []
     named: set[str] = set()
-    tables = [path for path in whole.files if os.path.basename(path) in IMAGE_METADATA]
+    tables = [path for path in whole.files if os.path.basename(path).lower() in IMAGE_METADATA]
     for table in tables:
         folder, name = posixpath.join(os.path.dirname(table), ""), join(whole.root, table)
         if not (folder.startswith(prefix) or prefix.startswith(folder)):
             continue
         own = _rows_of(name, files, cancel)
-        for position, row in enumerate(own if any(_NAME in each for each in own) else ()):
-            path = _path_in(folder, listed := row.pop(_NAME, None))
+        key = min((key for row in own for key in row if key.endswith(_NAME)), key=len, default=None)
+        for position, row in enumerate(own if key else ()):
+            path = _path_in(folder, listed := row.pop(key or _NAME, None))
             if path not in present:
-                raise FormatError(f"its {_NAME} is {listed!r:.200}, but there is no such file", path=name, key=position)
-            named.update(_path_in(folder, value) for key, value in row.items() if key.endswith(f"_{_NAME}"))
+                raise FormatError(f"its {key} is {listed!r:.200}, but there is no such file", path=name, key=position)
+            named.update(_path_in(folder, value) for other, value in row.items() if other.endswith(_NAME))
             if path.startswith(prefix):
                 paths.append(path)
                 rows.append(row)
@@ -70,7 +72,9 @@ def _path_in(folder: str, name: object) -> str:
 
 
 def _rows_of(name: str, files: Files, cancel: CancelToken) -> list[dict[str, Any]]:
-    stored = next(each for each in (Jsonl(makes_arrays=False), Csv(), Parquet()) if name.endswith(each.suffix))
+    stored = next(each for each in (Jsonl(makes_arrays=False), Csv(), Parquet()) if name.lower().endswith(each.suffix))
+    if isinstance(stored, Csv) and _NAME.encode() not in next(content_of(files, name, cancel), b""):
+        return []  # It is about something else, and need not be sound.
     own = files.opener([]).open()
     with contextlib.closing(own), contextlib.closing(open_as(ShardNames.of(name, False), stored, own, cancel)) as table:
         columns = read_sound(table, np.arange(table.count(cancel)), cancel)

@@ -88,10 +88,8 @@ class LargeBlocks:
                 self._recent().clear()  # Later reads do not use those rows.
             return stored.read(positions, cancel)
         except StorageError as error:
-            if error.errno != errno.ENOSPC:
-                raise
-            if stored.must_fit:
-                stored.must_fit = self._uses_store = False  # That epoch has failed, but one in another order can work.
+            # A read in order is of a later epoch than the one that announced scattered reads, and it can work.
+            if error.errno != errno.ENOSPC or (stored.must_fit and not is_ascending(positions)):
                 raise
         self._has_room = False  # Such reads are then only slow.
         return self._from_recent(positions, cancel)

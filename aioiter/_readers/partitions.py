@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +17,8 @@ from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import NOT_NUMBERS, Column, Columns, Fields, FieldType, Numbers, Roles, Types, take
 from aioiter._core.urls import shared_folder
+from aioiter._formats.arrow_schemas import number_type
+from aioiter._formats.arrow_values import column_of
 from aioiter._formats.fields import Inputs
 from aioiter._items.samples import only
 from aioiter._items.stacking import compact
@@ -37,7 +40,9 @@ def open_partitioned(
 ) -> Source:
     """For a format with `inputs`. A column that the files store too is taken from them, as that has its own type."""
     shards = [name for each in files_of_all(files, names.paths, Asked([stored]), cancel) for name in each.names]
-    values, inputs = _values(_base_folder(names.paths, shards), shards), stored.inputs
+    texts, inputs, types = _texts(_base_folder(names.paths, shards), shards), stored.inputs, stored.types
+    values = {key: _as_given(key, own, types[key]) if key in types else _typed(own) for key, own in texts.items()}
+    stored = replace(stored, types={name: kind for name, kind in types.items() if name not in values})
     if values.keys() & {name for _, name in inputs.named}:
         first = opening(ShardNames.of(shards[0], False), replace(stored, inputs=Inputs()), files, cancel)
         values = _not_stored(values, first)
@@ -65,18 +70,31 @@ def _base_folder(paths: list[str], shards: list[str]) -> str:
     return shared_folder(folders)
 
 
-def _values(folder: str, shards: list[str]) -> dict[str, Column]:
-    """Each key's value for each shard. As in pyarrow, they are int32 if all can be, and otherwise text."""
+def _texts(folder: str, shards: list[str]) -> dict[str, list[Any]]:
+    """Each key's value for each shard."""
     found: dict[str, list[Any]] = {}
     for at, name in enumerate(shards):
         for part in name.removeprefix(folder).split("/")[:-1]:
             key, is_partition, value = part.partition("=")
             if key and is_partition:
                 found.setdefault(unquote(key), [None] * len(shards))[at] = None if value == _NULL else unquote(value)
-    return {key: _typed(texts) for key, texts in found.items()}
+    return found
+
+
+def _as_given(key: str, texts: list[Any], kind: Any) -> Column:
+    import pyarrow
+
+    if pyarrow.types.is_string(kind):
+        return texts
+    with contextlib.suppress(pyarrow.ArrowException):
+        if number_type(kind) is not None:
+            numbers: Column = column_of(pyarrow.array(texts, "string").cast(kind), pyarrow.field(key, kind))
+            return numbers
+    raise ValueError(f"schema= makes the partition {key!r} {kind}, but it can be only text, or numbers that fit it")
 
 
 def _typed(texts: list[str | None]) -> Column:
+    """As in pyarrow, they are int32 if all can be, and otherwise text."""
     given = [each for each in texts if each is not None]
     if not given or not all(re.fullmatch(r"-?[0-9]{1,10}", each) and -(2**31) <= int(each) < 2**31 for each in given):
         return texts
@@ -85,7 +103,7 @@ def _typed(texts: list[str | None]) -> Column:
 
 
 def _type_of(values: Column) -> FieldType:
-    return NOT_NUMBERS if isinstance(values, list) else Numbers("int32", 0)
+    return NOT_NUMBERS if isinstance(values, list) else Numbers(values.dtype.name, 0)
 
 
 class Partitioned(View):
@@ -146,7 +164,10 @@ class Partitioned(View):
 
         fields = {each.name: each for each in schema}
         for name, key in _own_fields(self.values, self._inputs).items():
-            fields[name] = pyarrow.field(name, "string" if isinstance(self.values[key], list) else "int32")
+            own = self.values[key]
+            fields[name] = pyarrow.field(
+                name, "string" if isinstance(own, list) else pyarrow.from_numpy_dtype(own.dtype)
+            )
         names = fields if self._inputs.data is None else dict(self._inputs.named)
         return pyarrow.schema([fields[name] for name in names], schema.metadata)
 

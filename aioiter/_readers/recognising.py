@@ -12,7 +12,7 @@ from aioiter._core.errors import FormatError
 from aioiter._core.urls import join
 from aioiter._formats.arrow import Arrow
 from aioiter._formats.csv.format import Csv
-from aioiter._formats.diagnose import HEAD_BYTES, describe
+from aioiter._formats.diagnose import HEAD_BYTES, describe, recognise, signature
 from aioiter._formats.fields import Inputs
 from aioiter._formats.format import Format
 from aioiter._formats.idx_items import Idx
@@ -44,7 +44,7 @@ FORMAT_NAMES = {
     "images": [],
 }
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
-_TEXT_NAME = re.compile(r"\.(txt|text|csv|tsv)$", re.IGNORECASE)
+_TEXT_NAME = re.compile(r"\.(txt|text|csv|tsv|tab)$", re.IGNORECASE)
 
 
 def built_in_formats(inputs: Inputs) -> list[Format]:
@@ -102,7 +102,8 @@ def plain_name(name: str) -> str:
 
 def compression_around(stored: Format, head: bytes) -> str | None:
     kind = compression_of(head) if stored.may_be_compressed else None
-    return None if kind is None or stored.matches("", head) else kind
+    is_text = not signature(head) and recognise(head)  # Some of zlib's marks are letters, as in "x^2".
+    return None if kind is None or is_text or stored.matches("", head) else kind
 
 
 def usual_labels(path: str) -> str | None:

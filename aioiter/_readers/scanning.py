@@ -78,7 +78,7 @@ class ShardScan:
             self._scanner, self.is_finished = scanner, not chunk
             self.has_damage |= bool(found.damage)
             self._count += len(found.starts)
-            self.found.append(found)
+            self.found.append(found._replace(sizes=found.sizes.astype(np.uint32)))
             if self._files.options.cache_dir is not None:
                 self._all_found.append(found)
             if self.is_finished and not self.has_damage:
@@ -119,5 +119,5 @@ class ShardScan:
 
 def _joined(found: list[ScannedRecords]) -> ScannedRecords:
     starts = np.concatenate([NO_POSITIONS, *(each.starts for each in found)])
-    sizes = np.concatenate([NO_POSITIONS, *(each.sizes for each in found)])
+    sizes = np.concatenate([np.empty(0, np.uint32), *(each.sizes for each in found)])
     return ScannedRecords(starts, sizes, {at: reason for each in found for at, reason in each.damage.items()})

@@ -196,7 +196,7 @@ class Changed(View):
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         if not self._makes(fields):
             return self.parent.read_fields(fields, positions, cancel)
-        if self._labels is None:
+        if self._labels is None or not self._labels.keys() >= set(fields.names):
             return super().read_fields(fields, positions, cancel)
         wanted = or_all(positions, self, cancel)
         return only(self._step(Columns({}, wanted), _pick(self._labels, wanted)), fields)

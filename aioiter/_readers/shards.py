@@ -86,7 +86,9 @@ class Shards:
             other_kind, other_name = self._schema.setdefault(field, (kind, shard.file.name))
             if kind != other_kind:
                 reason = f"the shards differ in {field}: {kind} here, and {other_kind} in {other_name}"
-                raise FormatError(f"{reason}. Name the fields that they share with data=", path=shard.file.name)
+                raise FormatError(
+                    f"{reason}. Name the fields that they share with data= or columns=", path=shard.file.name
+                )
         shard.blocks = blocks._replace(offsets=(), sizes=(), keys=None)
         return blocks
 

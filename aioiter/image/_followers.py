@@ -52,6 +52,8 @@ class Followers:
         """Check the values against an image of this size, and return the first boxes, in fractions of it."""
         rules = self._rules
         for name, value in self.values.items():
+            if rules.boxes and isinstance(value, list) and _shape_of(value)[1:] in ((5,), (6,)):
+                value = np.array(value, float)  # A table's boxes are lists.
             if name in (rules.masks or ()):
                 self.values[name] = self._as_mask(name, value, size)
             elif _is_shaped_like(value, size) and rules.masks is None and not (rules.boxes and _has_box_shape(value)):
@@ -97,12 +99,7 @@ class Followers:
         shape, path = _shape_of(value), places_in(name, value)
         is_wide = len(shape) == 2 and shape[1] >= 4 and np.asarray(value).dtype.kind == "f"
         if moves and (path or is_wide) and not _is_shaped_like(value, size):
-            what = f"{path!r}" if path and path != name else f"{name!r} has shape {shape}, so it"
-            raise ValueError(
-                f"{what} may hold boxes or points that would fall out of step with the image. DecodeImage moves a "
-                "float array of rows [class, xmin, ymin, xmax, ymax], which an earlier transform can put in its place, "
-                'with boxes=True or boxes="pixels". If it has nothing to do with places in the image, pass boxes=False'
-            )
+            raise stray_boxes(repr(path) if path and path != name else f"{name!r} has shape {shape}, so it")
         return False
 
     def _as_fractions(self, objects: Array, size: tuple[int, int]) -> Array:
@@ -114,6 +111,14 @@ class Followers:
                 "DecodeImage, or boxes=False if they are no boxes"
             )
         return objects
+
+
+def stray_boxes(what: str) -> ValueError:
+    return ValueError(
+        f"{what} may hold boxes or points that would fall out of step with the image. DecodeImage moves a float array "
+        "of rows [class, xmin, ymin, xmax, ymax], which an earlier transform can put in its place, with boxes=True or "
+        'boxes="pixels". If it has nothing to do with places in the image, pass boxes=False'
+    )
 
 
 def _size_of_encoded(value: bytes) -> tuple[int, int] | None:

@@ -4,39 +4,50 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-_LISTS = r"(b|bnd|bounding)?box(es)?|polygons?|segmentations?|keypoints?|landmarks?"
-_LIST_NAME = re.compile(rf"(?<![a-z])({_LISTS})(?![a-z])", re.IGNORECASE)
-_EDGE_NAME = re.compile(r"(?<![a-z])([xy]_?(min|max)s?|(min|max)_?[xy]|bbox|bndbox)(?![a-z])", re.IGNORECASE)
+_LISTS = r"(b|bnd|bounding)?box(es)?|rects?|polygons?|segmentations?|(key)?points|landmarks?"
+_LIST_NAME = re.compile(rf"(?<![a-z])({_LISTS})(?![a-z]|_(ids?|names?|labels?)$)")
+_EDGE_NAME = re.compile(r"(?<![a-z])([xy]_?(min|max)s?|(min|max)_?[xy]|bbox|bndbox)(?![a-z])")
+_CORNERS = {"x1", "y1", "x2", "y2"}, {"x", "y", "w", "h"}, {"x", "y", "width", "height"}, {"left", "top"}
 _JSON_KEY = re.compile(rf'"({_LISTS})"\s*:\s*[\[{{]', re.IGNORECASE)
+_LOOKED_AT = 64  # So many items of a list stand for the rest.
+
+
+def _words(name: object) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower()
 
 
 def is_named_as_place(name: object) -> bool:
-    return bool(_LIST_NAME.search(str(name)) or _EDGE_NAME.search(str(name)) or str(name).endswith("json"))
+    return bool(_LIST_NAME.search(_words(name)) or _EDGE_NAME.search(_words(name)))
+
+
+def corner_name(names: Collection[Any]) -> str | None:
+    """One of some names that give a box between them, though none does alone."""
+    return next((min(corners) for corners in _CORNERS if corners.issubset(names)), None)
 
 
 def places_in(name: str, value: Any) -> str | None:
     """The path of the first such value, as in "objects.bbox"."""
-    if isinstance(value, bytes | str):  # A tar's samples keep their annotations as JSON.
-        text = value.decode(errors="replace") if isinstance(value, bytes) and str(name).endswith("json") else value
-        key = _JSON_KEY.search(text) if isinstance(text, str) and str(name).endswith("json") else None
-        return key and f"{name}.{key[1]}"
+    if isinstance(value, bytes | str):  # CSV and tar keep lists and objects as text.
+        if value[:1] not in ("[", "{", b"[", b"{"):
+            return None
+        key = _JSON_KEY.search(value if isinstance(value, str) else value.decode(errors="replace"))
+        return f"{name}.{key[1]}" if key else name if is_named_as_place(name) else None
     if isinstance(value, numbers.Number):
-        return name if _EDGE_NAME.search(str(name)) else None
+        return name if _EDGE_NAME.search(_words(name)) else None
     if isinstance(value, Mapping):
-        if _LIST_NAME.search(str(name)) and any(isinstance(each, numbers.Number) for each in value.values()):
+        has_numbers = any(isinstance(each, numbers.Number) for each in value.values())
+        if corner_name(value) or (has_numbers and is_named_as_place(name)):
             return name
         return next(filter(None, (places_in(f"{name}.{key}", each) for key, each in value.items())), None)
     if not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) not in (1, 2, 3):
         return None
-    first = next((each for each in value if each is not None), None)
-    if isinstance(first, Mapping | str | bytes):
-        return places_in(name, first)
-    is_row = (
-        isinstance(first, list | tuple | np.ndarray) and 4 <= len(first) <= 6 and isinstance(first[0], numbers.Number)
-    )
-    return name if is_row or is_named_as_place(name) else None
+    items = [each for each in value[:_LOOKED_AT] if each is not None]
+    if items and isinstance(items[0], Mapping | str | bytes):
+        return next(filter(None, (places_in(name, each) for each in items)), None)
+    rows = [each for each in items[:1] if isinstance(each, list | tuple | np.ndarray) and 4 <= len(each) <= 6]
+    return name if (rows and isinstance(rows[0][0], numbers.Number)) or is_named_as_place(name) else None

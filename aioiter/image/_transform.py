@@ -24,11 +24,11 @@ from aioiter._items.transforms import BatchTransform
 from aioiter._order.randomness import SampleSeeds
 from aioiter.image import _codec
 from aioiter.image._colour import Colour
-from aioiter.image._followers import Followers, Rules
+from aioiter.image._followers import Followers, Rules, stray_boxes
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
 from aioiter.image._inputs import HubImage, bytes_or_pixels, image_inputs, is_hub_image, with_hub_images_as_values
 from aioiter.image._output import PixelFormat
-from aioiter.image._places import is_named_as_place
+from aioiter.image._places import corner_name, is_named_as_place
 
 _GROUP_BYTES = 640 << 10  # Images are normalised together while they fit in a core's cache.
 _LOOKED_AT = 8  # So many rows show which input holds the images.
@@ -247,6 +247,9 @@ class DecodeImage(BatchTransform):
             raise TypeError(
                 f"DecodeImage has the mask {absent[0]!r}, but beside the image there are only {list(values)}"
             )
+        corner = corner_name(values) if self._rules.boxes is not False else None
+        if corner and (self._mirror or not self._geometry.leaves_alone(1, 1)):
+            raise stray_boxes(repr(corner))
         values = {
             name: each for name, each in values.items() if self._rules.concerns(name, each, is_label=name in labels)
         }
@@ -351,8 +354,10 @@ class _Batch:
         self._name = decoder._image_input({name: columns.fields[name][:_LOOKED_AT] for name in data_names(columns)})
         self._encoded = columns.fields[self._name]
         self._others = {name: column for name, column in columns.fields.items() if name != self._name}
-        self._may_have_followers = decoder._rules.masks or not all(
-            itertools.starmap(_are_plain_labels, self._others.items())
+        self._may_have_followers = (
+            decoder._rules.masks
+            or corner_name(self._others)
+            or not all(itertools.starmap(_are_plain_labels, self._others.items()))
         )
         self._followers: dict[int, Followers] = {}
         self._errors: dict[int, FormatError] = {}
@@ -436,7 +441,9 @@ def _are_plain_labels(name: str, column: Column) -> bool:
     """Whether these are too small to be boxes or masks."""
     if is_named_as_place(name):
         return False
-    return set(map(type, column)) <= {int, float, str} if isinstance(column, list) else column.ndim <= 2
+    if not isinstance(column, list):
+        return column.ndim <= 2
+    return all(type(each) in (int, float) or (type(each) is str and each[:1] not in ("[", "{")) for each in column)
 
 
 def _fitting(into: Array | None, shape: tuple[int, ...]) -> Array:

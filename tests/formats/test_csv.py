@@ -47,6 +47,7 @@ def test_random_cells_read_as_the_csv_module_wrote_them(tmp_path, monkeypatch, s
         ("a.csv", 'sep=;\nid;text\n1;a\n2;"b, c; d"\n'),
         ("a.csv", 'id,text,,\n1,a,,\n2,"b, c; d",,\n'),
         ("a.tsv", "id\ttext\n1\ta\n2\tb, c; d\n"),
+        ("a.csv", "id|text\n1|a\n2|b, c; d\n"),
         ("a.csv.gz", gzip.compress(b'id,text\n1,a\n2,"b, c; d"\n', mtime=0)),
     ],
 )
@@ -68,6 +69,7 @@ def test_files_as_people_save_them_read_like_clean_ones(tmp_path, name, content)
         ("id,text\n1,a\n2,é\n".encode("cp1252"), "line 3: the byte 0xe9 is not UTF-8"),
         ("id,text\n1,a\n".encode("utf-16"), "line 1: .*UTF-16"),
         ("1.5,2\n3,4\n", "line 1: the file starts with numbers"),
+        ("1.5,2.5,setosa\n3,4,x\n", "line 1: the file starts with numbers"),
         ("\n", "the file is empty"),
     ],
 )
@@ -116,3 +118,9 @@ def test_what_pandas_writes(tmp_path):
     frame.to_csv(tmp_path / "a.csv")
     rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
     assert list(dataset(tmp_path)) == [{"": at, **row} for at, row in enumerate(rows)]
+
+
+def test_headings_that_look_like_something_else(tmp_path):
+    assert saved(tmp_path, 'size 5",b\n1,2\n3 ",4\n')["b"].tolist() == [2, 4]
+    assert saved(tmp_path, "Last, First, Middle\tage\na\t1\n", "a.tsv").columns == ["Last, First, Middle", "age"]
+    assert saved(tmp_path, "x^2,b\n1,2\n").columns == ["x^2", "b"]

@@ -47,6 +47,7 @@ def test_rows_are_those_of_json_loads_however_the_bytes_come(tmp_path, seed):
         ('[{"a": 1}, 7]', "the row is no object"),
         ('{"version": 1, "data": [{"a": 1}]}', "under the key 'data'"),
         (json.dumps({"about": "x" * 5000, "items": [{"a": 1}]}, indent=1), "under the key 'items'"),
+        ('["a", "b"]', "its items are no objects"),
         ('{"a": {"0": 1, "1": 2}}', "holds no list of rows"),
     ],
 )

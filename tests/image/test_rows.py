@@ -17,7 +17,12 @@ def decoded(others, **options):
 
 
 def test_the_one_image_column_is_found():
-    others = {"sound": {"bytes": b"RIFF", "path": None}, "box_office": 7, "embedding": np.ones((3, 9)), "ids": [1, 2]}
+    others = {
+        "sound": {"bytes": b"RIFF", "path": None},
+        "box_office": 7,
+        "embedding": np.ones((3, 9)),
+        "landmark_id": [1, 2],
+    }
     assert decoded(others, size=4)["photo"].shape == (2, 3, 4, 4)
     assert DecodeImage()({"text": "a", "photo": IMAGE})["photo"].shape == (3, 8, 16)
     with pytest.raises(TypeError, match=r"images in \['photo', 'other'\].*input="):
@@ -32,6 +37,12 @@ def test_the_one_image_column_is_found():
         ("notes.bndbox", {"notes": [{"name": "a", "bndbox": {"left": 1, "top": 2}}]}),
         ("bbox", {"bbox": np.array([1, 2, 3, 4])}),
         ("xmin", {"xmin": 1}),
+        ("x1", dict.fromkeys(["x1", "y1", "x2", "y2"], 1)),
+        ("bbox", {"bbox": "[1, 2, 3, 4]"}),
+        ("faceBox", {"faceBox": [1, 2, 3, 4]}),
+        ("notes.bbox", {"notes": [{"bbox": None}, {"bbox": [1, 2, 3, 4]}]}),
+        ("objects", {"objects": [{"left": 1, "top": 2}]}),
+        ("shapes.points", {"shapes": [{"points": [[1, 2], [3, 4]]}]}),
         ("faces", {"faces": [[1, 2, 3, 4]]}),
         ("json.boxes", {"json": json.dumps({"boxes": [[1, 2, 3, 4]]}).encode()}),
     ],
@@ -45,5 +56,5 @@ def test_boxes_never_stay_behind(name, others):
 
 
 def test_boxes_in_a_column_follow():
-    batch = decoded({"boxes": np.array([[1.0, 0, 0, 4, 4]])}, mirror="always", boxes="pixels")
+    batch = decoded({"boxes": [[1, 0, 0, 4, 4]]}, mirror="always", boxes="pixels")
     assert batch["boxes"][0].tolist() == [[1, 0.75, 0, 1, 0.5]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,7 +28,7 @@ class Csv(Table):
     is_stable = False  # The types depend on all files, so none can wait to be opened.
 
     def matches(self, name: str, head: bytes) -> bool:
-        return name.lower().endswith((".csv", ".tsv"))
+        return name.lower().endswith((".csv", ".tsv", ".tab"))
 
     def index(self, file: File) -> Blocks:
         with errors_by_line(file), arrow_errors("the file is no CSV") as pyarrow:
@@ -81,7 +82,7 @@ class Csv(Table):
 def _read_heading(file: File) -> Heading:
     offset, block = next(blocks_of(file, last_line_end), (0, b""))
     with _errors_from(offset):
-        heading = parse_heading(block, is_tsv=".tsv" in file.name.lower()[-9:])
+        heading = parse_heading(block, is_tsv=bool(re.search(r"\.(tsv|tab)(\.\w+)?$", file.name.lower())))
     return heading._replace(start=heading.start + offset, end=heading.end + offset)
 
 
@@ -153,6 +154,6 @@ def _fails(cells: Any, kind: Any, count: int) -> bool:
 
     try:
         converted(cells[:count], kind)
-    except pyarrow.ArrowInvalid:
+    except pyarrow.ArrowException:
         return True
     return False

@@ -17,7 +17,9 @@ _QUOTE, _LINE_ENDS = ord('"'), list(b"\r\n")
 _SEPARATORS = "\t;,"  # The first wins a tie, as it is the least likely to be part of a name.
 _BLANK_LINES = re.compile(rb"(?:[ \t,;]*[\r\n])*")
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t;,|])"?[\r\n]+')  # Excel's way of naming it.
-_HEADING = re.compile(rb'(?:"[^"]*"|[^\r\n])*')
+# Before the separator is known, a quote opens a cell after any of them.
+_QUOTED = re.compile(rb'(?<![^\t;,|\r\n])"[^"]*(?:""[^"]*)*"')
+_HEADING = re.compile(rb"(?:%s|[^\r\n])*" % _QUOTED.pattern)
 _NUMBER = re.compile(r" *-?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)? *", re.IGNORECASE)
 TITLE_ADVICE = "If a title stands above the heading, remove it"
 
@@ -103,8 +105,9 @@ def parse_heading(block: bytes, *, is_tsv: bool) -> Heading:
     end = _end_of(_HEADING, block, start)
     if not (line := block[start:end].decode(errors="replace")):
         raise FormatError("the file is empty: it has no heading", offset=0)
-    bare = re.sub(r'"[^"]*"', "", line)
-    separator = named[1].decode() if named else max(_SEPARATORS, key=bare.count)
+    bare = _QUOTED.sub(b"", block[start:end]).decode(errors="replace")
+    separator = "\t" if is_tsv and "\t" in bare else max(_SEPARATORS, key=bare.count)
+    separator = named[1].decode() if named else separator if separator in bare else "|"
     if separator not in bare and not named:
         separator = "\t" if is_tsv else ","
         _require_one_column(block[end:], start, "" if is_tsv else "\t;")
@@ -114,7 +117,9 @@ def parse_heading(block: bytes, *, is_tsv: bool) -> Heading:
         raise FormatError(f"this is no heading: {error}", offset=start) from None
     if repeated := [name for name, count in Counter(names).items() if count > 1 and name.strip()]:
         raise FormatError(f"the heading has the name {repeated[0]!r} more than once; rename one", offset=start)
-    if all(map(_NUMBER.fullmatch, names)) and names != list(map(str, range(len(names)))):
+    numbers = list(filter(_NUMBER.fullmatch, names))
+    is_row = len(numbers) == len(names) or 2 * sum("." in each for each in numbers) > len(names)
+    if is_row and names != list(map(str, range(len(names)))):  # pandas numbers the columns that have no names.
         raise FormatError("the file starts with numbers; add a heading that names its columns", offset=start)
     return Heading(Dialect(separator, has_quotes=True), names, start, end)
 
@@ -128,7 +133,7 @@ def _require_one_column(rest: bytes, start: int, separators: str) -> None:
     """A heading of one name shows no separator. If all the next lines agree on one, it is no heading."""
     lines = [line for line in rest[: 64 << 10].splitlines()[:20] if line.strip()]
     for separator in separators:
-        counts = {re.sub(rb'"[^"]*"', b"", line).count(separator.encode()) for line in lines}
+        counts = {_QUOTED.sub(b"", line).count(separator.encode()) for line in lines}
         if len(counts) == 1 and len(lines) > 1 and (count := counts.pop()):
             reason = f"this line has one cell, but the next have {count + 1}, with {separator!r} between them"
             raise FormatError(f"{reason}. {TITLE_ADVICE}", offset=start)

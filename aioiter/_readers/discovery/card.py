@@ -13,6 +13,8 @@ from aioiter._readers.discovery.splits import WHOLE, one_of
 from aioiter._storage.files import Files
 
 _NAME, _MOST_BYTES = "README.md", 16 << 20
+# With these, `datasets` would give other rows than the files show.
+_READING_OPTIONS = {"column_names", "names", "header", "skiprows", "field", "sample_by", "filters"}
 _HEADER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\n---", re.DOTALL)
 
 
@@ -38,6 +40,9 @@ def chosen_config(card: str, wanted: str | None, root: str) -> tuple[str, dict[s
     if not configs and wanted == "default":
         return "", {}
     config = configs[one_of("configuration", wanted, configs, root)]
+    for option in _READING_OPTIONS & config.keys():
+        reason = f"the configuration {wanted!r} sets {option}, which aioiter does not follow. Name its files by a glob"
+        raise FormatError(reason, path=join(root, _NAME))
     try:
         (folder,) = _paths(config.get("data_dir") or ".")
         return folder, {split: _paths(globs) for split, globs in _splits(config.get("data_files") or {}).items()}

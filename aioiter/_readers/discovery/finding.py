@@ -15,10 +15,12 @@ from aioiter._core.urls import join, scheme_of, shared_folder
 from aioiter._formats.format import Format
 from aioiter._formats.image_header import is_named_as_image
 from aioiter._readers.discovery.card import chosen_config, read_card
+from aioiter._readers.discovery.images import images_of_split, without_figures
+from aioiter._readers.discovery.json_files import is_layout_file
 from aioiter._readers.discovery.kinds import IMAGES, by_kind
 from aioiter._readers.discovery.shard_sets import in_order_and_whole
-from aioiter._readers.discovery.splits import WHOLE, SeveralSplits, by_split, chosen_split, one_of, usual_split
-from aioiter._readers.discovery.tree import Tree, is_side_file, require_no_log, walk
+from aioiter._readers.discovery.splits import WHOLE, SeveralSplits, by_split, chosen_split, one_of
+from aioiter._readers.discovery.tree import Tree, is_side_file, require_no_log, require_no_log_above, walk
 from aioiter._storage.files import Files
 from aioiter._storage.patterns import expand, fixed_part, is_folder, matching
 
@@ -52,6 +54,18 @@ def files_of_all(files: Files, paths: list[str], asked: Asked, cancel: CancelTok
     return files.each(lambda at: files_of(files, paths[at], asked, cancel), len(paths), cancel)
 
 
+def paths_of_split(paths: list[str], split: str | None) -> tuple[list[str], str | None]:
+    """Where several paths show their splits by their names, those of one. Then `split` is not to be applied again."""
+    if split is None or len(paths) < 2:
+        return paths, split
+    root = shared_folder(paths)
+    by_path = {f"{own}/": path for own, path in zip(_relative(root, paths), paths, strict=True)}
+    splits = by_split(root, list(by_path), split)
+    if list(splits) == [WHOLE]:
+        return paths, split
+    return [by_path[each] for each in splits[chosen_split(splits, split, root)]], None
+
+
 def every_split(path: str, asked: Asked, files: Files, cancel: CancelToken) -> list[Found]:
     """Or just the one that is asked for."""
     try:
@@ -82,19 +96,14 @@ def _among(root: str, names: list[str], asked: Asked) -> Found:
     if asked.name not in (None, "default"):
         one_of("configuration", asked.name, [], root)
     split, paths = WHOLE, _relative(root, names)
-    if asked.split is not None:
-        splits = by_split(root, paths)
-        if len(splits) > 1 or asked.split != WHOLE:
-            paths = splits[split := chosen_split(splits, asked.split, root)]
-            names = [join(root, path) for path in paths]
     if asked.takes_images and all(map(is_named_as_image, names)):
-        return _images_at(root, paths, split)
+        return _images_in(Tree(root, paths), asked)
+    if asked.split is not None:
+        splits = by_split(root, paths, asked.split)
+        if len(splits) > 1 or asked.split != WHOLE:
+            split = chosen_split(splits, asked.split, root)
+            names = [join(root, path) for path in splits[split]]
     return Found(names, split)
-
-
-def _images_at(root: str, paths: list[str], split: str) -> Found:
-    tree = Tree(root, paths)
-    return Found([], split, tree, tree)
 
 
 def _relative(root: str, names: list[str]) -> list[str]:
@@ -103,39 +112,45 @@ def _relative(root: str, names: list[str]) -> list[str]:
 
 def _by_pattern(files: Files, pattern: str, asked: Asked, cancel: CancelToken) -> Found:
     matches, root = expand(files, pattern, cancel), fixed_part(pattern)
-    names = _without_side_files(root, matches.names, os.path.basename(pattern))
+    names = _without_side_files(files, root, matches.names, pattern, cancel)
     if not names:
         raise matches.nothing_found()
     if matches.globs:
-        above = {path[: slash.start()] for path in _relative(root, names) for slash in re.finditer("/", path)}
-        for folder in root, *(join(root, each) for each in above):
-            require_no_log(files, folder, cancel)
+        _require_no_logs(files, root, names, cancel)
     found = _among(root, names, asked)
     if matches.globs and asked.as_one_set and found.images is None:
         return found._replace(names=in_order_and_whole(files, found.names, matches.globs, cancel, is_whole=False))
     return found
 
 
-def _without_side_files(root: str, names: list[str], last_part: str) -> list[str]:
+def _require_no_logs(files: Files, root: str, names: list[str], cancel: CancelToken) -> None:
+    require_no_log_above(files, root, cancel)
+    above = {path[: slash.start()] for path in _relative(root, names) for slash in re.finditer("/", path)}
+    for folder in root, *(join(root, each) for each in above):
+        require_no_log(files, folder, cancel)
+
+
+def _without_side_files(files: Files, root: str, names: list[str], pattern: str, cancel: CancelToken) -> list[str]:
     """A file that a pattern names in full is wanted, whatever it is called."""
     kept = []
     for name, path in zip(names, _relative(root, names), strict=True):
         folder, base = os.path.split(path)
-        if not is_side_file(f"{folder}/{'' if base == last_part else base}"):
+        if base == os.path.basename(pattern):
+            kept += [] if is_side_file(f"{folder}/") else [name]
+        elif not is_side_file(path) and not is_layout_file(files, name, cancel):
             kept.append(name)
     return kept
 
 
 def _in_folder(files: Files, root: str, asked: Asked, cancel: CancelToken) -> Found:
-    require_no_log(files, root, cancel)
+    _require_no_logs(files, root, [], cancel)
     card = read_card(files, root, cancel) if asked.as_one_set else ""
     folder, globs = chosen_config(card, asked.name, root)
     root = join(root, folder) if folder else root
     if globs and (found := _as_configured(files, root, globs, asked, cancel)):
         return found
     tree = walk(files, root, cancel)
-    # The figures that a README shows are no data.
-    tree.files = [path for path in tree.files if not (card and asked.formats and _is_figure(path, card, tree))]
+    tree.files = without_figures(tree.files, card)
     kinds = by_kind(files, [join(root, path) for path in tree.files], asked.formats, cancel, takes_any=asked.takes_any)
     if not asked.formats or IMAGES in kinds:
         require_one_kind(kinds, root)
@@ -148,37 +163,38 @@ def _in_folder(files: Files, root: str, asked: Asked, cancel: CancelToken) -> Fo
     paths = _relative(root, names)
     _require_each_once(files, tree, paths)
     has_folder_each = files.folders.showed(join(root, "dataset_dict.json"), default=False)
-    splits = by_split(root, paths, has_folder_each=has_folder_each)
+    splits = by_split(root, paths, asked.split, has_folder_each=has_folder_each)
     split = chosen_split(splits, asked.split, root)
     chosen = {join(root, path) for path in splits[split]}
     require_one_kind({kind: among for kind, own in kinds.items() if (among := sorted(chosen.intersection(own)))}, root)
     return Found(in_order_and_whole(files, sorted(chosen), None, cancel), split)
 
 
-def _is_figure(path: str, card: str, tree: Tree) -> bool:
-    return len(tree.files) < 10_000 and is_named_as_image(path) and path in card
-
-
 def _as_configured(
     files: Files, root: str, globs: dict[str, list[str]], asked: Asked, cancel: CancelToken
 ) -> Found | None:
-    """None if a reader wants a format that the configuration has no file of."""
+    """None if the reader of one format has chosen nothing, and the README lists no file of that format."""
     split = chosen_split(globs, asked.split, root)
-    names: list[str] = []
-    for glob in globs[split]:
-        if not (matched := _without_side_files(root, matching(files, root, glob, cancel), os.path.basename(glob))):
-            raise FormatError(f"the README says that the split {split!r} is {glob}, but no file matches", path=root)
-        names += matched
-    names = list(dict.fromkeys(names))
+    matched = [
+        _without_side_files(files, root, matching(files, root, glob, cancel), glob, cancel) for glob in globs[split]
+    ]
+    names = list(dict.fromkeys(name for each in matched for name in each))
+    said = f"the README says that the split {split!r} is"
+    for glob in (glob for glob, own in zip(globs[split], matched, strict=True) if not own):
+        raise FormatError(f"{said} {glob}, but no file matches", path=root)
+    _require_no_logs(files, root, names, cancel)
     kinds = by_kind(files, names, asked.formats, cancel, takes_any=asked.takes_any)
+    require_one_kind(kinds, root)
     if IMAGES in kinds or (not asked.formats and any(map(is_named_as_image, names))):
-        require_one_kind(kinds, root)
-        folder = shared_folder([join(fixed_part(glob), "") for glob in globs[split]])
-        return _images_at(join(root, folder), _relative(join(root, folder), names), split)
+        folder = join(root, shared_folder([join(fixed_part(glob), "") for glob in globs[split]]))
+        return _images_in(Tree(folder, _relative(folder, names)), asked._replace(split=None))._replace(split=split)
     data = {name for own in kinds.values() for name in own}
-    names = [name for name in names if name in data]
+    if not data and asked == Asked(asked.formats):
+        return None
     whole_globs = [join(root, glob) for glob in globs[split]]
-    return Found(in_order_and_whole(files, names, whole_globs, cancel), split) if names else None
+    for name in (name for name in names if name not in data and (name in whole_globs or not data)):
+        raise FormatError(f"{said} this file, but that is not of the format that is read", path=name)
+    return Found(in_order_and_whole(files, [name for name in names if name in data], whole_globs, cancel), split)
 
 
 def require_one_kind(kinds: dict[str, list[str]], path: str) -> None:
@@ -188,21 +204,8 @@ def require_one_kind(kinds: dict[str, list[str]], path: str) -> None:
 
 
 def _images_in(tree: Tree, asked: Asked) -> Found:
-    """Folders are splits only if all their siblings are, since a class may be called "train"."""
-    inner = tree
-    while len(tops := _folders_with_images(inner)) == 1 and "" not in tops and not usual_split(tops[0]):
-        inner = inner.under(tops[0])
-    if not asked.as_one_set or not tops or not all(map(usual_split, tops)):
-        return Found([], chosen_split({WHOLE: []}, asked.split, tree.root), tree, tree)
-    usual = [usual_split(top) or top for top in tops]
-    splits = {name if usual.count(name) == 1 else top: [top] for name, top in zip(usual, tops, strict=True)}
-    split = chosen_split(splits, asked.split, tree.root)
-    return Found([], split, inner.under(splits[split][0]), tree)
-
-
-def _folders_with_images(tree: Tree) -> list[str]:
-    """The names of those at its top. "" stands for the top itself."""
-    return sorted({path.partition("/")[0] if "/" in path else "" for path in tree.files if is_named_as_image(path)})
+    split, own = images_of_split(tree, asked.split) if asked.as_one_set else (WHOLE, tree)
+    return Found([], split, own, tree)
 
 
 def _require_each_once(files: Files, tree: Tree, paths: list[str]) -> None:

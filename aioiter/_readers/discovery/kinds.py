@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from aioiter._core.cancel import CancelToken
-from aioiter._core.errors import FormatError
 from aioiter._formats.format import Format
 from aioiter._formats.image_header import is_named_as_image
-from aioiter._formats.json_array import JsonArray, lone_object
+from aioiter._readers.discovery.json_files import without_notes
 from aioiter._readers.discovery.splits import usual_split
-from aioiter._readers.recognising import content_of, plain_name, recognise_format
+from aioiter._readers.recognising import plain_name, recognise_format
 from aioiter._storage.files import Files
 
 IMAGES = "images"
@@ -22,6 +22,7 @@ IMAGE_METADATA = "metadata.jsonl", "metadata.csv", "metadata.parquet"
 _HAVE_SIDE_TABLES = {IMAGES, "RecordIO", "TFRecord", "tar", "tokens", "IDX"}
 _SIDE_TABLES = ".csv", ".tsv", ".json"
 _NEVER_DATA = re.compile(r".*\.(md|rst|html?|xml|pdf|svg|py|pyc|ipynb|sh|ya?ml|toml|cfg|log|lst|wav|mp3|flac|mp4)")
+_OTHER_COMPRESSIONS = ".zip", ".7z", ".lz4", ".snappy", ".br"
 _UNREAD = {".avro": "Avro", ".orc": "ORC", ".xlsx": "Excel", ".xls": "Excel", ".h5": "HDF5", ".lance": "Lance"}
 
 
@@ -51,13 +52,27 @@ def by_kind(
             kinds[kind] = [name for name in own if not _is_side_table(name)]
     else:
         sort_out(are_tables=True)
+        singles = [
+            name for name, *others in series.values() if not others and plain_name(name).lower().endswith(".json")
+        ]
+        known = {name for kind in kinds.keys() & {"JSON Lines", "JSON array"} for name in kinds[kind]}
+        kinds = without_notes(files, kinds, [name for name in singles if name in known], cancel, takes_any=takes_any)
     found = {kind: sorted(own) for kind, own in kinds.items() if own}
-    return {kind: own for kind, own in found.items() if kind != "text" or len(found) == 1}
+    if not found and not takes_any and formats and formats[0].name in ("text", "CSV"):  # They may be called anything.
+        own = sorted(name for name in itertools.chain(*series.values()) if not name.endswith(_OTHER_COMPRESSIONS))
+        return {formats[0].name: own} if own else {}
+    if len(found) > 1 and (found.keys() & _HAVE_SIDE_TABLES or not any(map(_names_split, found.get("text", ())))):
+        found.pop("text", None)
+    return found
+
+
+def _names_split(name: str) -> bool:
+    return usual_split(os.path.basename(name)) is not None
 
 
 def _is_side_table(name: str) -> bool:
     """Whether it would be a side file beside records, tokens or images."""
-    return plain_name(name).lower().endswith(_SIDE_TABLES) or os.path.basename(name) in IMAGE_METADATA
+    return plain_name(name).lower().endswith(_SIDE_TABLES) or os.path.basename(name).lower() in IMAGE_METADATA
 
 
 def kind_by_name(name: str, formats: Sequence[Format], *, takes_any: bool = True) -> str | None:
@@ -66,6 +81,8 @@ def kind_by_name(name: str, formats: Sequence[Format], *, takes_any: bool = True
     suffix = os.path.splitext(plain)[1].lower()
     if takes_any and (is_named_as_image(name) or suffix in _UNREAD):
         return _UNREAD.get(suffix, IMAGES)
+    if suffix in _OTHER_COMPRESSIONS and (inner := kind_by_name(plain[: -len(suffix)], formats, takes_any=False)):
+        return f"{inner} in a {suffix} file"
     if takes_any and suffix == ".bin":
         return None
     for stored in formats:
@@ -79,37 +96,5 @@ def _by_content(files: Files, names: list[str], formats: Sequence[Format], cance
     for name in names:
         stored = recognise_format(files, name, formats, cancel)
         if stored is not None and stored.may_be_shard(plain_name(name)):
-            return None if stored.is_sequential and _is_metadata(files, name, formats, cancel) else stored.name
+            return stored.name
     return None
-
-
-def _is_metadata(files: Files, name: str, formats: Sequence[Format], cancel: CancelToken) -> bool:
-    """Whether it is JSON that holds no rows, and whose name has no number and no split."""
-    base = os.path.basename(plain_name(name))
-    if not re.fullmatch(r"\D*\.json", base, re.IGNORECASE) or usual_split(base):
-        return False
-    with contextlib.suppress(FormatError):
-        head = next(content_of(files, name, cancel), b"")
-        if re.match(rb"(\xef\xbb\xbf)?\s*\[", head):
-            return not (JsonArray().matches(base, head[:512]) and JsonArray.name in (each.name for each in formats))
-        return lone_object(content_of(files, name, cancel)) == []
-    return False
-
-
-def require_rows(files: Files, names: list[str], cancel: CancelToken) -> None:
-    """A .json of one line is also JSON Lines of one row, but it is rarely meant as that."""
-    keys: list[str] = []
-    for name in names[:2]:
-        base = os.path.basename(plain_name(name)).lower()
-        is_in_doubt = base.endswith(".json") and not base.startswith("part-")  # Spark's parts may have one row each.
-        if not is_in_doubt or (found := lone_object(content_of(files, name, cancel))) is None:
-            return
-        keys = keys or found
-    if keys:
-        listed = " or ".join(map(repr, keys[:10]))
-        reason = f"the file is one JSON object, and its rows are under the key {listed}. Take them out with jq '.KEY'"
-    elif len(names) == 1:
-        reason = 'the file is one JSON object, and holds no list of rows. In pandas, save it with orient="records"'
-    else:
-        return
-    raise FormatError(f'{reason}. If it is one row on one line, pass format="jsonl"', path=names[0], line=1)

@@ -14,8 +14,9 @@ _WORDS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(
     ["validation", "valid", "val", "dev"], "validation"
 )
 _WORDS |= dict.fromkeys(["test", "testing", "eval", "evaluation", "t10k"], "test")  # MNIST calls its test set t10k.
-_WORD = re.compile(rf"(?<![^-._ 0-9])({'|'.join(_WORDS)})(?![^-._ 0-9])")
+_WORD = re.compile(rf"(?<![^-._ 0-9])({'|'.join(_WORDS)})(?:set)?(?![^-._ 0-9])")
 _HUB_NAME = re.compile(r"(\w+(?:\.\w+)*)-[0-9]{5}-of-[0-9]{5}.*\..*")
+_PARTITION = re.compile(r"(?:^|/)split=([^/]*)/")
 _TFDS_NAME = re.compile(r".+-(\w+)\.tfrecord-[0-9]+-of-[0-9]+")
 
 
@@ -31,18 +32,30 @@ def usual_split(name: str) -> str | None:
     return _WORDS[words[-1]] if words and "=" not in name else None
 
 
-def by_split(root: str, paths: list[str], *, has_folder_each: bool = False) -> dict[str, list[str]]:
-    """The first scheme that any path follows is the data set's, and a path that does not follow it is an error."""
+def by_split(
+    root: str, paths: list[str], wanted: str | None = None, *, has_folder_each: bool = False
+) -> dict[str, list[str]]:
+    """The first scheme that any path follows is the data set's, and a path that does not follow it is an error.
+
+    A partition called "split" is a column like any other, unless a split is `wanted`. So is a usual word such as "dev"
+    a split of its own only then.
+    """
+    own_word = wanted.lower() if wanted and _WORDS.get(wanted.lower(), wanted.lower()) != wanted.lower() else None
+
+    def split_of(name: str) -> str | None:
+        return wanted if own_word in _WORD.findall(name.lower())[-1:] else usual_split(name)
+
     in_data = os.path.basename(root.rstrip("/")) == "data"
     schemes: list[Callable[[str], str | None]] = [
         lambda path: path.partition("/")[0] if has_folder_each and "/" in path else None,
+        lambda path: match[1] if wanted and (match := _PARTITION.search(path)) else None,
         lambda path: _numbered_split(path) if os.path.dirname(path) == "data" else None,
-        lambda path: next(filter(None, map(usual_split, path.split("/")[:-1])), None),
+        lambda path: next(filter(None, map(split_of, path.split("/")[:-1])), None),
     ]
     prefixes = set(map(_numbered_split, paths)) - {None}
     if len(prefixes) > 1 or (in_data and any(usual_split(each or "") for each in prefixes)):
         schemes.append(_numbered_split)
-    schemes.append(lambda path: usual_split(os.path.basename(path)))
+    schemes.append(lambda path: split_of(os.path.basename(path)))
     for scheme in schemes:
         splits: dict[str | None, list[str]] = {}
         for path in paths:
@@ -81,9 +94,10 @@ def chosen_split(splits: dict[str, list[str]], wanted: str | None, root: str) ->
         )
         error.names = list(splits)
         raise error
-    return one_of(
-        "split", wanted if wanted in splits or _WORDS.get(wanted) not in splits else _WORDS[wanted], splits, root
-    )
+    usual = _WORDS.get(wanted.lower())
+    if len(splits) == 1 and usual and usual == usual_split(os.path.basename(root.rstrip("/"))):
+        return next(iter(splits))  # The folder that was named is that split.
+    return usual if usual and wanted not in splits and usual in splits else one_of("split", wanted, splits, root)
 
 
 def one_of(what: str, wanted: str, names: Collection[str], root: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections import defaultdict
@@ -22,7 +23,7 @@ _SIDE_FILE = re.compile(
     r"""
     (readme|licen[cs]e|copying|notice|citation|changelog) ([-_][a-z]{2}|-mit|-apache)? (\.(md|txt|rst|cff))?
     | _(metadata|common_metadata|success|committed_\w+|started_\w+) | .*_\$folder\$
-    | (dataset_infos?|dataset_dict|state|config|croissant)\.json | requirements\.txt | dummy_data\.zip
+    | (dataset_infos?|dataset_dict)\.json | requirements\.txt | dummy_data\.zip
     | .*\.(idx|index|tfindex|crc)
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
@@ -55,6 +56,14 @@ def require_no_log(files: Files, folder: str, cancel: CancelToken) -> None:
                 f"its live files instead: {live_files}. That is right unless it marks single rows as deleted",
                 path=folder,
             )
+
+
+def require_no_log_above(files: Files, folder: str, cancel: CancelToken) -> None:
+    """A partition may be part of such a table."""
+    while "=" in os.path.basename(folder := folder.rstrip("/")):
+        with contextlib.suppress(PermissionError):
+            files.folders.entries(folder := os.path.dirname(folder), cancel)
+            require_no_log(files, folder, cancel)
 
 
 @dataclass

@@ -120,6 +120,9 @@ def test_a_readme_says_which_files_and_in_which_order(tmp_path):
         (["data/train-00000-of-00002.parquet"], "train-00001-of-00002.*missing"),
         (["cat/a.jpg", "b.jpg"], r"b\.jpg: this image is in no class folder"),
         (["train/cat/a.jpg", "val/cat/a.jpg"], "several splits: train.*validation"),
+        (["a.csv", "b.csv.zip"], r"several formats.*b\.csv\.zip"),
+        (["train.txt", "labels.csv"], r"labels\.csv: this file is in none of"),
+        (["trainset.csv", "testset.csv"], "several splits"),
         (["notes.md"], r"holds no file of a known format, only notes\.md"),
     ],
 )
@@ -203,3 +206,53 @@ def test_images_with_classes_with_none_and_with_metadata(tmp_path):
     (root / "b/metadata.csv").write_text("file_name,text\n../a/ship/1.jpg,out\n")
     with pytest.raises(FormatError, match="no such file"):
         len(dataset(root / "b"))
+
+
+def test_a_split_is_chosen_among_a_list_and_by_its_own_word(tmp_path):
+    root = put(tmp_path, "a/test.csv", "a/eval.csv", "a/train.csv", "b/split=train/a.csv", "b/split=x/a.csv")
+    assert files_in(dataset(sorted((root / "a").iterdir()), split="train")) == ["a/train.csv"]
+    assert files_in(dataset(root / "a", split="eval")) == ["a/eval.csv"]
+    assert files_in(dataset(root / "b", split="train")) == ["b/split=train/a.csv"]
+    put(root, "c/train/a.csv", "c/test/a.csv")
+    assert files_in(dataset([root / "c/train", root / "c/test"], split="test")) == ["c/test/a.csv"]
+    assert files_in(dataset(root / "c/test", split="test")) == ["c/test/a.csv"]
+
+
+def test_a_configuration_never_gives_the_rows_of_another(tmp_path):
+    root = put(tmp_path, "en/a.zip", "en/b.zip", "fr/a.csv", "fr/test.parquet")
+    (root / "README.md").write_text(CARD)
+    for options in {"split": "train"}, {"split": "train", "format": "csv"}:
+        with pytest.raises(FormatError, match=r"en/b\.zip: the README says"):
+            len(dataset(root, **options))
+
+
+def test_a_json_is_data_if_it_holds_rows(tmp_path):
+    contents = {"en": '{"a": 1}\n{"a": 2}', "fr": '{"a": 3}', "state": '{"a": 4}\n{"a": 5}', "label2id": '{"b": 0}'}
+    for name, content in (contents | {"config": '{"files": [{}]}', "names": '["x"]'}).items():
+        (tmp_path / f"{name}.json").write_text(content)
+    assert dataset(tmp_path)["a"].tolist() == [1, 2, 3, 4, 5]
+    assert len(dataset(f"{tmp_path}/[cs]*.json")) == 2
+    (tmp_path / "more.json").write_text('{"data": [{"a": 6}]}')
+    assert len(aioiter.JsonlReader(tmp_path)) == 5
+    with pytest.raises(FormatError, match=r"wraps its rows.*more\.json"):
+        len(dataset(tmp_path))
+
+
+def test_a_format_takes_files_of_any_name_and_a_schema_any_partition(tmp_path):
+    assert len(dataset(put(tmp_path / "a", "part-00000", "part-00001"), format="text")) == 2
+    assert dataset(put(tmp_path / "b", "z=007/a.csv"), schema={"z": str})[0]["z"] == "007"
+    with pytest.raises(FormatError, match="Delta"):
+        len(dataset(put(tmp_path / "b", "_delta_log/0.json") / "z=007"))
+
+
+def test_classes_have_the_same_numbers_in_all_splits(tmp_path):
+    root = put(
+        tmp_path, "images/train/cat/1.jpg", "images/train/cat/2.jpg", "images/train/dog/1.jpg", "images/test/dog/1.jpg"
+    )
+    (root / "README.md").write_text("![](images/train/cat/1.jpg)")
+    for path in root, f"{root}/**/*.jpg":
+        assert dataset(path, split="train")["label"].tolist() == [0, 0, 1]
+        assert dataset(path, split="test")["label"].tolist() == [1]
+    data = dataset(root / "images/train", columns=["label", "image"])
+    assert data.columns == ["label", "image"] and data["image"].tolist() == [jpeg(8, 8)] * 3
+    assert dataset(put(tmp_path / "other", "all/a/1.jpg", "all/b/1.jpg"))["label"].tolist() == [0, 1]
