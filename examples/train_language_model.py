@@ -16,14 +16,18 @@ CORPORA, VOCABULARY, EOS, LENGTH = ["web", "books"], 400, 0, 16
 def prepare(*sources):
     from tokenizers import ByteLevelBPETokenizer
 
-    corpora = [aioiter.ParquetReader(source, data="text") for source in sources]
+    corpora = [aioiter.dataset(source, columns=["text", "score"]) for source in sources]
     tokenizer = ByteLevelBPETokenizer()
-    texts = (sample.data for corpus in corpora for sample in corpus.select(slice(1000)))
+    texts = (row["text"] for corpus in corpora for row in corpus[:1000])
     tokenizer.train_from_iterator(texts, VOCABULARY, show_progress=False, special_tokens=["<eos>"])
+
+    def tokenise(rows):
+        return {"input_ids": [each.ids for each in tokenizer.encode_batch(rows["text"])]}
+
     for name, corpus in zip(CORPORA, corpora, strict=True):
-        good = corpus.select(corpus.column("score") > 0.2)
-        tokens = good.map(lambda sample: tokenizer.encode(sample.data).ids)
-        aioiter.write(tokens, f"tokens/{name}/part-%05d.bin", processes=True)
+        good = corpus[corpus["score"] > 0.2]
+        tokens = good.map(tokenise, batched=True)
+        aioiter.write(tokens, f"tokens/{name}/part-%05d.bin")
 
 
 def train():
@@ -51,9 +55,9 @@ def train():
 
     for batch in loader if loader.epoch == 0 else ():
         real = len(batch.index) - batch.pad
-        labels = batch["input_ids"].clone()
+        labels = batch["input_ids"].masked_fill(batch["position_ids"] == 0, -100)  # A first token follows nothing.
         labels[real:] = -100
-        model(**batch, labels=labels, num_items_in_batch=labels.numel()).loss.backward()
+        model(**batch, labels=labels, use_cache=False, num_items_in_batch=labels.numel()).loss.backward()
         optimiser.step()
         optimiser.zero_grad()
 

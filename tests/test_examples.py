@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import runpy
 import shutil
 import signal
 import socket
@@ -178,3 +179,70 @@ def test_metric_learning():
     sizes, before, after = python(ROOT / "examples/metric_learning.py").stdout.splitlines()
     assert sizes == "40 people, 360 images to train on and 120 held out"
     assert float(before.split()[1][:-1]) < 60 < 90 < float(after.split()[1][:-1])
+
+
+CHAT_TEMPLATE = (
+    "{% for message in messages %}{{ message.role }} BEGIN{{ message.content or '' }}"
+    "{% for call in message.tool_calls %}{{ call.function | tojson }}{% endfor %} end END{% endfor %}"
+    "{% if add_generation_prompt %}assistant {% endif %}"
+)
+
+
+def tiny_chat_model(folder, *, marks_turns):
+    import tokenizers
+    import transformers
+
+    words = ["?", "user", "assistant", "tool", "end", "add", "name", "arguments", "numbers", *map(str, range(20))]
+    inner = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "?"))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    template = CHAT_TEMPLATE.replace("BEGIN", "").replace("END", "")
+    if marks_turns:
+        turn = CHAT_TEMPLATE.partition("BEGIN")[2].partition("END")[0]
+        marked = f"{{% if message.role == 'assistant' %}}{{% generation %}}{turn}{{% endgeneration %}}"
+        template = CHAT_TEMPLATE.replace(f"BEGIN{turn}END", f"{marked}{{% else %}}{turn}{{% endif %}}")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, chat_template=template)
+    tokenizer.save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.set_seed(0)
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(words), **sizes)).save_pretrained(folder)
+    return tokenizer
+
+
+def chat(one, other):
+    call = {"type": "function", "function": {"name": "add", "arguments": {"numbers": [one, other]}}}
+    turns = [
+        ("user", f"add {one} {other}"),
+        ("assistant", None),
+        ("tool", str(one + other)),
+        ("assistant", str(one + other)),
+    ]
+    return {
+        "messages": [{"role": role, **({"content": text} if text else {"tool_calls": [call]})} for role, text in turns]
+    }
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_fine_tuning_learns_the_assistants_turns_and_resumes(tmp_path, monkeypatch):
+    need("transformers", "frameworks")
+    example = runpy.run_path(EXAMPLES / "fine_tune.py")
+    for marks_turns in True, False:
+        tokenizer = tiny_chat_model(tmp_path / "model", marks_turns=marks_turns)
+        row = example["tokenise"](tokenizer, chat(1, 2))
+        learnt = tokenizer.decode(list(itertools.compress(row["input_ids"], row["assistant_masks"])))
+        assert learnt.replace("? ", "") == "name add arguments numbers 1 2 end 3 end"
+
+    aioiter.write([chat(one, other) for one in range(10) for other in range(8)], tmp_path / "chats.jsonl")
+    options = ["--length=80", "--epochs=2", "--rate=0.01", "--save-steps=15"]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["fine_tune.py", "model", "chats.jsonl", *options])
+
+    def losses():
+        example["main"]()
+        last = max(tmp_path.glob("fine-tuned/checkpoint-*"))
+        log = json.loads((last / "trainer_state.json").read_text())["log_history"]
+        shutil.rmtree(last)
+        return [entry["loss"] for entry in log]
+
+    unbroken = losses()
+    assert unbroken[-1] < 0.6 * unbroken[0]
+    assert losses() == pytest.approx(unbroken, 1e-4)  # This run goes on from the checkpoint before the last.

@@ -78,7 +78,7 @@ class Batcher:
             transform or stacking fails, and list it in `batch.errors`.
         max_skipped: More bad records than this in one epoch are an error.
         workers: How many batches are transformed at once. By default there is one for each core, within cgroup quotas
-            and shared among the ranks on the machine.
+            and shared among the ranks on the machine. Only if it is given are the functions of `map` called at once.
         processes: Whether the workers are processes, which also read local files and sequences for themselves. By
             default, `DecodeImage` over files moves to processes if there are more than four workers, and your own code
             stays on threads.
@@ -112,7 +112,8 @@ class Batcher:
         order, buffer_size = _choose_order(shuffle)
         schedule = Schedule(batch_size, last_batch, rank, world_size)
         self._given, self._source = source, _choose_source(source, order)
-        workers = usable_cores() if workers is None else integer("workers", workers, 1)
+        asked_workers = None if workers is None else integer("workers", workers, 1)
+        workers = asked_workers or (handle_of(source).usual_workers() if isinstance(source, Reader) else usable_cores())
         reports = choice("on_error", on_error, ("raise", "skip", "report")) == "report"
         stages = as_batch_transform(
             transform, reports=reports, awaiting=partial(Awaited, workers=workers, reports=reports)
@@ -123,7 +124,7 @@ class Batcher:
         if max_wait is not None:
             _check_max_wait(max_wait, self._source, schedule, buffer_size)
         suits_processes = None if stages is None else stages.suits_processes
-        is_mapped = isinstance(source, Reader) and handle_of(source).runs_user_code
+        is_mapped = isinstance(source, Reader) and bool(handle_of(source).maps)
         if is_mapped or (collate is not None and type(collate) is not PadToLongest):
             suits_processes = False
         if processes is None:
@@ -148,6 +149,7 @@ class Batcher:
             ),
             max_skipped=integer("max_skipped", max_skipped),
             workers=workers,
+            asked_workers=asked_workers,
             prefetch_bytes=integer("prefetch_bytes", prefetch_bytes),
             processes=processes if runs_user_code else False,
             finish=Finish(finish, schedule.batch_size),
@@ -223,7 +225,8 @@ class Batcher:
         totals = self._tally._asdict()
         del totals["cursor"], totals["skipped_in_epoch"]
         if isinstance(self._source, Reader) and (source := handle_of(self._source).opened) is not None:
-            totals |= {"read_plan": source.describe().plan, "requests": self._source.statistics().requests}
+            of_reader = self._source.statistics()
+            totals.update(read_plan=source.describe().plan, requests=of_reader.requests, too_long=of_reader.too_long)
         return Statistics(wait_seconds=self._wait_seconds, **totals)
 
     def __iter__(self) -> Iterator[DataBatch]:

@@ -24,6 +24,7 @@ from aioiter._readers.source import Source
 from aioiter._threads.cores import seconds_behind_the_gil
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.parallel import parallel_map
+from aioiter._threads.turns import Consumer
 
 
 class Made(NamedTuple):
@@ -115,6 +116,7 @@ class BatchMaker:
         self.latest_input_bytes: int | None = None  # It is measured only where a feed cannot tell.
         self._example: tuple[StepRows, Any] | None = None
         self._logged: set[int] = set()
+        self._consumer = Consumer(settings.asked_workers)
 
     @property
     def uses_threads(self) -> bool:
@@ -178,7 +180,7 @@ class BatchMaker:
     def run(self, columns: Columns | Source, step: Step, recipe: Recipe, cancel: CancelToken) -> Made:
         if isinstance(columns, Source):
             columns = columns.read(step.positions, cancel)
-        return make_batch(columns, step, recipe, cancel)
+        return self._consumer.serve(partial(make_batch, columns, step, recipe), cancel)
 
     def begin_epoch(self) -> None:
         """The user may have changed the transform since the last one. This never blocks."""

@@ -29,6 +29,7 @@ class Statistics:
         requests: The HTTP requests that the reader has sent, for any purpose.
         gil_seconds: An estimate of the part of `transform_seconds` that threads spent waiting for the GIL. If it is
             more than a quarter, try `processes=True`.
+        too_long: The samples of the whole source that `pack` has truncated, split or dropped.
     """
 
     batches: int = 0
@@ -41,6 +42,7 @@ class Statistics:
     read_plan: ReadPlan | None = None
     requests: int = 0
     gil_seconds: float = 0.0
+    too_long: int = 0
 
 
 class Tally(NamedTuple):

@@ -50,6 +50,7 @@ class Settings:
     recipe: Recipe
     max_skipped: int
     workers: int
+    asked_workers: int | None
     prefetch_bytes: int
     processes: bool | Launcher | None  # None if they are to start by themselves, once that pays.
     finish: Finish

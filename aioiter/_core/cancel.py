@@ -44,7 +44,7 @@ class CancelToken:
             time.sleep(min(left, _NAP_SECONDS))
 
     @contextlib.contextmanager
-    def holding(self, lock: threading.Lock | threading.Semaphore) -> Iterator[None]:
+    def holding(self, lock: threading.Lock | threading.RLock | threading.Semaphore) -> Iterator[None]:
         while not lock.acquire(timeout=_NAP_SECONDS):
             self.raise_if_cancelled()
         try:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from aioiter._core.arguments import choice, integer
 from aioiter._core.arrays import Array
 from aioiter._core.columns import Column, Columns, Numbers, unmasked
 from aioiter._items.samples import as_sample, columns_of, data_names, types_of
@@ -36,9 +37,17 @@ class PadToLongest:
     Args:
         value: What the padding holds, or a dict of that by field, in which the default is 0. Unless such a dict says
             otherwise, "labels" is padded with -100 and "attention_mask" with 0.
+        side: Where the padding goes: "right", or "left" for a model that is to generate.
+        multiple_of: The padded length is rounded up to a multiple of this.
     """
 
     value: Any = 0
+    side: str = "right"
+    multiple_of: int = 1
+
+    def __post_init__(self) -> None:
+        choice("side", self.side, ("right", "left"))
+        integer("multiple_of", self.multiple_of, 1)
 
     def __call__(self, samples: Sequence[Any], rng: np.random.Generator | None = None) -> tuple[Any, Any]:
         """The batch's data and labels, each by name."""
@@ -84,7 +93,7 @@ class PadToLongest:
             )
         rows = [exact_array(each) if isinstance(each, list) else np.asarray(each) for each in column]
         lengths.setdefault(f"{name}_length", np.array(list(map(len, rows)), np.int64))
-        return _pad(name, rows, self._value_for(name))
+        return _pad(name, rows, self._value_for(name), self.side, self.multiple_of)
 
     def _pad_typed(self, lengths: dict[str, Array], seen: set[str], name: str, column: Column, kind: Numbers) -> Any:
         """A table's column is padded only if every row is a sequence of numbers, and those differ only in length."""
@@ -97,7 +106,7 @@ class PadToLongest:
             return stacked(column, kind)
         if len({row.shape[1:] for row in rows if len(row)}) > 1 or len({row.dtype for row in rows}) > 1:
             return stacked(column, kind)
-        return _pad(name, rows, self._value_for(name))
+        return _pad(name, rows, self._value_for(name), self.side, self.multiple_of)
 
     def _value_for(self, name: str) -> Any:
         if isinstance(self.value, Mapping):
@@ -114,7 +123,7 @@ def _as_sequences(column: Column) -> Column:
     return [each if isinstance(each, list) else np.atleast_1d(each) for each in column]
 
 
-def _pad(name: str, rows: list[Array], value: Any) -> Array:
+def _pad(name: str, rows: list[Array], value: Any, side: str, multiple_of: int) -> Array:
     filled = [row for row in rows if len(row)] or rows  # An empty list has no type of its own.
     shapes = {row.shape[1:] for row in filled}
     if len(shapes) > 1:
@@ -124,8 +133,10 @@ def _pad(name: str, rows: list[Array], value: Any) -> Array:
         stored = np.array(value).astype(dtype)
     if dtype.kind in "biu" and stored != value:
         raise ValueError(f"{name!r} is {dtype}, which cannot hold the padding value {value}")
-    padded = np.full((len(rows), max(map(len, rows)), *shapes.pop()), stored)
+    length = -(-max(map(len, rows)) // multiple_of) * multiple_of
+    padded = np.full((len(rows), length, *shapes.pop()), stored)
     for target, row in zip(padded, rows, strict=True):
         if len(row):
-            target[: len(row)] = row
+            first = length - len(row) if side == "left" else 0
+            target[first : first + len(row)] = row
     return padded

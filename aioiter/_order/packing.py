@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from aioiter._core.arrays import Indices
+from aioiter._core.arrays import NO_POSITIONS, Indices
 
 Lengths: TypeAlias = Callable[[Indices], Indices]
 
@@ -104,9 +104,14 @@ class EndToEnd:
 
 
 class WholeDocuments:
-    """Rows of whole documents. Each pool of neighbours is packed by best fit, longest first, so reads stay local."""
+    """Rows of whole documents. Each pool of neighbours is packed by best fit, longest first, so reads stay local.
 
-    def __init__(self, lengths: Indices, length: int, check: Callable[[], None]) -> None:
+    A document that is longer than a row takes part as the pieces that `too_long` leaves of it.
+    """
+
+    def __init__(self, lengths: Indices, length: int, too_long: str, check: Callable[[], None]) -> None:
+        self._cut = None if lengths.max(initial=0) <= length else _cut_to_fit(lengths, length, too_long)
+        lengths = lengths if self._cut is None else self._cut.ends - self._cut.starts
         self._lengths, totals = lengths, lengths.cumsum()
         self._members, sizes = np.empty(len(lengths), np.int64), [np.zeros(1, np.int64)]
         pools = np.unique(
@@ -123,11 +128,25 @@ class WholeDocuments:
     def pieces(self, rows: Indices) -> Pieces:
         counts = self._edges[rows + 1] - self._edges[rows]
         own = np.arange(len(rows)).repeat(counts)
-        documents = self._members[np.arange(len(own)) + (self._edges[rows] - counts.cumsum() + counts)[own]]
-        return Pieces(own, documents, np.zeros(len(own), np.int64), self._lengths[documents])
+        members = self._members[np.arange(len(own)) + (self._edges[rows] - counts.cumsum() + counts)[own]]
+        if self._cut is None:
+            return Pieces(own, members, np.zeros(len(own), np.int64), self._lengths[members])
+        return Pieces(own, self._cut.documents[members], self._cut.starts[members], self._cut.ends[members])
 
     def first_rows(self, documents: Indices) -> Indices:
-        return self._edges.searchsorted(documents).astype(np.int64)
+        members = documents if self._cut is None else self._cut.documents.searchsorted(documents)
+        return self._edges.searchsorted(members).astype(np.int64)
+
+
+def _cut_to_fit(lengths: Indices, length: int, too_long: str) -> Pieces:
+    """These pieces have no rows yet."""
+    counts = np.ones(len(lengths), np.int64)
+    if too_long != "truncate":
+        are_long = lengths > length
+        counts[are_long] = -(-lengths[are_long] // length) if too_long == "split" else 0
+    documents = np.arange(len(lengths)).repeat(counts)
+    starts = (np.arange(len(documents)) - (counts.cumsum() - counts)[documents]) * length
+    return Pieces(NO_POSITIONS, documents, starts, np.minimum(lengths[documents], starts + length))
 
 
 def _best_fit(lengths: Indices, length: int) -> Indices:

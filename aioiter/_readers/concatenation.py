@@ -51,7 +51,7 @@ def concat(readers: Iterable[Reader], *, offset_labels: bool = False) -> Reader:
     joined = (Dataset if isinstance(parts[0], Dataset) else Reader)(
         partial(_Concatenation, handles, offset_labels), handles[0].name, is_async=is_async
     )
-    handle_of(joined).runs_user_code = any(handle.runs_user_code for handle in handles)
+    handle_of(joined).maps = tuple(each for handle in handles for each in handle.maps)
     joined._spelling = f"concat({parts[0]._spelling} and {len(parts) - 1:,} more)"
     return joined
 

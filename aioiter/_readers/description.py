@@ -57,6 +57,7 @@ class Description(NamedTuple):
         count_without_index: For a state that was saved before the files had indexes, the count that a scan gives.
         former: For a state of 0.2.0 or earlier, which sorted the names of a range and took the sizes of compressed
             files after inflating them: the fingerprint that it holds, and the positions in its order if that differs.
+        too_long: How many samples a `pack` has truncated, split or dropped.
     """
 
     fingerprint: Callable[[], Fingerprint]
@@ -73,6 +74,7 @@ class Description(NamedTuple):
     count_without_index: Callable[[CancelToken], int] | None = None
     former: Callable[[CancelToken], tuple[Fingerprint, Indices | None]] | None = None
     schema: Callable[[], Any] = unknown
+    too_long: int = 0
 
 
 def as_formerly(facts: Description, cancel: CancelToken) -> tuple[Fingerprint, Indices | None]:

@@ -11,8 +11,10 @@ from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import NEVER_CANCELLED, Cancelled, CancelToken, EventLoop
 from aioiter._core.casts import check_layouts
 from aioiter._core.errors import warn
+from aioiter._processes import worker
 from aioiter._readers.source import Source
 from aioiter._threads.bridge import LoopCalls
+from aioiter._threads.cores import usable_cores
 from aioiter._threads.executor import JobQueue, executor, in_background
 from aioiter._threads.forks import Lazy
 from aioiter._threads.future import Future
@@ -28,7 +30,7 @@ class SourceHandle:
         self.name = object() if name is None else str(name) if isinstance(name, str) else name
         self._open_source = open_source
         self.is_async = is_async  # Reading runs async code of the user's, so only awaited calls can read.
-        self.runs_user_code = False  # Its samples go through a function of the user's before they are complete.
+        self.maps: tuple[Any, ...] = ()  # The `Mapper` of each `map` that its samples go through.
         self._source: Lazy[Source] = Lazy()
         self._closing = CancelToken()
         self._warned: set[str] = set()
@@ -36,6 +38,10 @@ class SourceHandle:
     @property
     def opened(self) -> Source | None:
         return self._source.value
+
+    def usual_workers(self) -> int:
+        """One for each core, unless a `map` has asked for more."""
+        return max(usable_cores(), 1, *(each.function.workers or 1 for each in self.maps))
 
     def open(self, cancel: CancelToken) -> Source:
         """Blocks the first time. Only closing stops that, or a caller with short timeouts would never get further."""
@@ -67,7 +73,7 @@ class SourceHandle:
 
     def call(self, work: Callable[[Source, CancelToken], T]) -> T:
         """Ctrl-C cannot interrupt a read from a hung mount, so the main thread, which gets it, only waits."""
-        if threading.current_thread() is not threading.main_thread():
+        if threading.current_thread() is not threading.main_thread() or worker.is_worker:
             return self._run(work, NEVER_CANCELLED)
         future: Future[T] = self.queue().submit(self._run, work)
         try:
@@ -108,7 +114,7 @@ class SourceHandle:
         return (
             partial(SourceHandle, is_async=self.is_async),
             (self.name, self._open_source),
-            {"runs_user_code": self.runs_user_code},
+            {"maps": self.maps},
         )
 
     def _run(self, work: Callable[[Source, CancelToken], T], cancel: CancelToken) -> T:

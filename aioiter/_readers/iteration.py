@@ -7,6 +7,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from aioiter._threads.bridge import LoopCalls
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.future import Future
 from aioiter._threads.prefetcher import Prefetcher
+from aioiter._threads.turns import Consumer
 
 _FIRST_RUN_SAMPLES, _LOCAL_RUN_SAMPLES, _REMOTE_RUN_SAMPLES = 16, 1024, 16384
 _CALLS_IN_ORDER, _RUNS_BEFORE_OVERLAP = 4, 5
@@ -47,7 +49,7 @@ class _Runs:
         completes: bool = True,
         most: int | None = None,
     ) -> None:
-        self._completes = completes
+        self._completes, self._consumer = completes, Consumer()
         self._source, self._edges, facts = source, [start], source.describe()
         plan = self._plan = facts.plan
         self._most = most or (_REMOTE_RUN_SAMPLES if plan.has_latency else _LOCAL_RUN_SAMPLES)
@@ -81,7 +83,8 @@ class _Runs:
         return self._sizes[number]
 
     def _start(self, number: int) -> Future[_Run]:
-        return self._queue.submit(_read_run, self._source, range(*self._edges[number : number + 2]), self._completes)
+        run = range(*self._edges[number : number + 2])
+        return self._queue.submit(self._consumer.serve, partial(_read_run, self._source, run, self._completes))
 
 
 def _read_run(source: Source, run: range, completes: bool, cancel: CancelToken) -> _Run:
@@ -203,7 +206,7 @@ class Followed:
     def sample_at(self, position: int) -> Sample | None:
         """None leaves the read to the caller, who then meets any error too."""
         source = self._handle.opened
-        if source is None or not source.describe().plan.has_latency or self._handle.runs_user_code:
+        if source is None or not source.describe().plan.has_latency or self._handle.maps:
             return None
         if not self._lock.acquire(blocking=False):  # Calls from several threads are in no order.
             return None

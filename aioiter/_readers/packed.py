@@ -4,30 +4,28 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from aioiter._core.arguments import integer
+from aioiter._core.arguments import choice, integer
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices, digest
 from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields, Roles
-from aioiter._core.errors import FormatError
-from aioiter._items.samples import Sample, as_sample, is_absent, samples_or_errors
-from aioiter._items.stacking import are_numeric
+from aioiter._core.errors import FormatError, warn
 from aioiter._order.packing import EndToEnd, WholeDocuments
 from aioiter._readers.description import Description, Fingerprint, Sequences, unknown
+from aioiter._readers.documents import LOSS_MASKS, Documents, main_field
 from aioiter._readers.handle import SourceHandle
-from aioiter._readers.passes import Workers, compute
 from aioiter._readers.selection import View
-from aioiter._readers.source import Source, located, or_all
+from aioiter._readers.source import Source, or_all
 from aioiter._threads.forks import Lazy
 
 _IGNORED = -100  # PyTorch's losses leave this label out.
+_CHANGES = {"truncate": "truncated", "split": "split", "drop": "dropped"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class Packing:
     overlap: int
     whole: bool
     pad_id: int | None
+    too_long: str
 
     def __post_init__(self) -> None:
         if integer("overlap", self.overlap) >= integer("length", self.length, 1):
@@ -51,6 +50,8 @@ class Packing:
             raise ValueError("whole=True splits no document, so rows cannot overlap")
         if self.pad_id is not None and not self.whole:
             raise ValueError("only whole=True pads, so pad_id needs it")
+        if choice("too_long", self.too_long, ("error", *_CHANGES)) != "error" and not self.whole:
+            raise ValueError("without whole=True, every sample is cut where a row ends, so too_long needs it")
 
 
 class Packed(View):
@@ -59,16 +60,19 @@ class Packed(View):
     def __init__(self, parent: SourceHandle, packing: Packing, cancel: CancelToken) -> None:
         super().__init__(parent.open(cancel))
         self._packing, self._buffers = packing, BufferPool()
-        self._documents = count = self.parent.count(cancel)
+        self._count = count = self.parent.count(cancel)
+        self._documents, self._too_long = Documents(self.parent, count, keeps=bool(parent.maps)), 0
         self._told = None if packing.lengths is None else _checked_lengths(packing.lengths, count)
         self._stored = stored = self.parent.describe().sequences
         if self._told is None and stored is None:
-            self._told = compute(parent, _length_of, Workers(None, False), cancel).astype(np.int64)
+            self._told = self._documents.measure(parent, cancel)
         elif self._told is None and stored is not None and stored.are_digested:
             self._told = stored.lengths(np.arange(count))
         self._layout: EndToEnd | WholeDocuments
         if packing.whole:
-            self._layout = WholeDocuments(self._fitting_lengths(), packing.length, cancel.raise_if_cancelled)
+            spans = self._spans(np.arange(count))
+            self._too_long = _count_too_long(spans, packing)
+            self._layout = WholeDocuments(spans, packing.length, packing.too_long, cancel.raise_if_cancelled)
         else:
             self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap, self._span_totals(stored))
         self._ramp = np.arange(packing.length, dtype=np.min_scalar_type(packing.length))
@@ -90,15 +94,6 @@ class Packed(View):
         edges, totals = stored.totals
         return edges, totals + np.diff(edges) * (self._packing.eos is not None)
 
-    def _fitting_lengths(self) -> Indices:
-        spans = self._spans(np.arange(self._documents))
-        for position in np.flatnonzero(spans > self._packing.length)[:1].tolist():
-            raise ValueError(
-                f"the sample at position {position} takes {spans[position]:,} tokens, but whole=True has rows of "
-                f"{self._packing.length:,}. Leave such samples out with select or filter, or shorten them with map"
-            )
-        return spans
-
     @property
     def known_count(self) -> int:
         return self._layout.count
@@ -117,6 +112,7 @@ class Packed(View):
         packing = self._packing
         lengths = self._digest.get(lambda: "" if self._told is None else digest(self._told.astype(np.int64)))
         own = f"pack {packing.length} {packing.eos} {packing.overlap} {packing.whole} {lengths}"
+        own += f" {packing.too_long}" if self._too_long else ""
         return Fingerprint(self.known_count, parent.sizes, f"{parent.digest} {own}")
 
     def describe(self) -> Description:
@@ -132,7 +128,18 @@ class Packed(View):
             sequences=None,
             count_without_index=None,
             former=None,
+            too_long=facts.too_long + self._too_long,
+            # Each worker process would tokenise the documents again.
+            is_portable=facts.is_portable if self._documents.kept is None else unknown,
         )
+
+    def expect_scattered_reads(self, cancel: CancelToken) -> None:
+        if self._documents.kept is None or not self._documents.kept.has_all:
+            super().expect_scattered_reads(cancel)
+
+    def close(self) -> None:
+        if self._documents.kept is not None:
+            self._documents.kept.close()
 
     def sizes(self, positions: Indices) -> Array:
         return Source.sizes(self, positions)
@@ -141,9 +148,7 @@ class Packed(View):
         edges = parent.block_edges()
         if edges is None or parent.storage_order() is not None or not self.known_count:
             return None
-        return np.concatenate(
-            [[0], self._layout.first_rows(edges[1:-1].clip(0, self._documents - 1)), [self.known_count]]
-        )
+        return np.concatenate([[0], self._layout.first_rows(edges[1:-1].clip(0, self._count - 1)), [self.known_count]])
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
         if not len(positions):
@@ -156,9 +161,9 @@ class Packed(View):
         if not stretches:
             return Columns({}, positions.copy(), {int(rows[at]): error for at, error in errors.items()})
         packing, sizes = self._packing, ends - starts
-        main = _main_field(stretches)
+        main = main_field(stretches)
         if packing.whole and "labels" not in stretches:
-            stretches["labels"] = stretches[main]
+            stretches["labels"] = _labels_from(stretches, main)
         is_last = np.append(rows[1:] != rows[:-1], True)
         spare = np.where(is_last, (packing.length - np.bincount(rows, sizes).astype(np.int64))[rows], 0).tolist()
         layout = list(zip((starts - firsts).tolist(), (ends > lengths).tolist(), spare, strict=True))
@@ -168,6 +173,8 @@ class Packed(View):
         }
         counts = itertools.chain.from_iterable(zip(sizes.tolist(), spare, strict=True))
         fields["position_ids"] = self._joined([self._ramp[:count] for count in counts if count], len(positions))
+        if "labels" in fields and main != "labels":  # A model would learn a first token from the document before it.
+            np.copyto(np.asarray(fields["labels"]), _IGNORED, where=np.equal(fields["position_ids"], 0))
         bad_rows = {int(rows[at]): error for at, error in errors.items()}
         return Columns(fields, positions.copy(), bad_rows, Roles(data_type=dict, is_bare=self._is_bare))
 
@@ -183,11 +190,8 @@ class Packed(View):
         _, firsts, which = np.unique(documents, return_index=True, return_inverse=True)
         order = firsts.argsort()  # The parent sees from the order whether reads are scattered.
         wanted, which = documents[firsts[order]], order.argsort()[which]
-        samples = samples_or_errors(located(self.parent.read(wanted, cancel).completed(), self.parent, wanted))
-        fields = [
-            None if isinstance(sample, FormatError) else _checked_sequences(sample, length)
-            for sample, length in zip(samples, lengths[firsts[order]].tolist(), strict=True)
-        ]
+        samples = self._documents.read(wanted, lengths[firsts[order]], cancel)
+        fields = [None if isinstance(sample, FormatError) else sample for sample in samples]
         names = next(filter(None, fields), {}).keys()
         if any(each is not None and each.keys() != names for each in fields):
             raise ValueError(
@@ -200,7 +204,8 @@ class Packed(View):
             ]
             for name in names
         }
-        errors = {at: copy.copy(samples[row]) for at, row in enumerate(which.tolist()) if fields[row] is None}
+        in_rows = enumerate(samples[row] for row in which.tolist())
+        errors = {at: copy.copy(sample) for at, sample in in_rows if isinstance(sample, FormatError)}
         return stretches, errors
 
     def _parts(
@@ -215,7 +220,7 @@ class Packed(View):
         for stretch, (skipped, has_eos, spare) in zip(stretches, layout, strict=True):
             parts.append(stretch[skipped:] if skipped else stretch)
             if has_eos:
-                before = stretch[-1] if len(stretch) else int(name == "attention_mask")
+                before = stretch[-1] if len(stretch) else 0
                 is_token = is_main or (name == "labels" and before != _IGNORED)
                 parts.append(_repeated(int(eos if is_token and eos is not None else before), 1, stretch.dtype))
             if spare:
@@ -245,50 +250,31 @@ def _checked_lengths(lengths: Any, count: int) -> Array:
     return array
 
 
-def _sequences(sample: Sample) -> dict[str, Array]:
-    """The fields that are sequences of numbers. A label that is one counts as "labels"."""
-    named: dict[str, Any] = {}
-    for default, part in ("data", sample.data), ("labels", sample.label):
-        named |= part if isinstance(part, Mapping) else {default: part} if not is_absent(part) else {}
-    found = {}
-    for name, value in named.items():
-        is_list = isinstance(value, list) and (not value or are_numeric(value[:1]))
-        is_sequence = is_list or (hasattr(value, "ndim") and value.ndim > 0)
-        if is_sequence and name != "position_ids":
-            found[name] = array = np.asarray(value)
-            if array.ndim != 1 or (len(array) and array.dtype.kind not in "biu"):
-                raise TypeError(f"pack takes vectors of integers, but {name!r} is {array.dtype} of shape {array.shape}")
-    if not found:
-        raise TypeError(
-            f"pack needs sequences of tokens, but the sample with key {sample.key} has none. Tokenise with map"
+def _count_too_long(spans: Indices, packing: Packing) -> int:
+    positions = np.flatnonzero(spans > packing.length)
+    if len(positions) and packing.too_long == "error":
+        raise ValueError(
+            f"the sample at position {positions[0]} takes {spans[positions[0]]:,} tokens, but whole=True has rows of "
+            f'{packing.length:,}. For the {len(positions):,} that are too long, pass too_long="truncate", "split" or '
+            '"drop"'
         )
-    return found
+    if len(positions):
+        change = _CHANGES[packing.too_long]
+        warn(f"pack has {change} {len(positions):,} of {len(spans):,} samples, as a row has {packing.length:,} tokens")
+    return len(positions)
+
+
+def _labels_from(stretches: dict[str, list[Array]], main: str) -> list[Array]:
+    labels = stretches[main]
+    for masks in (stretches[name] for name in LOSS_MASKS if name in stretches):
+        labels = [np.where(mask, each.astype(np.int64), _IGNORED) for each, mask in zip(labels, masks, strict=True)]
+    return labels
 
 
 def _sequence_columns(columns: Columns) -> dict[str, list[Array]]:
-    """As `_sequences`, for the stretches that a source has read."""
+    """The stretches that a source has read, by the names that a document would have."""
     return {
         "labels" if columns.roles.label == (name,) == ("label",) else name: list(column)
         for name, column in columns.fields.items()
         if np.ndim(column[0])
     }
-
-
-def _main_field(fields: Mapping[str, Any]) -> str:
-    others = [name for name in fields if name not in ("labels", "attention_mask")]
-    return "input_ids" if "input_ids" in fields else next(iter(others or fields))
-
-
-def _length_of(item: Any) -> int:
-    sequences = _sequences(as_sample(item))
-    return len(sequences[_main_field(sequences)])
-
-
-def _checked_sequences(sample: Sample, length: int) -> dict[str, Array]:
-    sequences = _sequences(sample)
-    for name, values in sequences.items():
-        if len(values) != length:
-            raise ValueError(
-                f"pack expects {length:,} tokens for key {sample.key}, but its {name!r} has {len(values):,}"
-            )
-    return sequences

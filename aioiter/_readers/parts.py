@@ -60,6 +60,7 @@ def described_together(parts: Sequence[Description], edges: Indices, label_offse
         sequences=_sequences([part.sequences for part in parts if part.sequences], edges),
         storages=list(dict.fromkeys(files for part in parts for files in part.storages)),
         former=former,
+        too_long=sum(part.too_long for part in parts),
     )
 
 

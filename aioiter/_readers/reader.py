@@ -6,22 +6,24 @@ import bisect
 import inspect
 import operator
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from anyio.lowlevel import checkpoint
 
-from aioiter._core.arguments import integer, shown
+from aioiter._core.arguments import choice, integer, shown
 from aioiter._core.arrays import Array, Indices, is_ascending, read_only
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Fields
 from aioiter._core.errors import MissingKey
+from aioiter._formats.fields import names_of
 from aioiter._items.samples import Sample, items_of
 from aioiter._order.split import checked_sizes
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.iteration import Followed, SampleIterator
+from aioiter._readers.mapped import Mapper, open_mapped
 from aioiter._readers.packed import Packed, Packing
 from aioiter._readers.passes import Workers, compute
 from aioiter._readers.source import Source, as_array, keys_of, labels_of, read_sound, require_sound
@@ -30,12 +32,12 @@ from aioiter._readers.views import (
     checked_choice,
     checked_labels,
     open_filtered,
-    open_mapped,
     open_relabelled,
     open_selection,
 )
 from aioiter._threads.bridge import wait_for
 from aioiter._threads.forks import Lazy, ProcessLocal
+from aioiter._threads.turns import UserFunction
 
 T = TypeVar("T")
 
@@ -50,11 +52,13 @@ class ReaderStatistics:
         bytes_read: What it has asked of its storage, or of the cache.
         requests: The HTTP requests that it has sent.
         retries: How often a call that failed was made again.
+        too_long: The samples that `pack` has truncated, split or dropped for this view.
     """
 
     bytes_read: int = 0
     requests: int = 0
     retries: int = 0
+    too_long: int = 0
 
 
 class Reader:
@@ -129,10 +133,11 @@ class Reader:
 
     def statistics(self) -> ReaderStatistics:
         """Totals for a metrics page. This does no I/O."""
-        source = self._handle.opened
-        storages = () if source is None else source.describe().storages
-        totals = [files.statistics() for files in storages]
-        return ReaderStatistics(*map(sum, zip(*totals, strict=True)))
+        if (source := self._handle.opened) is None:
+            return ReaderStatistics()
+        facts = source.describe()
+        totals = [files.statistics() for files in facts.storages]
+        return replace(ReaderStatistics(*map(sum, zip(*totals, strict=True))), too_long=facts.too_long)
 
     async def scan(self) -> None:
         """Make `len()` and `keys` free. Files with no index are read through once for that."""
@@ -230,22 +235,39 @@ class Reader:
         """As `column`, with the same `name` and `fill_null`, without blocking the event loop."""
         return await self._handle.await_call(partial(_read_column, name, fill_null))
 
-    def map(self, function: Callable[[Sample], Any]) -> Reader:
+    def map(
+        self,
+        function: Callable[[Any], Any],
+        *,
+        batched: bool = False,
+        keep: Sequence[str] = (),
+        workers: int | None = None,
+    ) -> Reader:
         """A view whose samples are `function(sample)`, which workers call whenever one is read. Keys stay.
 
         The function must always give the same for a sample. For random changes, use a batcher's transform.
+
+        Args:
+            batched: Whether it takes a dict of lists, and returns a mapping of sequences with as many rows. A pass
+                gives it a few hundred rows at a time, and a batcher those of a batch.
+            keep: The result replaces the row. These columns are carried over, unless the result has them.
+            workers: How many threads may call it at once. By default it gets one call at a time in a process, unless
+                the batcher or the pass that reads it is given `workers`.
         """
-        view = self._view("map", partial(open_mapped, self._handle, _checked_function(function)))
-        view._handle.runs_user_code = True
+        workers = None if workers is None else integer("workers", workers, 1)
+        is_batched = choice("batched", batched, (True, False))
+        mapper = Mapper(_checked_function(function, workers), is_batched, names_of("keep", keep) or ())
+        view = self._view("map", partial(open_mapped, self._handle, mapper))
+        view._handle.maps += (mapper,)
         return view
 
     def compute(
         self, function: Callable[[Sample], Any], *, workers: int | None = None, processes: bool = False
     ) -> Array:
-        """An array of `function(sample)` for every sample, from one parallel pass. Nothing of it is kept.
+        """An array of `function(sample)` for every sample, from one pass. Nothing of it is kept.
 
         Args:
-            workers: How many call it at once. By default there is one for each core.
+            workers: How many call it at once. By default that is one thread, or a process for each core.
             processes: Whether they are processes, for a function that holds the GIL.
         """
         work = partial(compute, self._handle, _checked_function(function), Workers(workers, processes))
@@ -278,26 +300,34 @@ class Reader:
         overlap: int = 0,
         whole: bool = False,
         pad_id: int | None = None,
+        too_long: str = "error",
     ) -> Reader:
         """A view of rows of int64 tokens, cut from the samples laid end to end. A rest that fills no row is left out.
 
         A row's data is a dict: each sequence field under its own name, and "position_ids", which starts from 0 at each
-        row and each document. A label that is a sequence is the field "labels".
+        row and each document. A label that is a sequence is the field "labels", and is -100 at each such start. There
+        is no "attention_mask", and the tokens where that was 0 are left out. Pass `use_cache=False` to a model of
+        Transformers, or it ignores the packing.
+
+        What a `map` has given is kept on the local disk while the view lasts, so its function must not be random.
 
         Args:
             length: The tokens in a row.
             lengths: The tokens in each sample. Token files know them, and for others the first use makes a pass.
             eos: A token to follow each sample. Its label is -100 only if the one before it is.
             overlap: How many tokens each row shares with the next.
-            whole: Split no sample and leave none out, and pad. There is then always a field "labels", which is -100
-                on the padding. A sample that is too long is an error.
+            whole: Put only whole samples in a row, and pad. There is then always a field "labels". By default it has
+                the tokens, and -100 on the padding and outside a "completion_mask" or "assistant_masks".
             pad_id: The padding. By default it is `eos`, or else 0.
+            too_long: With `whole`, a sample that is longer than a row is an "error". "truncate" keeps its start, with
+                no `eos`, "split" cuts it into pieces, and "drop" leaves it out.
         """
-        return self._view("pack", partial(Packed, self._handle, Packing(length, lengths, eos, overlap, whole, pad_id)))
+        packing = Packing(length, lengths, eos, overlap, whole, pad_id, too_long)
+        return self._view("pack", partial(Packed, self._handle, packing))
 
     def _view(self, method: str, open_source: Callable[[CancelToken], Source]) -> Reader:
         view = self._view_maker()(open_source, self._handle.name, is_async=self._handle.is_async)
-        view._handle.runs_user_code = self._handle.runs_user_code
+        view._handle.maps = self._handle.maps
         view._spelling = f"{self._spelling}.{method}"
         return view
 
@@ -329,10 +359,10 @@ class Reader:
         await (wait_for(closing, seconds=_CLOSE_SECONDS) if closing else checkpoint())
 
 
-def _checked_function(function: Any) -> Any:
+def _checked_function(function: Any, workers: int | None = None) -> UserFunction:
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise TypeError(f"function must be a plain function of one sample, not {shown(function)}")
-    return function
+    return UserFunction(function, workers)
 
 
 def _read_column(name: str, fill_null: Any, source: Source, cancel: CancelToken) -> Array:

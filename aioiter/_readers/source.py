@@ -23,7 +23,7 @@ from aioiter._threads.forks import Lazy
 from aioiter._threads.parallel import parallel_map
 
 _SAMPLES_AT_ONCE = 16384
-_FACTS = set(Description._fields) - {"sequences", "former", "find_types", "schema"}
+_FACTS = set(Description._fields) - {"sequences", "former", "find_types", "schema", "too_long"}
 
 
 class Source(ABC):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,21 +12,20 @@ import numpy as np
 from aioiter._core.arguments import shown
 from aioiter._core.arrays import Array, digest, in_native_byte_order
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import KEYS, Columns, Fields, Roles
-from aioiter._core.errors import FormatError, PositionError
+from aioiter._core.columns import Columns, Fields
+from aioiter._core.errors import PositionError
 from aioiter._formats.fields import Inputs
-from aioiter._items.samples import Sample, data_names, items_of, only, types_of
-from aioiter._items.transforms import blamed, result_for, transformed
+from aioiter._items.samples import Sample, data_names, only, types_of
 from aioiter._items.values import exact_array
 from aioiter._order.groups import class_labels
 from aioiter._order.split import deal
-from aioiter._processes.messages import SentOnce
 from aioiter._readers.description import Fingerprint
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.passes import Workers, compute
 from aioiter._readers.selection import Changed, Selection
 from aioiter._readers.source import Source, as_array, labels_of
 from aioiter._threads.forks import Lazy
+from aioiter._threads.turns import UserFunction
 
 
 def checked_choice(positions: Any) -> slice | Array:
@@ -138,45 +136,12 @@ def _pick_fields(inputs: Inputs, columns: Columns, labels: object) -> Columns:
     return Columns(fields, columns.keys, stored.errors, inputs.roles)
 
 
-def open_filtered(
-    parent: SourceHandle, function: Callable[[Sample], Any], workers: Workers, cancel: CancelToken
-) -> Source:
-    mask = compute(parent, partial(_is_kept, function), workers, cancel)
+def open_filtered(parent: SourceHandle, function: UserFunction, workers: Workers, cancel: CancelToken) -> Source:
+    mask = compute(parent, function, workers, cancel, _is_kept)
     return Selection(parent.open(cancel), np.flatnonzero(mask))
 
 
-def _is_kept(function: Callable[[Sample], Any], sample: Sample) -> bool:
-    verdict = function(sample)
+def _is_kept(verdict: Any) -> bool:
     if verdict is None or isinstance(verdict, Sample | dict):
         raise TypeError(f"a filter must return whether to keep the sample, not {verdict!r:.40}")
     return bool(verdict)
-
-
-def open_mapped(parent: SourceHandle, function: Callable[[Sample], Any], cancel: CancelToken) -> Source:
-    step = partial(_put_off, partial(_map_rows, SentOnce(function)))
-    return Changed(parent.open(cancel), step, partial(operator.ne, KEYS), _mark_map, keeps_values=False)
-
-
-def _mark_map(parent: Fingerprint) -> Fingerprint:
-    return parent._replace(digest=f"{parent.digest} map")
-
-
-def _put_off(step: Callable[[Columns], Columns], columns: Columns, labels: object) -> Columns:
-    """As a pending step, it runs on whichever worker completes the rows."""
-    return (
-        replace(columns, pending=(*columns.pending, step))
-        if len(columns)
-        else Columns({}, [], roles=Roles(is_bare=columns.roles.is_bare))
-    )
-
-
-def _map_rows(function: SentOnce, columns: Columns) -> Columns:
-    results: list[Sample | Exception] = []
-    for row, sample in enumerate(items_of(columns)):
-        try:
-            results.append(columns.errors.get(row) or result_for(sample, function.function(sample)))
-        except FormatError as error:
-            results.append(error)
-        except Exception as error:
-            raise blamed(error, columns.key(row))  # noqa: B904
-    return transformed(columns, results)

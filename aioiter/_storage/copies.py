@@ -9,9 +9,10 @@ import contextlib
 import errno
 import os
 import threading
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -49,6 +50,7 @@ class Copies(Generic[Owner]):
         self._turns = ProcessLocal(lambda: threading.Semaphore(max(usable_cores(), 2)))
         self._reader = BulkReader(waits=True)
         self._is_closed = False
+        self.closed_along: weakref.WeakSet[Any] = weakref.WeakSet()  # The copies that its views keep.
 
     def __len__(self) -> int:
         return len(self._recipes)
@@ -88,6 +90,8 @@ class Copies(Generic[Owner]):
 
     def close(self) -> None:
         self._is_closed = True
+        for other in list(self.closed_along):
+            other.close()
         if self._scratch.value is not None:
             self._scratch.value.close()
 

@@ -57,8 +57,8 @@ class ReadOptions:
         cache_shared: Whether every user who can enter `cache_dir` may read and change the cache. By default it is
             private.
         stores: Your own `aioiter.abc.Store` for each scheme, such as `{"mem": MyStore()}` for `mem://a.rec`.
-        scratch_bytes: The most that a data set's inflated files, or its decoded row groups, take in `TMPDIR`. By
-            default they may grow while a tenth of its disk stays free.
+        scratch_bytes: The most that a data set's inflated files, its decoded row groups, or the tokens that `pack`
+            keeps, take in `TMPDIR`. By default they may grow while a tenth of its disk stays free.
     """
 
     retry_seconds: float = 30

@@ -63,7 +63,7 @@ def write(
             own, and other rows get one that holds them all.
         resume: Keep the shards that an interrupted write of this reader to this pattern had finished. The first and the
             last row of each are made again, and must be the same. Such a write also keeps its shards if it fails.
-        workers: How many read, map and encode at once. By default there is one for each core.
+        workers: How many read, map and encode at once. By default there is one for each core, but only one maps.
         processes: Whether they are processes, for a `map` that holds the GIL.
     """
     job = _checked(reader, path, shard_bytes, schema, resume, Workers(workers, processes))

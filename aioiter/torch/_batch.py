@@ -13,6 +13,7 @@ import torch
 from aioiter._core.columns import value_bytes
 from aioiter._items.batch import DataBatch, map_leaves
 from aioiter._items.samples import Sample, is_absent, tuple_of
+from aioiter._threads.turns import UserFunction
 
 
 @dataclasses.dataclass(init=False, repr=False, eq=False)
@@ -129,7 +130,7 @@ def _tensor(entry: Any) -> Any:
 class CollateFn:
     """A DataLoader's `collate_fn` as a batcher's `collate`. It gets each item in the form that its source gave."""
 
-    function: Callable[[list[Any]], Any]
+    function: UserFunction
     takes_samples: bool  # If so, it gets a reader's items as they are.
 
     def __call__(self, samples: list[Sample], rng: np.random.Generator) -> tuple[Any, Any]:
@@ -138,7 +139,8 @@ class CollateFn:
             if self.takes_samples
             else [data if is_absent(label) else (data, label) for data, label, _ in samples]
         )
-        return _Collated(self.function(items)), ()
+        with self.function.turn() as collate:
+            return _Collated(collate(items)), ()
 
 
 @dataclasses.dataclass(frozen=True)

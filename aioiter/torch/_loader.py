@@ -13,6 +13,7 @@ from aioiter._batching.batcher import Batcher
 from aioiter._core.arguments import integer
 from aioiter._readers.reader import Reader
 from aioiter._streams.stream import Stream
+from aioiter._threads.turns import UserFunction
 from aioiter.torch._accelerate import Accelerated
 from aioiter.torch._batch import CollateFn
 from aioiter.torch._frameworks import OwnSampler, Tickets, own_sampler_in
@@ -171,5 +172,5 @@ def _batcher_options(
     if collate_fn is not None:
         if "collate" in options:
             raise TypeError("pass either collate_fn or collate")
-        options["collate"] = CollateFn(collate_fn, takes_samples=isinstance(source, Reader | Stream))
+        options["collate"] = CollateFn(UserFunction(collate_fn), takes_samples=isinstance(source, Reader | Stream))
     return options if shuffle is None else options | {"shuffle": shuffle}

@@ -32,7 +32,10 @@ def views(reader):
         "map": reader.map(lambda sample: {"input_ids": np.asarray(sample.data["input_ids"])}),
         "concat": aioiter.concat([labelled.select(slice(20)), labelled]),
     }
-    return plain | {f"{name}, packed": view.pack(9, eos=1) for name, view in plain.items()}
+    packed = {f"{name}, packed": view.pack(9, eos=1) for name, view in plain.items()}
+    return (
+        plain | packed | {f"{name}, in whole rows": plain[name].pack(9, eos=1, whole=True) for name in ("whole", "map")}
+    )
 
 
 def results(folder, states=None):
