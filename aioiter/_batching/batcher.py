@@ -200,12 +200,20 @@ class Batcher:
 
     def __len__(self) -> int:
         """The number of batches in the whole of `epoch`."""
+        return next(self._epoch_lengths())
+
+    def _epoch_lengths(self) -> Iterator[int]:
+        """That of `epoch`, and those of the later ones if they have as many draws. Rolling over makes them differ."""
         handle = self._random_access("has no length; count its batches as they come")
         cursor, settings = self._tally.cursor, self._settings
         length = handle.count(allow_damage=settings.recipe.skips)
         if length and settings.order.repeats:
             length = settings.order.length(epoch_at(cursor, handle.wait_until_open(), settings, CancelToken()))
-        return cursor.steps + settings.schedule.steps_left(cursor.slot, length)
+        steps, slot, schedule = cursor.steps, cursor.slot, settings.schedule
+        while True:
+            left = schedule.steps_left(slot, length)
+            yield steps + left
+            steps, slot = 0, schedule.first_slot_after(slot + left * schedule.global_batch_size, length)
 
     def __bool__(self) -> bool:
         return True  # Testing an optional batcher must not open its files.
@@ -244,7 +252,7 @@ class Batcher:
         try:
             pipeline.is_waited_for = True
             while isinstance(ready := self._poll(pipeline), Future):
-                ready.wait()
+                self._wait(ready, started)
         finally:
             pipeline.is_waited_for = False
             self._wait_seconds += perf_counter() - started
@@ -253,6 +261,9 @@ class Batcher:
         if not result.has_batch:
             raise StopIteration
         return result.batch  # type: ignore[no-any-return]
+
+    def _wait(self, future: Future[Any], started: float) -> None:
+        future.wait()
 
     async def __anext__(self) -> DataBatch:
         pipeline, started = self._claim(), perf_counter()
@@ -360,6 +371,7 @@ class Batcher:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from what `state_dict` gave. A state from other data, another seed or order is a `ValueError`."""
         handle = self._random_access("cannot be resumed, so it cannot load a state")
+        state_dict = state.unfolded(state_dict)
         load, source = partial(state.load, state_dict, self._settings, self._contents), handle.wait_until_open()
         may_block = self._contents is None or state.needs_reading(state_dict, self._settings, source)
         cursor, order = handle.call(load) if may_block else load(source, CancelToken())

@@ -112,6 +112,7 @@ class BatchMaker:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.batches_ahead: int | None = None  # Only if the user has said.
         self.latest_bytes: int | None = None
         self.latest_input_bytes: int | None = None  # It is measured only where a feed cannot tell.
         self._example: tuple[StepRows, Any] | None = None
@@ -182,7 +183,7 @@ class BatchMaker:
             columns = columns.read(step.positions, cancel)
         return self._consumer.serve(partial(make_batch, columns, step, recipe), cancel)
 
-    def begin_epoch(self) -> None:
+    def begin_epoch(self, epoch: int) -> None:
         """The user may have changed the transform since the last one. This never blocks."""
 
     def close(self) -> None:

@@ -37,7 +37,7 @@ class Pipeline:
         try:
             if self._run is None or self._run.epoch != cursor.epoch:
                 self._drop_run()
-                self.maker.begin_epoch()
+                self.maker.begin_epoch(cursor.epoch)
                 self._run = _EpochRun(cursor.epoch, self.feed.rows_from(cursor), self.maker, self.loop)
             self.feed.delivered(cursor)
             return self._run.poll(cursor.steps)
@@ -69,7 +69,7 @@ class _EpochRun:
         self._budget = maker.settings.prefetch_bytes // (2 if self._transforms else 1)
         self._queue = maker.queue(loop)
         self._reads: Prefetcher[list[StepRows | BatchResult]] = Prefetcher(1, self._budget)
-        batches_ahead = max(_FEWEST_BATCHES_AHEAD, self._queue.limit + self._workers)
+        batches_ahead = maker.batches_ahead or max(_FEWEST_BATCHES_AHEAD, self._queue.limit + self._workers)
         self._batches: Prefetcher[BatchResult] = Prefetcher(batches_ahead if self._transforms else 1, self._budget)
         self._current = 0  # The group that holds the step last asked for.
         self._finished: dict[int, BatchResult] = {}  # The batches that its reading job has made, by step.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from aioiter._batching.steps import Group, Settings, Step
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import FormatError
-from aioiter._order.schedule import Cursor
+from aioiter._order.schedule import BatchSlice, Cursor
 from aioiter._readers.source import Source, find_types
 from aioiter._shuffles.order import Epoch, EpochOrder
 
@@ -43,6 +44,16 @@ def cursor_after(cursor: Cursor, steps: int, settings: Settings, source: Source,
     for _ in range(min(steps, settings.schedule.steps_left(cursor.slot, length))):
         cursor = settings.schedule.cut(cursor, length).after
     return plan.with_left_over(cursor, length, cancel)
+
+
+def _as_draws(slices: list[BatchSlice], edges: Callable[[Indices], Indices], length: int) -> list[BatchSlice]:
+    """Each slice has one of an order's own batches, or none. The ranks' filler is whole batches from the start."""
+    numbers = np.array([each.slots.start for each in slices]) % length
+    spans = map(range, edges(numbers).tolist(), edges(numbers + 1).tolist())
+    return [
+        each._replace(slots=draws, pad=each.pad * len(draws)) if each.slots else each
+        for each, draws in zip(slices, spans, strict=True)
+    ]
 
 
 class EpochPlan:
@@ -90,6 +101,8 @@ class EpochPlan:
         while len(slices) < wanted and not slices[-1].after.epoch_ended:
             slices.append(schedule.cut(slices[-1].after, length))
         slices[-1] = slices[-1]._replace(after=self.with_left_over(slices[-1].after, length, cancel))
+        if self.order is not None and self.order.edges is not None and length:
+            slices, length = _as_draws(slices, self.order.edges, length), 2**62
         lengths = np.array([len(each.slots) for each in slices])
         edges = np.append(0, lengths.cumsum())
         slots = np.arange(edges[-1]) + (np.array([each.slots.start for each in slices]) - edges[:-1]).repeat(lengths)
@@ -113,7 +126,7 @@ class EpochPlan:
     def with_left_over(self, cursor: Cursor, length: int, cancel: CancelToken) -> Cursor:
         """What a resume has left for the next epoch does not follow from its order, so the cursor must name it."""
         is_unusual = not self._settings.schedule.has_filler or self._start.layouts or self._start.left_over
-        if cursor.slot >= 0 or not cursor.epoch_ended or not is_unusual:
+        if cursor.slot >= 0 or not cursor.epoch_ended or (self._settings.order.remembers and not is_unusual):
             return cursor
         positions = self._look_up(np.arange(cursor.slot, 0) + length, length, cancel)[2]
         return cursor._replace(left_over=tuple(positions.tolist()))

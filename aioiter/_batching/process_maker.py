@@ -37,11 +37,12 @@ class _Job:
 
     recipe: Recipe
     source: Source | None
+    seed: int  # For the global generators.
 
     def __call__(self, request: tuple[Columns | None, Step]) -> Made:
         columns, step = request
         if self.recipe.suits_processes is False or (self.source and self.source.describe().most_samples is not None):
-            _seed_global_generators(self.recipe.seed, step)
+            _seed_global_generators(self.seed, step)
         if columns is None:
             assert self.source is not None
             columns = self.source.read(step.positions, NEVER_CANCELLED)
@@ -70,6 +71,7 @@ class ProcessBatchMaker(BatchMaker):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._launcher = settings.processes if isinstance(settings.processes, Launcher) else Launcher()
+        self.batches_ahead = self._launcher.batches_ahead
         self._workers = WorkerProcesses(settings.workers, self._launcher)
         self._shipment: Lazy[Shipment] = Lazy()
         self._source: Source | None = None
@@ -93,7 +95,8 @@ class ProcessBatchMaker(BatchMaker):
         """Two threads wait on each process, so that its next batch is always at hand."""
         return JobQueue(executor().transforming, 2 * self.settings.workers, None, event_loop)
 
-    def begin_epoch(self) -> None:
+    def begin_epoch(self, epoch: int) -> None:
+        self._launcher.begin_epoch(epoch)
         if self._launcher.is_persistent and self._source is not None:
             return
         self._shipment = Lazy()
@@ -145,10 +148,10 @@ class ProcessBatchMaker(BatchMaker):
         self._workers.close()
 
     def _ship(self) -> Shipment:
-        pickles = not self._launcher.passes_function
+        pickles, seed = not self._launcher.passes_function, self.settings.recipe.seed + self._launcher.seed
         with contextlib.suppress(Exception):  # The parent reads a source that cannot be sent.
-            return Shipment(_Job(self.settings.recipe, self._source), pickles=pickles)
+            return Shipment(_Job(self.settings.recipe, self._source, seed), pickles=pickles)
         try:
-            return Shipment(_Job(self.settings.recipe, None), pickles=pickles)
+            return Shipment(_Job(self.settings.recipe, None, seed), pickles=pickles)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise TypeError(f"the transform cannot be sent to a worker process: {error}") from None

@@ -18,10 +18,39 @@ from aioiter._readers.source import Source
 from aioiter._shuffles.former import FormerOrder
 from aioiter._shuffles.order import Order
 
-# A version covers the keys below, and every order. A state has version 2 only if it needs one of `_LATER_KEYS`.
-VERSION = 2
-_LATER_KEYS = "short", "left_over", "layouts"
+# A version covers the keys below, and every order. Version 2 had the notes of `folded` as keys of their own.
+VERSION = 3
+_NOTES = "short", "left_over", "layouts"
 _CURSOR_KEYS = "epoch", "slot", "steps", "over"
+
+
+def folded(state: dict[str, Any], notes: Mapping[str, Any]) -> dict[str, Any]:
+    """With what only some states have to note, as JSON under "over". A state with no notes is of version 1.
+
+    `torch.distributed.checkpoint` loads just the keys of a fresh state, and fails if one of those was not saved. So no
+    key may come or go, within a run or between releases.
+    """
+    if not notes:
+        return state
+    earlier = json.loads(state["over"]) if state["version"] == VERSION else {"over": state["over"]}
+    return state | {"version": VERSION, "over": json.dumps(earlier | dict(notes))}
+
+
+def unfolded(state: Mapping[str, Any]) -> dict[str, Any]:
+    """With its notes as keys."""
+    if not isinstance(state, Mapping) or type(state.get("version")) is not int:
+        raise ValueError(f"this is not a batcher's state: {state!r:.200}")
+    if not 1 <= state["version"] <= VERSION:
+        raise ValueError(f"the state has version {state['version']}, but this release reads up to version {VERSION}")
+    if state["version"] == 2 and not state.keys() & _NOTES:
+        raise ValueError(
+            f"the state has lost some of its keys ({', '.join(_NOTES)}), as torch.distributed.checkpoint drops them. "
+            "Take it from the file that torch.distributed.checkpoint.format_utils.dcp_to_torch_save writes"
+        )
+    try:
+        return {**state, **(json.loads(state["over"]) if state["version"] == VERSION else {})}
+    except (KeyError, TypeError, ValueError):
+        raise ValueError("the state is damaged: over missing or of the wrong type") from None
 
 
 def order_digest(cursor: Cursor, settings: Settings, source: Source, cancel: CancelToken) -> str:
@@ -47,15 +76,13 @@ def save(
     cursor: Cursor, settings: Settings, fingerprint: Fingerprint, digest: str, contents: str | None
 ) -> dict[str, Any]:
     (count, sizes, data_digest), schedule = fingerprint, settings.schedule
-    order, former = settings.order, {}
+    order, notes = settings.order, {name: getattr(cursor, name) for name in _NOTES if getattr(cursor, name)}
     # Samples that roll over out of the last such epoch still belong to it.
     if isinstance(order, FormerOrder) and (cursor.epoch <= order.last_epoch or cursor.slot < 0):
-        former = {"sorted_by_name_until": order.last_epoch}
-    later = {name: json.loads(json.dumps(getattr(cursor, name))) for name in _LATER_KEYS if getattr(cursor, name)}
-    return {
-        "version": VERSION if later else 1,
+        notes["sorted_by_name_until"] = order.last_epoch
+    state = {
+        "version": 1,
         **dict(zip(_CURSOR_KEYS, cursor, strict=False)),
-        **later,
         "samples": count,
         "bytes": sum(sizes),
         "sizes": _digest(" ".join(map(str, sizes)) + data_digest),
@@ -65,13 +92,13 @@ def save(
         "world_size": schedule.world_size,
         "last_batch": schedule.last_batch,
         "contents": contents,
-        **former,
     }
+    return folded(state, notes)
 
 
-def needs_reading(state: Any, settings: Settings, source: Source) -> bool:
+def needs_reading(state: Mapping[str, Any], settings: Settings, source: Source) -> bool:
     """Whether `load` may block, even if it is given the digest of the contents."""
-    if not isinstance(state, Mapping) or "contents" not in state or "sorted_by_name_until" in state:
+    if "contents" not in state or "sorted_by_name_until" in state:
         return True
     return settings.order.has_digest or (state.get("samples") is None) != (
         source.describe().fingerprint().samples is None
@@ -81,11 +108,7 @@ def needs_reading(state: Any, settings: Settings, source: Source) -> bool:
 def load(
     state: Mapping[str, Any], settings: Settings, contents: str | None, source: Source, cancel: CancelToken
 ) -> tuple[Cursor, Order]:
-    """The position, and the order to go on with."""
-    if not isinstance(state, Mapping) or type(state.get("version")) is not int:
-        raise ValueError(f"this is not a batcher's state: {state!r:.200}")
-    if not 1 <= state["version"] <= VERSION:
-        raise ValueError(f"the state has version {state['version']}, but this release reads up to version {VERSION}")
+    """The position, and the order to go on with. The state has been `unfolded`."""
     order = settings.order.order if isinstance(settings.order, FormerOrder) else settings.order
     is_old, state = "contents" not in state, {"contents": None, **state}
     fingerprint, positions = source.describe().fingerprint(), None
@@ -100,7 +123,7 @@ def load(
             raise ValueError("the state is damaged: its epoch is no integer")
         order = FormerOrder(order, positions, last_epoch)
     settings = replace(settings, order=order)
-    own = save(Cursor(), settings, fingerprint, "", contents)
+    own = unfolded(save(Cursor(), settings, fingerprint, "", contents))
     own.pop("sorted_by_name_until", None)
     if wrong := [name for name in own if name not in state or not _same_kind(name, state[name], own[name])]:
         raise ValueError(f"the state is damaged: {', '.join(wrong)} missing or of the wrong type")

@@ -129,5 +129,8 @@ class Schedule:
         return BatchSlice(slots, pad, carried, after)
 
     def _end(self, epoch: int, slot: int, count: int) -> Cursor:
-        rolls_over = self.last_batch in ("roll_over", "keep")
-        return Cursor(epoch + 1, min(slot - count, 0) if rolls_over else 0, epoch_ended=True)
+        return Cursor(epoch + 1, self.first_slot_after(slot, count), epoch_ended=True)
+
+    def first_slot_after(self, slot: int, count: int) -> int:
+        """Where the next epoch starts, if this one's last step has reached `slot`."""
+        return min(slot - count, 0) if self.last_batch in ("roll_over", "keep") else 0

@@ -44,6 +44,11 @@ class Launcher:
 
     passes_function = False  # Whether a process has the function from its start, and so must end when that changes.
     is_persistent = False  # Whether such a process serves every epoch all the same.
+    batches_ahead: int | None = None  # How many the processes may make ahead between them, if the user has said.
+    seed = 0  # It is mixed into the seeds of the processes' global generators.
+
+    def begin_epoch(self, epoch: int) -> None:
+        """The processes that start from now on are for this epoch."""
 
     def start(self, channel: socket.socket, number: int, function: Callable[[Any], Any]) -> Process:
         command = [sys.executable, "-c", _START, str(channel.fileno()), str(os.getpid()), *map(str, sys.path)]

@@ -39,12 +39,17 @@ class Windows(NamedTuple):
 
 
 class EpochOrder(NamedTuple):
-    """One epoch: `positions` maps draws, which are numbered from 0 to below `length`, to positions."""
+    """One epoch: `positions` maps draws, which are numbered from 0 to below `length`, to positions.
+
+    With `edges`, the order has batches of its own, and goes with a batch size of 1. `length` then counts those, and
+    `edges` maps their numbers, up to `length` itself, to their first draws.
+    """
 
     length: int
     positions: Callable[[Indices], Indices]
     windows: Windows | None = None
     digest: str = ""  # Of the user's values that the order was made from.
+    edges: Callable[[Indices], Indices] | None = None
 
 
 class Order(ABC):
@@ -53,6 +58,7 @@ class Order(ABC):
     sequential: bool = False  # Draws are positions, so an epoch can begin before the samples are counted.
     repeats: bool = False  # A sample may come twice, so its generator is seeded by its draw.
     has_digest: bool = False
+    remembers: bool = True  # It can arrange an earlier epoch again. Otherwise a state lists what has rolled over.
     is_elastic: bool = False  # It depends on the ranks, but can go on from `Epoch.layouts` when those change.
     depends_on: tuple[str, ...] = ()  # The attributes of `Schedule` that cannot change within an epoch.
 

@@ -18,6 +18,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from aioiter._core.cancel import CancelToken, EventLoop
+from aioiter._threads.at_work import AtWork
 from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import ProcessLocal, begin_generation
 from aioiter._threads.future import Future
@@ -27,7 +28,6 @@ T = TypeVar("T")
 
 _IDLE_SECONDS = 2.0  # This is longer than most training steps, so that threads keep their scratch memory.
 _TICK_SECONDS = 0.05
-_EXIT_SECONDS = 1.0
 
 
 class Pool:
@@ -54,6 +54,7 @@ class _Executor:
         self._lock = threading.Lock()
         self._notes: SimpleQueue[tuple[Pool, Backlog]] = SimpleQueue()
         self._has_manager = False
+        self.at_work = AtWork()
 
     def notify(self, pool: Pool, backlog: Backlog) -> None:
         self._notes.put((pool, backlog))
@@ -122,19 +123,21 @@ class _Executor:
 
     def _work(self, pool: Pool, inbox: SimpleQueue[Job]) -> None:
         while job := self._wait_for_job(pool, inbox):
-            while job is not None:
-                job.run()
-                with self._lock:
-                    pool.last_progress = time.monotonic()
-                    pool.scheduler.finish(job)
-                    backlog, finished, job = job.backlog, job, pool.scheduler.start_next(pool.last_progress)
-                    if job is None:
-                        pool.idle.append(inbox)
-                del finished  # This may run finalisers, so it is outside the lock.
-                if backlog.jobs and backlog.running < backlog.limit:  # Another queue took the turn.
-                    with contextlib.suppress(RuntimeError):
-                        self.notify(pool, backlog)
-                del backlog
+            with self.at_work as running:  # This lasts until the thread has let go of all that its jobs held.
+                while job is not None:
+                    running.may_stop = not job.backlog.is_clean_up
+                    job.run()
+                    with self._lock:
+                        pool.last_progress = time.monotonic()
+                        pool.scheduler.finish(job)
+                        backlog, finished, job = job.backlog, job, pool.scheduler.start_next(pool.last_progress)
+                        if job is None:
+                            pool.idle.append(inbox)
+                    del finished  # This may run finalisers, so it is outside the lock.
+                    if backlog.jobs and backlog.running < backlog.limit:  # Another queue took the turn.
+                        with contextlib.suppress(RuntimeError):
+                            self.notify(pool, backlog)
+                    del backlog
 
     def _wait_for_job(self, pool: Pool, inbox: SimpleQueue[Job]) -> Job | None:
         while True:
@@ -158,16 +161,13 @@ def is_exiting() -> bool:
 def _prepare_for_exit() -> None:
     """From now on jobs run on the thread that submits them, as other threads may be stopped at any moment."""
     global _exiting
-    busy = executor().transforming.scheduler.running, executor().reading.scheduler.running
+    at_work = executor().at_work
     _exiting = True
     begin_generation()
-    # A daemon thread that is still inside a C++ library when the interpreter stops can abort the process.
-    deadline = time.monotonic() + _EXIT_SECONDS
     for queue in list(_queues.copy()):
         if (alive := queue()) is not None:
             alive.close()
-    while any(busy) and time.monotonic() < deadline:
-        time.sleep(0.002)
+    at_work.stop()
 
 
 _queues: set[weakref.ref[JobQueue]] = set()
@@ -268,4 +268,6 @@ def in_background(function: Callable[[], object], name: Hashable = None) -> Futu
     def run(cancel: CancelToken) -> None:
         function()
 
-    return JobQueue(executor().waiting, 1, name).submit(run)
+    queue = JobQueue(executor().waiting, 1, name)
+    queue._backlog.is_clean_up = True
+    return queue.submit(run)

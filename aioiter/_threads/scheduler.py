@@ -41,6 +41,7 @@ class Backlog:
         self.limit, self.name = limit, name
         self.jobs: deque[Job] = deque()
         self.running = 0
+        self.is_clean_up = False  # The exit does not interrupt such jobs.
 
 
 class Scheduler:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from aioiter._batching.batcher import Batcher
+
+T = TypeVar("T")
 
 
 class Accelerated:
@@ -19,7 +21,7 @@ class Accelerated:
         self.end_of_dataloader, self.remainder = False, 0
         self._is_active = False
 
-    def options(self, batch_size: int) -> dict[str, Any]:
+    def options(self, batch_size: int, *, has_own_batches: bool) -> dict[str, Any]:
         """The batcher's arguments. Ranks that hold parts of one model count as one."""
         accelerator = self._accelerator
         mesh = getattr(accelerator, "torch_device_mesh", None)
@@ -28,11 +30,20 @@ class Accelerated:
         options = {"rank": accelerator.process_index // sharing, "world_size": world_size}
         if world_size > 1 and accelerator.even_batches:
             options["last_batch"] = "pad"  # Gathering needs equal shapes, and `gather_for_metrics` drops the filler.
-        if accelerator.split_batches:
+        if accelerator.split_batches and world_size > 1:
+            if has_own_batches:
+                raise ValueError("split_batches cannot divide the batches of a batch_sampler")
             if batch_size % world_size:
                 raise ValueError(f"with split_batches, batch_size must be a multiple of the {world_size} processes")
             options["batch_size"] = batch_size // world_size
         return options
+
+    def from_first_rank(self, value: T) -> T | None:
+        """The first rank's value, or None on that rank itself."""
+        from accelerate.utils import broadcast_object_list
+
+        shared: T = broadcast_object_list([value])[0]
+        return shared if self._accelerator.process_index else None
 
     def begin(self) -> None:
         self.end()
@@ -42,9 +53,11 @@ class Accelerated:
     def delivered(self, batcher: Batcher, samples: int) -> None:
         """Accumulation steps at the last batch, which `gather_for_metrics` cuts to the samples of all ranks."""
         self.end_of_dataloader = batcher.peek() is None
-        if self.end_of_dataloader:
+        if self.end_of_dataloader and batcher.world_size > 1:
             counts = torch.tensor([samples], device=self._accelerator.device)
-            self.remainder = int(self._accelerator.gather(counts).sum()) if batcher.world_size > 1 else samples
+            self.remainder = int(self._accelerator.gather(counts).sum())
+        elif self.end_of_dataloader and self._accelerator.num_processes == 1:
+            self.remainder = samples  # Where each rank has a part of its own, nothing is cut.
 
     def end(self) -> None:
         if self._is_active:

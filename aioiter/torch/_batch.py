@@ -31,15 +31,15 @@ class TensorBatch(DataBatch):
 
     def to(self, *arguments: Any, **keywords: Any) -> Self:
         """A batch in which each tensor has had `Tensor.to` called with these arguments."""
-        return self.mapped(lambda tensor: tensor.to(*arguments, **keywords))
+        return self.mapped(lambda each: each.to(*arguments, **keywords), "to")
 
     def pin_memory(self) -> Self:
         """A batch whose tensors are in page-locked memory."""
-        return self.mapped(torch.Tensor.pin_memory)
+        return self.mapped(lambda each: each.pin_memory(), "pin_memory")
 
-    def mapped(self, change: Callable[[torch.Tensor], object]) -> Self:
+    def mapped(self, change: Callable[[Any], object], method: str) -> Self:
         batch = copy.copy(self)
-        batch.data, batch.label, batch._lengths = map_tensors(change, (self.data, self.label, self._lengths))
+        batch.data, batch.label, batch._lengths = map_tensors(change, (self.data, self.label, self._lengths), method)
         return batch
 
 
@@ -69,12 +69,12 @@ class DictBatch(dict[str, Any]):
         return self if self.origin is None or not self.origin.pad else self.of(self.origin.trimmed())
 
     def to(self, *arguments: Any, **keywords: Any) -> DictBatch:
-        return self.mapped(lambda tensor: tensor.to(*arguments, **keywords))
+        return self.mapped(lambda each: each.to(*arguments, **keywords), "to")
 
     def pin_memory(self) -> DictBatch:
-        return self.mapped(torch.Tensor.pin_memory)
+        return self.mapped(lambda each: each.pin_memory(), "pin_memory")
 
-    def mapped(self, change: Callable[[torch.Tensor], object]) -> DictBatch:
+    def mapped(self, change: Callable[[Any], object], method: str) -> DictBatch:
         changed: dict[int, object] = {}  # The items are also the origin's, and must be copied only once.
 
         def change_once(tensor: torch.Tensor) -> object:
@@ -82,26 +82,27 @@ class DictBatch(dict[str, Any]):
                 changed[id(tensor)] = change(tensor)
             return changed[id(tensor)]
 
-        batch = DictBatch(map_tensors(change_once, dict(self)))
-        batch.origin = None if self.origin is None else self.origin.mapped(change_once)
+        batch = DictBatch(map_tensors(change_once, dict(self), method))
+        batch.origin = None if self.origin is None else self.origin.mapped(change_once, method)
         return batch
 
 
-def map_tensors(change: Callable[[torch.Tensor], object], value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return change(value)
+def map_tensors(change: Callable[[Any], object], value: Any, method: str) -> Any:
+    """Change each tensor, and each other object that has this `method`, since that knows best which parts to change."""
     if isinstance(value, TensorBatch | DictBatch):
-        return value.mapped(change)
+        return value.mapped(change, method)
+    if hasattr(value, method):
+        return change(value)
     if isinstance(value, _Collated):
-        return _Collated(map_tensors(change, value.batch))
+        return _Collated(map_tensors(change, value.batch, method))
     if isinstance(value, MutableMapping):
         mapping = copy.copy(value)
-        mapping.update({name: map_tensors(change, each) for name, each in value.items()})
+        mapping.update({name: map_tensors(change, each, method) for name, each in value.items()})
         return mapping
     if isinstance(value, tuple):
-        return tuple_of(type(value), [map_tensors(change, each) for each in value])
-    if isinstance(value, list) and value and not isinstance(value[0], bytes | str):
-        return [map_tensors(change, each) for each in value]
+        return tuple_of(type(value), [map_tensors(change, each, method) for each in value])
+    if isinstance(value, list) and value and not set(map(type, value)) <= {bytes, str}:
+        return [map_tensors(change, each, method) for each in value]
     return value
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from aioiter.torch._place import Loop, Place
+from torch.utils.data import DistributedSampler, SequentialSampler
+
+from aioiter.torch._loop import Loop
+from aioiter.torch._place import Place
 
 
 class OwnSampler:
-    """A loader's `sampler`, on which frameworks call `set_epoch`.
-
-    Lightning wraps it in a distributed sampler and builds a new loader with that. The new loader reads its rank from
-    the wrapper, and finds the old loader's place through this.
-    """
+    """The sampler on which frameworks call `set_epoch`."""
 
     def __init__(self, place: Place) -> None:
         self.place = place
@@ -30,9 +30,10 @@ class OwnSampler:
         return iter(range(len(self)))
 
 
-def own_sampler_in(sampler: Any) -> OwnSampler | None:
-    inner = getattr(getattr(sampler, "dataset", None), "_sampler", sampler)  # Lightning's wrappers keep it there.
-    return inner if isinstance(inner, OwnSampler) else None
+class _BatchSize(int):
+    """Lightning makes a batch sampler again from only a new sampler and this, so this leads to the loader's place."""
+
+    place: Place
 
 
 class Tickets:
@@ -42,16 +43,22 @@ class Tickets:
     positions, so the data set is not asked for anything.
     """
 
-    def __init__(self, sampler: Any, batch_size: int = 1, drop_last: bool = False) -> None:
+    def __init__(self, sampler: Any, batch_size: _BatchSize, drop_last: bool = False) -> None:
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
         self._loop: Iterator[Any] | None = None
         self._step = 0
 
+    @classmethod
+    def of(cls, place: Place) -> Tickets:
+        size = _BatchSize(place.batch_size)
+        size.place = place
+        return cls(OwnSampler(place), size)
+
     def set_epoch(self, epoch: int) -> None:
-        self.sampler.place.set_epoch(epoch)
+        self.batch_size.place.set_epoch(epoch)
 
     def __len__(self) -> int:
-        return len(self.sampler.place.batcher)
+        return self.batch_size.place.length()
 
     def __iter__(self) -> Iterator[list[int]]:
         self._loop = None
@@ -61,5 +68,33 @@ class Tickets:
     def redeem(self, nothing: list[Any]) -> Any:
         """At the end this raises `StopIteration`, which the DataLoader passes on."""
         if self._loop is None:
-            self._loop = Loop(self.sampler.place, from_step=self._step)
+            self._loop = Loop(self.batch_size.place, from_step=self._step)
         return next(self._loop)
+
+
+def place_of_copy(batch_sampler: Any, collate_fn: Any) -> Place | None:
+    """Lightning makes a loader again to give it a sampler. For such arguments, this gives the new loader's place."""
+    tickets = getattr(batch_sampler, "_batch_sampler", batch_sampler)  # Prediction wraps it, to note the positions.
+    if not isinstance(tickets, Tickets):
+        owner = getattr(collate_fn, "__self__", None)  # The copy of a loader over an iterable has only this.
+        return owner.batch_size.place if isinstance(owner, Tickets) else None
+    place, sampler = tickets.batch_size.place, tickets.sampler
+    is_new = sampler is not place.arguments.sampler
+    if not place.is_users_batcher and tickets is not batch_sampler:
+        return _for_prediction(place, sampler if is_new and isinstance(sampler, DistributedSampler) else None)
+    if not place.is_users_batcher and is_new and isinstance(sampler, SequentialSampler):  # For `overfit_batches`.
+        place = Place(place.arguments.changed(shuffle=False))
+    if is_new and isinstance(sampler, DistributedSampler):
+        place.framework, place.shared_seed = {"rank": sampler.rank, "world_size": sampler.num_replicas}, sampler.seed
+    return place
+
+
+def _for_prediction(place: Place, ranks: DistributedSampler[Any] | None) -> Place:
+    """Every row comes once, with no filler. The ranks need not keep in step, so each takes every so many."""
+    given = place.arguments
+    own = given.changed(given.sampler, last_batch="keep")
+    if ranks is None or given.split is False or given.is_one_pass or "world_size" in given.options:
+        return Place(own)
+    draws = range(len(place.source)) if given.sampler is None else list(given.sampler)
+    share = draws[ranks.rank :: ranks.num_replicas]
+    return Place(replace(own, sampler=share, split=False))

@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, Self
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from typing import Any, Concatenate, ParamSpec, Self
 
 import torch
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader
 
 from aioiter._batching.batcher import Batcher
-from aioiter._core.arguments import integer
-from aioiter._readers.reader import Reader
-from aioiter._streams.stream import Stream
-from aioiter._threads.turns import UserFunction
 from aioiter.torch._accelerate import Accelerated
-from aioiter.torch._batch import CollateFn
-from aioiter.torch._frameworks import OwnSampler, Tickets, own_sampler_in
-from aioiter.torch._place import Loop, Place
-from aioiter.torch._transfer import Transfer
-from aioiter.torch._workers import TorchLauncher
+from aioiter.torch._arguments import checked_arguments
+from aioiter.torch._frameworks import Tickets, place_of_copy
+from aioiter.torch._loop import Loop
+from aioiter.torch._place import Place
 
-_OF_WORKERS = "multiprocessing_context", "worker_init_fn", "persistent_workers"
-_OUR_SPELLINGS = {
-    "sampler": "pass an order as shuffle=, such as WeightedShuffle(weights). Ranks need no sampler",
-    "batch_sampler": "pass an order as shuffle=, such as GroupShuffle(4) or LengthShuffle(lengths)",
-    "prefetch_factor": "pass prefetch_bytes=",
-    "timeout": "put a timeout around `async for`",
-}
+P = ParamSpec("P")
+
+
+def _unless_copied(initialise: Callable[Concatenate[Loader, P], None]) -> Callable[Concatenate[Loader, P], None]:
+    """Lightning repeats a loader's positional arguments and adds keywords, which may name the same ones again."""
+
+    @functools.wraps(initialise)
+    def initialise_or_share(self: Loader, /, *arguments: P.args, **keywords: P.kwargs) -> None:
+        batch_sampler = keywords.get("batch_sampler")
+        if (place := place_of_copy(batch_sampler, keywords.get("collate_fn"))) is None:
+            initialise(self, *arguments, **keywords)
+        else:
+            self._take(place, batch_sampler if hasattr(batch_sampler, "_batch_sampler") else None)
+
+    return initialise_or_share
 
 
 class Loader(DataLoader[Any]):
@@ -37,61 +41,82 @@ class Loader(DataLoader[Any]):
     one place, so an older iterator raises `RuntimeError` once there is a newer one. Its batches have what a
     `DataBatch` has, and `to(device)` and `pin_memory()`. A batch of dicts with no label is a dict.
 
+    It takes every argument of a `DataLoader`, in the same places: `batch_size`, `sampler`, `batch_sampler`,
+    `collate_fn`, `pin_memory`, `drop_last`, `timeout`, `generator`, `pin_memory_device` and `in_order`, and
+    `num_workers` with its `worker_init_fn`, `multiprocessing_context`, `prefetch_factor` and `persistent_workers`.
+
     Args:
         source: What a `Batcher` takes, or a finished `Batcher`.
-        batch_size: The rows of a batch, on this rank.
         shuffle: As for `Batcher`.
-        num_workers: As for a `DataLoader`, with its `worker_init_fn`, `multiprocessing_context` and
-            `persistent_workers`: so many processes start in PyTorch's way, and call the data set and the transform.
-        collate_fn: As for a `DataLoader`. What it returns is the batch.
-        drop_last: True is `last_batch="discard"`.
         device: Workers copy each batch there ahead of time: to a GPU through pinned memory, on a side stream. With a
-            finished `Batcher`, the copy is made when the batch is taken.
-        pin_memory: Whether workers pin batches that stay on the CPU. Without a GPU, this does nothing.
+            finished `Batcher`, or a batch that has a `to` of its own, the copy is made when the batch is taken.
         split: Whether the ranks share the source. False says that each has its own part already. An iterable on
-            several ranks needs this, and for True it must give every rank the same samples in the same order.
+            several ranks needs this, and for True it must give every rank the same samples in the same order. What a
+            sampler gives is shared only with True, or under Lightning or Accelerate.
         **options: The batcher's arguments. `rank` and `world_size` default to those of the framework or of
-            torch.distributed, even if its process group is made after the loader. A `DistributedSampler` as `sampler`
-            gives its ranks, shuffle and seed, and a `generator` its seed.
+            torch.distributed, even if its process group is made after the loader. `seed` defaults to that of a loaded
+            state or of `generator`. Otherwise one rank follows `torch.manual_seed`, and several follow Lightning's or
+            Trainer's seed, or else 0.
     """
 
+    @_unless_copied
     def __init__(
         self,
+        /,
         source: Any = None,
-        batch_size: int | None = None,
+        batch_size: int | None = 1,
         shuffle: Any = None,
-        *,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
         num_workers: int = 0,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
-        drop_last: bool = False,
-        device: torch.device | str | int | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: torch.device | str | int | None = None,
         split: bool | None = None,
         **options: Any,
     ) -> None:
-        holders = options.get("batch_sampler"), getattr(collate_fn, "__self__", None)
-        samplers = [options.get("sampler"), *(getattr(each, "sampler", None) for each in holders)]
-        sampler = next((each for each in samplers if own_sampler_in(each) is not None), None)
-        if (own := own_sampler_in(sampler)) is not None:  # Lightning makes a loader again to give it a sampler.
-            self._place = own.place
-            if isinstance(sampler, DistributedSampler):
-                self._place.framework = {"rank": sampler.rank, "world_size": sampler.num_replicas}
-        else:
-            source = options.pop("dataset", source)
-            options = _batcher_options(source, shuffle, collate_fn, drop_last, options)
-            context, init, is_persistent = (options.pop(name, None) for name in _OF_WORKERS)
-            if integer("num_workers", num_workers):
-                launcher = TorchLauncher(source, num_workers, context, init, bool(is_persistent))
-                options |= {"workers": num_workers, "processes": launcher}
-            transfer = Transfer(None if device is None else torch.device(device), pin_memory)
-            self._place = Place(source, batch_size, options, transfer, split)
+        # PyTorch ignores `pin_memory_device` too, and batches that come in order suit `in_order=False` as well.
+        theirs = {
+            "batch_size": batch_size,
+            "shuffle": shuffle,
+            "sampler": sampler,
+            "batch_sampler": batch_sampler,
+            "num_workers": num_workers,
+            "collate_fn": collate_fn,
+            "pin_memory": pin_memory,
+            "drop_last": drop_last,
+            "timeout": timeout,
+            "worker_init_fn": worker_init_fn,
+            "multiprocessing_context": multiprocessing_context,
+            "generator": generator,
+            "prefetch_factor": prefetch_factor,
+            "persistent_workers": persistent_workers,
+        }
+        source = options.pop("dataset", source)
+        self._take(Place(checked_arguments(source, theirs, options, device, split)))
 
-        # These are what frameworks read from a DataLoader. Given a data set of its own, PyTorch would refuse some.
-        own = OwnSampler(self._place)
-        tickets = Tickets(own, self._place.batch_size)
+    def _take(self, place: Place, noting: Any = None) -> None:
+        """Set what frameworks read from a DataLoader. Lightning's `noting` batch sampler is told each batch's rows."""
+        self._place, self._noting = place, noting
+        tickets, given = Tickets.of(place), place.arguments
+        # Given the data set or its workers, PyTorch would refuse some, and Accelerate would start workers of its own.
         super().__init__([], batch_sampler=tickets, collate_fn=tickets.redeem)  # type: ignore[arg-type]
         vars(self).update(
-            dataset=self._place.source, sampler=own, batch_size=self._place.batch_size, drop_last=drop_last
+            dataset=place.source,
+            sampler=tickets.sampler if given.sampler is None or given.has_batches else given.sampler,
+            batch_sampler=tickets if noting is None else noting,
+            batch_size=None if given.has_batches else place.batch_size,
+            drop_last=given.options.get("last_batch") == "discard",
         )
 
     def __repr__(self) -> str:
@@ -100,6 +125,7 @@ class Loader(DataLoader[Any]):
     @property
     def batcher(self) -> Batcher:
         """The batcher inside. It is made again, at the same place, when the ranks become known."""
+        self._place.settle_seed()
         return self._place.batcher
 
     @property
@@ -111,7 +137,10 @@ class Loader(DataLoader[Any]):
         return self._place.length()
 
     def __iter__(self) -> Any:
-        return Loop(self._place)
+        if self._noting is None:
+            return Loop(self._place)
+        self._noting.seen_batch_indices = []
+        return Loop(self._place, seen=self._noting.seen_batch_indices)
 
     def __aiter__(self) -> AsyncIterator[Any]:
         return Loop(self._place)
@@ -154,23 +183,11 @@ class Loader(DataLoader[Any]):
         pass
 
 
-def _batcher_options(
-    source: Any, shuffle: Any, collate_fn: Any, drop_last: bool, options: dict[str, Any]
-) -> dict[str, Any]:
-    """From a DataLoader's arguments."""
-    options = {name: value for name, value in options.items() if value is not None}
-    if isinstance(options.get("sampler"), DistributedSampler):
-        sampler = options.pop("sampler")
-        shuffle = sampler.shuffle
-        options |= {"rank": sampler.rank, "world_size": sampler.num_replicas, "seed": sampler.seed}
-    if "generator" in options:
-        options["seed"] = options.pop("generator").initial_seed()
-    if advice := [f"no {name}: {_OUR_SPELLINGS[name]}" for name in options if name in _OUR_SPELLINGS]:
-        raise TypeError(f"Loader has {'; and '.join(advice)}")
-    if drop_last and options.setdefault("last_batch", "discard") != "discard":
-        raise TypeError("pass either drop_last=True or last_batch")
-    if collate_fn is not None:
-        if "collate" in options:
-            raise TypeError("pass either collate_fn or collate")
-        options["collate"] = CollateFn(UserFunction(collate_fn), takes_samples=isinstance(source, Reader | Stream))
-    return options if shuffle is None else options | {"shuffle": shuffle}
+def place_of(loader: Loader) -> Place:
+    return loader._place
+
+
+def loader_at(place: Place) -> Loader:
+    loader = Loader.__new__(Loader)
+    loader._take(place)
+    return loader

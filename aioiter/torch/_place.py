@@ -1,108 +1,146 @@
-"""A loader's batcher, its place, and the loops over it."""
+"""A loader's batcher and its place."""
 
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any
 
 import torch
+from torch.utils.data import DistributedSampler
 
 from aioiter._batching.batcher import Batcher
-from aioiter._items.lists import ListsAsParts
-from aioiter._items.transforms import listed
+from aioiter._batching.state import folded, unfolded
 from aioiter._readers.sequence import is_sequence
-from aioiter._shuffles.buffer import BufferShuffle
 from aioiter._streams.stream import Stream
 from aioiter.torch._accelerate import Accelerated
-from aioiter.torch._batch import is_collated
+from aioiter.torch._arguments import Arguments
 from aioiter.torch._epochs import Epochs
+from aioiter.torch._samplers import SamplerOrder, draw_seed
 from aioiter.torch._transfer import Transfer
-from aioiter.torch._workers import InWorkers, TorchLauncher
 
 
 class Place:
-    """A loader's batcher and its place. The copies that frameworks make of the loader share this."""
+    """The copies that frameworks make of a loader share this. Its batcher is made again as they settle its options."""
 
-    def __init__(
-        self, source: Any, batch_size: int | None, options: dict[str, Any], transfer: Transfer, split: bool | None
-    ) -> None:
-        self.transfer, self._options, self._split = transfer, options, split
-        self.framework: dict[str, Any] = {}  # The arguments that Lightning or Accelerate has decided.
+    def __init__(self, arguments: Arguments) -> None:
+        self.arguments, self.transfer = arguments, Transfer(arguments.device, arguments.pins)
+        self.framework: dict[str, Any] = {}  # The options that Lightning or Accelerate has decided.
+        self.shared_seed = 0  # The framework's, on which all ranks agree.
+        self.own_seed: int | None = None  # That of a process that has no other ranks beside it.
+        self.loaded_seed: int | None = None
         self.accelerated: Accelerated | None = None
-        self.is_users_batcher = isinstance(source, Batcher)
-        self.source = source.source if self.is_users_batcher else source
-        self._defaults: dict[str, Any] = {}
-        if self.is_users_batcher:
-            if batch_size is not None or options:
-                raise TypeError("pass either a finished Batcher, or a source with the Batcher's arguments")
-            self._batcher: Batcher = source
-        elif batch_size is None:
-            raise TypeError("a Loader over a reader needs a batch_size")
-        else:
-            self._options["batch_size"] = batch_size
-            self._batcher = self._new_batcher()
+        self.is_users_batcher = isinstance(arguments.source, Batcher)
+        self.source = arguments.source.source if self.is_users_batcher else arguments.source
+        self._order = arguments.new_order()
+        self._former_epoch: int | None = None  # One that 0.3.0 began, which had its own order for a DistributedSampler.
+        self._options = self._settled_options()
+        self._batcher: Batcher = arguments.source if self.is_users_batcher else self._new_batcher()
         self.batch_size = self._batcher.batch_size
-        is_shuffled = self.is_users_batcher or options.get("shuffle", False) is not False
-        self.epochs = Epochs(rolls_over=options.get("last_batch") == "roll_over", is_shuffled=is_shuffled)
+        is_shuffled = self.is_users_batcher or self._options.get("shuffle", False) is not False
+        self.epochs = Epochs(rolls_over=self._options.get("last_batch") == "roll_over", is_shuffled=is_shuffled)
         self.loops, self._is_closed, self._has_moved = 0, False, False
-        self._steps_to_replay = 0
+        self.latest_rows = 0  # Those of the batch that was delivered last, with its filler.
+        self.steps_to_replay = 0
         self._source_state: Any = None  # That of an iterable when its pass began.
 
     @property
     def batcher(self) -> Batcher:
-        defaults = {} if self._split is False else _ranks_of_the_group() | self.framework
-        if defaults != self._defaults and not self._is_closed and not self.is_users_batcher:
-            self._defaults, earlier = defaults, self._batcher
-            self._batcher = self._new_batcher()
-            if self._has_moved and not self._is_one_pass:
-                self._batcher.load_state_dict(earlier.state_dict())
-            else:
-                self._batcher.set_epoch(earlier.epoch)
-            earlier.close()
+        if self._is_closed or self.is_users_batcher or (options := self._settled_options()) == self._options:
+            return self._batcher
+        is_same_order = all(options.get(name) == self._options.get(name) for name in ("seed", "shuffle"))
+        self._options, earlier = options, self._batcher
+        self._batcher = self._new_batcher()
+        if self._has_moved and is_same_order and not self.arguments.is_one_pass:
+            self._batcher.load_state_dict(earlier.state_dict())
+        else:
+            self._batcher.set_epoch(earlier.epoch)
+        earlier.close()
         return self._batcher
 
-    def _new_batcher(self) -> Batcher:
-        options = ({} if self._options.get("world_size") == 1 else self._defaults) | self._options
-        options["batch_size"] = self._defaults.get("batch_size", options["batch_size"])  # Accelerate may divide it.
-        stages = listed(options.pop("transform", None))
-        if "collate" not in options:
-            stages.append(ListsAsParts())
-        source = self.source
-        if isinstance(source, torch.utils.data.IterableDataset) and isinstance(options.get("processes"), TorchLauncher):
-            source = InWorkers(options.pop("processes"), options["batch_size"])
-        return Batcher(source, transform=stages, finish=self.transfer.start, **options)
+    def _settled_options(self) -> dict[str, Any]:
+        given, order = self.arguments.options, self._order
+        shared = {} if self.arguments.split is False or given.get("world_size") == 1 else self._shared_options()
+        options = shared | dict(given)
+        if "batch_size" in shared:  # Accelerate may divide it.
+            options["batch_size"] = shared["batch_size"]
+        seeds = self.loaded_seed, self.shared_seed if self._has_peers else self.own_seed, 0
+        options.setdefault("seed", next(each for each in seeds if each is not None))
+        if order is not None and self._former_epoch is not None:
+            own = order.sampler
+            return options | {
+                "shuffle": own.shuffle,
+                "seed": own.seed,
+                "rank": own.rank,
+                "world_size": own.num_replicas,
+            }
+        if order is not None and order.has_batches and options.get("world_size", 1) > 1:
+            options.setdefault("last_batch", "pad")  # Every rank must make the same steps.
+        return options if order is None else options | {"shuffle": order}
 
     @property
-    def _is_one_pass(self) -> bool:
-        return not is_sequence(self.source) or isinstance(self._options.get("shuffle"), BufferShuffle)
+    def _has_peers(self) -> bool:
+        """Even ranks with parts of their own need one seed, as frameworks keep only the first one's state."""
+        sources = self.arguments.options, self.framework, _ranks_of_the_group()
+        return any(each.get("world_size", 1) > 1 for each in sources)
+
+    def _shared_options(self) -> dict[str, Any]:
+        """As with a DataLoader, only a framework splits what a sampler gives, since that may know its rank."""
+        if self._order is not None and self._order.is_distributed:
+            return {}
+        is_asked = self._order is None or self.arguments.split
+        return (_ranks_of_the_group() if is_asked else {}) | self.framework
+
+    def _new_batcher(self) -> Batcher:
+        # The ranks share the order's seed, but their workers follow `torch.manual_seed` all the same.
+        is_shared = "seed" not in self.arguments.options and self._has_peers
+        return self.arguments.new_batcher(dict(self._options), self.transfer.start, torch.initial_seed() * is_shared)
+
+    @property
+    def _sampler(self) -> SamplerOrder | None:
+        return self._order if self._former_epoch is None else None
 
     def accelerate(self, accelerated: Accelerated) -> None:
-        self.accelerated, self.framework = accelerated, accelerated.options(self.batch_size)
+        self.accelerated = accelerated
+        self.framework = accelerated.options(self.batch_size, has_own_batches=self.arguments.has_batches)
         self.transfer.device = self.transfer.device or accelerated.device
 
     def length(self) -> int:
-        if self._is_one_pass and hasattr(self.source, "__len__"):  # As a DataLoader does, this takes its word.
+        if self._sampler is not None:
+            len(self._sampler.sampler)  # Without this, a loader has no length either.
+        if self.arguments.is_one_pass and hasattr(self.source, "__len__"):  # As a DataLoader does, this takes its word.
             size = self.batcher.batch_size * self.batcher.world_size
             drops = self._options.get("last_batch") in ("discard", "roll_over")
             return len(self.source) // size if drops else -(-len(self.source) // size)
         return len(self.batcher)
 
+    def lengths(self) -> Iterator[int]:
+        """That of this epoch, and those of the later ones."""
+        if not self.arguments.is_one_pass:
+            return self.batcher._epoch_lengths()
+        if self._options.get("last_batch") != "roll_over":
+            return itertools.repeat(self.length())
+        count, size = len(self.source), self.batcher.batch_size * self.batcher.world_size
+        return ((epoch + 1) * count // size - epoch * count // size for epoch in itertools.count())
+
     def set_epoch(self, epoch: int) -> None:
         if epoch != self.batcher.epoch:
-            self._steps_to_replay = 0
+            self.steps_to_replay = 0
         self.epochs.set_epoch(self.batcher, epoch)
+        if self._order is not None:
+            self._order.set_epoch(epoch)
 
     def require_known_ranks(self) -> None:
         world_size = (_ranks_of_the_group() | self.framework).get("world_size", 1)
-        if world_size == 1 or self._split is False:
+        if world_size == 1 or self.arguments.split is False:
             return
         if self.is_users_batcher and self._batcher.world_size == 1:
             raise ValueError(
                 f"all {world_size} ranks would get the same batches. Give the Batcher its rank and world_size, or "
                 "give the Loader the source itself, or pass split=False"
             )
-        has_said = self._split or self.is_users_batcher or "world_size" in self._options
+        has_said = self.arguments.split or self.is_users_batcher or "world_size" in self.arguments.options
         if not has_said and not is_sequence(self.source):
             raise ValueError(
                 f"with a world_size of {world_size}, say how the ranks get this iterable. Pass split=False if each "
@@ -112,48 +150,109 @@ class Place:
 
     def begin(self, from_step: int, *, was_announced_first: bool) -> bool:
         """Get ready for a loop's first batch. See `Epochs.begin_loop` for the result."""
-        batcher, loaded_epoch = self.batcher, self.batcher.epoch
-        is_part_way = bool(batcher.step or self._steps_to_replay)
+        batcher, loaded_epoch, is_announced = self.batcher, self.batcher.epoch, self.epochs.announced is not None
+        if self._sampler is None:
+            seed = draw_seed(self.arguments.generator)
+            self.settle_seed(None if is_announced else seed)
+            batcher = self.batcher
+        is_part_way = bool(batcher.step or self.steps_to_replay)
         runs_on = self.epochs.begin_loop(batcher, was_announced_first=was_announced_first, is_part_way=is_part_way)
+        if self._former_epoch not in (None, batcher.epoch):
+            self._former_epoch = None
+            batcher = self.batcher
+        if self._sampler is not None and not batcher.step:
+            seed = self._draw(self._sampler, is_announced=is_announced)
+            self.settle_seed(None if is_announced else seed)
+            batcher = self.batcher
         aiter(batcher)
         if hasattr(self.source, "set_epoch"):
             self.source.set_epoch(self.epochs.upcoming(batcher))
-        if self._is_one_pass and hasattr(self.source, "state_dict"):
+        if self.arguments.is_one_pass and hasattr(self.source, "state_dict"):
             self._source_state = copy.deepcopy(self.source.state_dict())
-        replayed = self._steps_to_replay if batcher.epoch == loaded_epoch else 0
-        self._steps_to_replay, self._has_moved = 0, True
+        replayed = self.steps_to_replay if batcher.epoch == loaded_epoch else 0
+        self.steps_to_replay, self._has_moved = 0, True
         self.transfer.choose_gpu()
         batcher.skip(max(max(from_step, replayed) - batcher.step, 0))
         return runs_on
 
-    def state_dict(self) -> dict[str, Any]:
-        batcher = self.batcher
-        steps = batcher.step or self._steps_to_replay
-        state = {"epoch": batcher.epoch, "steps": steps} if self._is_one_pass else batcher.state_dict()
-        if self._is_one_pass and batcher.step:
-            state |= {"source": self._source_state} if self._source_state is not None else {}
-        elif hasattr(self.source, "state_dict") and (steps or not self._is_one_pass):
-            state["source"] = self.source.state_dict()
-        if self._is_one_pass:
-            state["global_batch_size"] = batcher.batch_size * batcher.world_size
-        return state | self.epochs.state()
+    def settle_seed(self, drawn: int | None = None) -> None:
+        """A seed that is drawn differs between the loaders of a process, as the orders of DataLoaders do.
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        batcher = self.batcher
-        if not self._is_one_pass:
-            batcher.load_state_dict(state)
+        A framework may resume with no state of the loader's, after other draws. So under one, nothing is `drawn`.
+        """
+        if self.own_seed is None:
+            self.own_seed = torch.initial_seed() if drawn is None else drawn
+
+    def _draw(self, order: SamplerOrder, *, is_announced: bool) -> int:
+        batcher, launcher, states = self.batcher, self.arguments.launcher, None
+        if is_announced or self.accelerated:  # Accelerate's own loader tells its sampler each epoch.
+            order.set_epoch(self.epochs.upcoming(batcher))
+        if self.accelerated and batcher.world_size > 1:
+            states = self.accelerated.from_first_rank(order.generator_states())
+        keeps_workers = launcher is not None and launcher.is_persistent and self._has_moved
+        return order.draw(batcher.epoch, states, draws_seed=not keeps_workers)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its keys depend on the loader's arguments alone. A source's state is in a tuple, so its own do not count."""
+        self.settle_seed()
+        batcher, notes = self.batcher, dict[str, Any](self.epochs.state())
+        if self.arguments.is_one_pass:
+            state = {
+                "epoch": batcher.epoch,
+                "steps": batcher.step or self.steps_to_replay,
+                "global_batch_size": batcher.batch_size * batcher.world_size,
+                "seed": self._options["seed"],
+                "announced": notes.get("announced"),
+                "passes": notes.get("passes", 0),
+            }
         else:
-            if state["steps"] and isinstance(self.source, Iterator) and not isinstance(self.source, Stream):
-                raise ValueError("the state is from the middle of an epoch, and an iterator cannot be started again")
-            if state["steps"] and state.get("global_batch_size") != batcher.batch_size * batcher.world_size:
-                raise ValueError("in the middle of an epoch, a one-pass source resumes only with the same batches")
-            batcher.set_epoch(state["epoch"])
-            batcher.rewind()
-            self._steps_to_replay = state["steps"]
-        if "source" in state:
-            self.source.load_state_dict(state["source"])
+            if self._sampler is not None:
+                notes["sampler"] = self._sampler.state(is_part_way=bool(batcher.step)) | {"rank": self._own_rank()}
+            state = folded(batcher.state_dict(), notes)
+        if hasattr(self.source, "state_dict"):
+            is_under_way = self.arguments.is_one_pass and batcher.step
+            state["source_state"] = (self._source_state if is_under_way else self.source.state_dict(),)
+        return state
+
+    def _own_rank(self) -> int | None:
+        """None if all ranks draw the same from their samplers."""
+        return None if self.batcher.world_size > 1 else _ranks_of_the_group().get("rank", 0)
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        state = dict(saved) if self.arguments.is_one_pass else unfolded(saved)
+        before = self.loaded_seed, self._former_epoch
+        self.loaded_seed = state["seed"] if type(state.get("seed")) is int else 0
+        is_former = isinstance(self.arguments.sampler, DistributedSampler) and "sampler" not in state
+        self._former_epoch = state.get("epoch") if is_former else None
+        try:
+            self._go_to(saved, state)
+        except BaseException:
+            self.loaded_seed, self._former_epoch = before
+            raise
+        for own in state.get("source_state") or ([state["source"]] if "source" in state else ()):
+            self.source.load_state_dict(own)
         self.epochs.loaded(state)
         self._has_moved = True
+
+    def _go_to(self, saved: Mapping[str, Any], state: dict[str, Any]) -> None:
+        batcher = self.batcher
+        if not self.arguments.is_one_pass:
+            if self._sampler is not None and (own := state.get("sampler")):
+                is_of_this_rank = batcher.world_size > 1 or own["rank"] in (None, self._own_rank())
+                self._sampler.resume(own, state["epoch"], is_of_this_rank=is_of_this_rank)
+            batcher.load_state_dict(saved)
+            if self._former_epoch is not None and not batcher.step:
+                self._former_epoch = -1  # That epoch has not begun.
+            return
+        if state["steps"] and isinstance(self.source, Iterator) and not isinstance(self.source, Stream):
+            raise ValueError("the state is from the middle of an epoch, and an iterator cannot be started again")
+        if state["steps"] and state.get("global_batch_size") != batcher.batch_size * batcher.world_size:
+            raise ValueError(
+                "in the middle of an epoch, a one-pass source resumes only with the same batch size times ranks"
+            )
+        batcher.set_epoch(state["epoch"])
+        batcher.rewind()
+        self.steps_to_replay = state["steps"]
 
     def close(self) -> None:
         self._batcher.close()
@@ -164,71 +263,3 @@ def _ranks_of_the_group() -> dict[str, Any]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
     return {}
-
-
-class Loop:
-    """One loop over a loader. Lightning makes it first, and only then loads a state and sets the epoch."""
-
-    def __init__(self, place: Place, from_step: int = 0) -> None:
-        place.require_known_ranks()
-        self._place, self._from_step = place, from_step
-        self._was_announced_first = place.epochs.announced is not None
-        self._number = place.loops = place.loops + 1
-        self._has_begun = self._has_ended = self._runs_on = False
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __aiter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        while batcher := self._batcher():
-            try:
-                return self._delivered(next(batcher))
-            except StopIteration:
-                self._end_epoch(batcher)
-        raise StopIteration
-
-    async def __anext__(self) -> Any:
-        while batcher := self._batcher():
-            try:
-                return self._delivered(await anext(batcher))
-            except StopAsyncIteration:
-                self._end_epoch(batcher)
-        raise StopAsyncIteration
-
-    def _batcher(self) -> Batcher | None:
-        """None once the loop has ended."""
-        place = self._place
-        if self._has_ended:
-            return None
-        if self._number != place.loops:
-            raise RuntimeError(
-                "a newer loop over this Loader has taken its place. For two loops at once, as in "
-                "zip(loader, loader), make a Loader for each: they can share the reader"
-            )
-        if not self._has_begun:
-            self._runs_on = place.begin(self._from_step, was_announced_first=self._was_announced_first)
-            self._has_begun, self._current = True, place.batcher
-            if place.accelerated:
-                place.accelerated.begin()
-        return self._current
-
-    def _delivered(self, made: Any) -> Any:
-        place = self._place
-        batch = place.transfer.start(made) if place.is_users_batcher else made
-        samples = len(batch.index) - batch.pad
-        batch = batch.data[0].batch if is_collated(batch) else batch
-        if place.accelerated:
-            place.accelerated.delivered(self._current, samples)
-        return place.transfer.arrive(batch)
-
-    def _end_epoch(self, batcher: Batcher) -> None:
-        if self._runs_on:
-            self._runs_on = False
-            batcher.reset()
-            return
-        self._has_ended = True
-        if self._place.accelerated:
-            self._place.accelerated.end()

@@ -1,28 +1,114 @@
-"""Loaders under Transformers' `Trainer`."""
+"""Loaders under Transformers' `Trainer`: which of them it gets, and how it weights their losses."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from aioiter.torch._loader import Loader
+import torch
+
+from aioiter._readers.dataset import Dataset
+from aioiter._readers.reader import Reader
+from aioiter.torch._loader import Loader, loader_at, place_of
+from aioiter.torch._place import Place
+from aioiter.torch._training import Training
 
 
-def plug_into(trainer: Any, train: Loader | None = None, evaluation: Loader | None = None) -> None:
+def plug_into(
+    trainer: Any, train: Loader | None = None, evaluation: Loader | Mapping[str, Loader] | None = None
+) -> None:
     """Have a Hugging Face `Trainer` take its batches from loaders.
+
+    Each checkpoint then holds the loader's state, so a resume gives each remaining sample once, with another batch size
+    or number of ranks too. `evaluate` and `predict` take a loader, its data set, or any other data set.
 
     Args:
         trainer: The trainer. Its own batch sizes and collator are not used for these.
         train: The loader for `train()`.
-        evaluation: The loader for `evaluate()`, unless that is given a data set.
+        evaluation: The loader for `evaluate()`, or a dict of several.
     """
     if train is not None:
         trainer.train_dataset = train.dataset
-        trainer.get_train_dataloader = lambda: trainer.accelerator.prepare(train)
+        trainer.get_train_dataloader = functools.partial(_prepared, trainer, train)
+        Training(trainer, place_of(train)).take_over()
     if evaluation is not None:
-        trainer.eval_dataset, usual = evaluation.dataset, trainer.get_eval_dataloader
+        named = dict(evaluation) if isinstance(evaluation, Mapping) else {None: evaluation}
+        # A loader has one place, and training must keep its own.
+        loaders = {name: _like(each) if each is train else each for name, each in named.items()}
+        datasets = {name: each.dataset for name, each in loaders.items()}
+        trainer.eval_dataset = datasets.get(None, datasets)
+    _Evaluation(trainer, {} if evaluation is None else loaders).take_over()
 
-        def get_eval_dataloader(dataset: Any = None) -> Any:
-            is_ours = dataset is None or dataset is evaluation.dataset
-            return trainer.accelerator.prepare(evaluation) if is_ours else usual(dataset)
 
-        trainer.get_eval_dataloader = get_eval_dataloader
+def _prepared(trainer: Any, loader: Loader) -> Any:
+    place, arguments = place_of(loader), trainer.args
+    place.shared_seed = arguments.seed if arguments.data_seed is None else arguments.data_seed
+    if arguments.data_seed is not None:
+        place.own_seed = arguments.data_seed
+    place.settle_seed()
+    return trainer.accelerator.prepare(loader)
+
+
+def _like(loader: Loader, source: Any = None) -> Loader:
+    """One with a place of its own. With `source`, it goes through that in order."""
+    given = place_of(loader).arguments
+    return loader_at(Place(given if source is None else replace(given.changed(shuffle=False), source=source)))
+
+
+class _Evaluation:
+    """Finds the loader for what `evaluate` or `predict` is given."""
+
+    def __init__(self, trainer: Any, loaders: Mapping[str | None, Loader]) -> None:
+        self._trainer, self._loaders = trainer, loaders
+        self._current: Loader | None = None
+
+    def take_over(self) -> None:
+        trainer = self._trainer
+        trainer.get_eval_dataloader = functools.partial(self._loader, trainer.get_eval_dataloader)
+        trainer.get_test_dataloader = functools.partial(self._loader, trainer.get_test_dataloader)
+        trainer.prediction_step = functools.partial(self._step, trainer.prediction_step)
+
+    def _loader(self, usual: Callable[[Any], Any], given: Any = None, **named: Any) -> Any:
+        given = next(iter(named.values()), given)
+        ours = self._ours(given)
+        loader = usual(given) if ours is None else _prepared(self._trainer, ours)
+        self._current = loader if isinstance(loader, Loader) else None
+        return loader
+
+    def _ours(self, given: Any) -> Loader | None:
+        if isinstance(given, Loader):
+            return given
+        if isinstance(given, str | None):
+            return self._loaders.get(given)
+        for loader in (each for each in self._loaders.values() if each.dataset is given):
+            return loader
+        model = next((each for each in self._loaders.values() if not place_of(each).is_users_batcher), None)
+        return _like(model, given) if model is not None and self._needs_ours(model, given) else None
+
+    def _needs_ours(self, model: Loader, dataset: Any) -> bool:
+        """Trainer's own loader cannot batch samples, and knows nothing of a collator that only the loader was given."""
+        from transformers import default_data_collator
+
+        arguments = place_of(model).arguments
+        collates = arguments.collate_fn is not None or "collate" in arguments.options
+        gives_samples = isinstance(dataset, Reader) and not isinstance(dataset, Dataset)
+        return gives_samples or (collates and self._trainer.data_collator is default_data_collator)
+
+    def _step(self, usual: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        loss, *rest = usual(*arguments, **keywords)
+        if self._current is not None and isinstance(loss, torch.Tensor):
+            loss = loss.as_subclass(_Loss)
+            loss.rows = place_of(self._current).latest_rows
+        return loss, *rest
+
+
+class _Loss(torch.Tensor):
+    """Trainer weights a batch's loss by repeating it as often as its own batch size. This counts the batch's rows."""
+
+    rows: int
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def repeat(self, *sizes: Any) -> torch.Tensor:  # type: ignore[override]
+        return self.as_subclass(torch.Tensor).repeat(self.rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,22 +33,35 @@ class Transfer:
         """This returns once the copy is complete, so no memory is reused while it is read."""
         batch, target = with_tensors(made), self._target
         if self._gpu is None:
-            return batch if target is None else map_tensors(lambda tensor: tensor.to(target), batch)
+            return batch if target is None else map_tensors(partial(_sent_ahead, target), batch, "to")
         # A worker's current GPU is number 0. Outside this block, leaving a stream would make a context there.
         with torch.cuda.device(self._gpu):
             if self._pins:
-                batch = map_tensors(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor, batch)
+                batch = map_tensors(_pinned, batch, "pin_memory")
             if target is not None:
                 with torch.cuda.stream(stream := _side_stream(self._gpu)):
-                    batch = map_tensors(lambda tensor: tensor.to(target, non_blocking=True), batch)
+                    batch = map_tensors(partial(_sent_ahead, target), batch, "to")
                 stream.synchronize()
         return batch
 
     def arrive(self, batch: Any) -> Any:
-        if self._target is not None and self._target.type == "cuda":
-            # Otherwise the next copy could be given this memory while a kernel still reads it.
-            map_tensors(lambda tensor: tensor.record_stream(torch.cuda.current_stream(self._gpu)), batch)
-        return batch
+        return batch if self._target is None else map_tensors(self._arrived, batch, "to")
+
+    def _arrived(self, value: Any) -> Any:
+        """An object with a `to` of its own hides its tensors, so it cannot be copied on another stream."""
+        if not isinstance(value, torch.Tensor):
+            return value.to(self._target)
+        if value.is_cuda:  # Otherwise the next copy could be given this memory while a kernel still reads it.
+            value.record_stream(torch.cuda.current_stream(self._gpu))
+        return value
+
+
+def _pinned(value: Any) -> Any:
+    return value if isinstance(value, torch.Tensor) and not value.is_cpu else value.pin_memory()
+
+
+def _sent_ahead(target: torch.device, value: Any) -> Any:
+    return value.to(target, non_blocking=target.type == "cuda") if isinstance(value, torch.Tensor) else value
 
 
 @functools.cache
