@@ -2,6 +2,7 @@
 
 from aioiter import abc as abc
 from aioiter._batching.batcher import Batcher
+from aioiter._batching.service import ServiceStatistics, batched
 from aioiter._batching.statistics import Statistics
 from aioiter._core.errors import AioiterError, FormatError, StorageError
 from aioiter._core.read_plan import ReadPlan
@@ -77,6 +78,7 @@ __all__ = [
     "RecordWriter",
     "Sample",
     "SequenceReader",
+    "ServiceStatistics",
     "Statistics",
     "StorageError",
     "SyncIter",
@@ -89,6 +91,7 @@ __all__ = [
     "TokenReader",
     "WeightedShuffle",
     "awrite",
+    "batched",
     "concat",
     "dataset",
     "write",

@@ -23,53 +23,10 @@ from pathlib import Path
 
 import numpy as np
 from loaders.harness import in_python
-from race import BUCKET, DATA, FILER, HERE, SlowMount, SlowStore
+from race import BUCKET, DATA, FILER, SlowMount, SlowStore
 
 import aioiter
 from aioiter.image import DecodeImage
-from tests.support.servers import free_port, is_listening
-
-
-def service():
-    """The example beside two other services, in turns: a lone request, and then 64 clients for 3 s."""
-    apps = "service:app", "other_services:handwritten", "other_services:unbatched"
-    figures = np.median([[_serve(app) for app in apps] for _ in range(3)], axis=0)
-    for app, (rate, lone, health) in zip(apps, figures, strict=True):
-        print(f"{app}: {rate:,.0f} requests/s, a lone one {1000 * lone:.1f} ms, health {1000 * health:.1f} ms")
-
-
-def _serve(app):
-    port, image = free_port(), aioiter.RecordReader(DATA / "faces.rec")[0].data
-    environment = os.environ | {"DATA": str(DATA / "faces.rec"), "PYTHONPATH": f"{HERE}:{HERE.parent / 'examples'}"}
-    command = [sys.executable, "-m", "uvicorn", f"--port={port}", "--log-level=error", app]
-    with subprocess.Popen(command, env=environment) as server:
-        try:
-            while not is_listening(port):
-                time.sleep(0.1)
-            return asyncio.run(_load(port, image))
-        finally:
-            server.kill()
-
-
-async def _load(port, image):
-    async def client(route, body, seconds, pause=0):
-        """How long each request took. This speaks HTTP itself, so that the server has most of the cores."""
-        reading, writing = await asyncio.open_connection("127.0.0.1", port)
-        end, waits = time.perf_counter() + seconds, []
-        while (started := time.perf_counter()) < end:
-            writing.write(f"{route} HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
-            if not (answer := await reading.readuntil(b"}")).startswith(b"HTTP/1.1 200"):
-                raise RuntimeError(answer)
-            waits.append(time.perf_counter() - started)
-            await asyncio.sleep(pause)
-        writing.close()
-        return waits
-
-    lone = await client("POST /classify", image, 1, pause=0.01)
-    busy = [client("POST /classify", image, 3) for _ in range(64)]
-    started = time.perf_counter()
-    health, *answered = await asyncio.gather(client("GET /health", b"", 3, pause=0.02), *busy)
-    return sum(map(len, answered)) / (time.perf_counter() - started), np.median(lone), np.median(health)
 
 
 def _peak_bytes():
@@ -360,7 +317,7 @@ def workers():
         print(title, *(f"{count}: {each:,.0f}" for count, each in zip(counts, rates, strict=True)), sep=", ")
 
 
-MEASURES = service, packing, rows, lookups, shards, memory, commands, ranks, pages, crowd, orders, views, workers
+MEASURES = packing, rows, lookups, shards, memory, commands, ranks, pages, crowd, orders, views, workers
 
 if __name__ == "__main__":
     by_name = {each.__name__: each for each in MEASURES}

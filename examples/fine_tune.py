@@ -1,7 +1,7 @@
 """Fine-tune a chat model on the assistant's turns, in packed rows. Run it again to go on from its last checkpoint.
 
 pip install 'transformers[torch]'
-python examples/fine_tune.py HuggingFaceTB/SmolLM2-135M-Instruct chats.jsonl
+python examples/fine_tune.py Qwen/Qwen2.5-0.5B-Instruct chats.jsonl
 
 Each line has "messages", which may call tools, and optionally "tools". `torchrun` starts it on several ranks.
 """
@@ -29,6 +29,9 @@ def assistant_spans(render, messages):
 
 def tokenise(tokenizer, chat):
     render = partial(tokenizer.apply_chat_template, tools=chat.get("tools"), tokenize=False)
+    silent = [{"role": message["role"], "content": message.get("content") or ""} for message in chat["messages"]]
+    if any(message.get("tool_calls") for message in chat["messages"]) and render(silent) == render(chat["messages"]):
+        raise ValueError("this model's template leaves tool calls out, so it would learn to say nothing in their place")
     if "endgeneration" in tokenizer.get_chat_template(tools=chat.get("tools")):
         return render(chat["messages"], tokenize=True, return_dict=True, return_assistant_tokens_mask=True)
     spans = list(assistant_spans(render, chat["messages"]))

@@ -5,13 +5,13 @@ DATA=train.rec uvicorn --app-dir examples service:app
 curl --data-binary @cat.jpg localhost:8000/classify
 """
 
-import asyncio
 import contextlib
 import dataclasses
 import json
 import os
 import time
 
+import numpy as np
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import Response, StreamingResponse
 from starlette.requests import ClientDisconnect
@@ -22,45 +22,19 @@ from aioiter.image import DecodeImage
 BATCH_SIZE, MAX_WAIT, MAX_UPLOAD_BYTES = 32, 0.005, 8 << 20
 
 reader = aioiter.FileReader(os.environ.get("DATA", "train.rec"))
-decode = DecodeImage(64, input="image", max_pixels=4096 * 4096)
-requests = asyncio.Queue(4 * BATCH_SIZE)  # When it is full, uploads wait.
+decode = DecodeImage(64, max_pixels=4096 * 4096)
 
 
 def model(images):
     """It stands for a network on a GPU, whose cost is mostly for each call. It names the strongest colour."""
     time.sleep(0.01)
-    return [("red", "green", "blue")[channel] for channel in images.mean(axis=(2, 3)).argmax(axis=1)]
-
-
-def settle(reply, outcome):
-    if not reply.done():  # Otherwise its request was cancelled.
-        reply.set_result(outcome)
-
-
-async def answer(batcher):
-    async for batch in batcher:
-        for sample, error in batch.errors:
-            settle(sample.data["reply"], HTTPException(422, str(error)))
-        if len(batch.index):
-            try:
-                outcomes = await asyncio.to_thread(model, batch["image"])
-            except Exception:
-                outcomes = [HTTPException(500, "the model failed")] * len(batch.index)
-            for reply, outcome in zip(batch["reply"], outcomes, strict=True):
-                settle(reply, outcome)
+    return [("red", "green", "blue")[channel] for channel in np.stack(images).mean(axis=(2, 3)).argmax(axis=1)]
 
 
 @contextlib.asynccontextmanager
 async def lifespan(app):
-    async with (
-        reader,
-        aioiter.Batcher(requests, BATCH_SIZE, transform=decode, max_wait=MAX_WAIT, on_error="report") as batcher,
-    ):
-        answering = asyncio.create_task(answer(batcher))
-        yield
-        await requests.join()
-        batcher.drain()
-        await answering
+    async with reader, aioiter.batched(model, BATCH_SIZE, max_wait=MAX_WAIT, transform=decode) as call:
+        yield {"classify": call}
 
 
 app = FastAPI(lifespan=lifespan)
@@ -77,11 +51,10 @@ async def upload_of(request):
 
 @app.post("/classify")
 async def classify(request: Request):
-    reply = asyncio.get_running_loop().create_future()
-    await requests.put({"image": await upload_of(request), "reply": reply})
-    if isinstance(outcome := await reply, HTTPException):
-        raise outcome
-    return {"class": outcome}
+    try:
+        return {"class": await request.state.classify(await upload_of(request))}
+    except aioiter.FormatError as error:  # Only this upload is no image.
+        raise HTTPException(422, str(error)) from None
 
 
 @app.exception_handler(ClientDisconnect)
@@ -110,5 +83,6 @@ async def labels(seed: int = 0):
 
 
 @app.get("/health")
-async def health():
-    return dataclasses.asdict(reader.statistics())
+async def health(request: Request):
+    totals = {"reader": reader.statistics(), "classify": request.state.classify.statistics()}
+    return {name: dataclasses.asdict(each) for name, each in totals.items()}

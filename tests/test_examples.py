@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -80,7 +81,7 @@ def test_remote_mount(mount, remote, tmp_path):
 
 
 @linux_only
-def test_the_service_answers_every_accepted_request_once(rec):
+def test_the_service_answers_each_patient_and_sound_request(rec):
     for module, extra in ("fastapi", "test"), ("cv2", "image"):
         need(module, extra)
     import cv2
@@ -91,8 +92,10 @@ def test_the_service_answers_every_accepted_request_once(rec):
     }
     uploads, port, answers = [*colours.items(), ("bad", b"junk")], free_port(), []
 
-    def call(method, path, body=None):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+    sent, is_ending = [], threading.Event()
+
+    def call(method, path, body=None, timeout=60):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)) as connection:
             connection.request(method, path, body)
             response = connection.getresponse()
             return response.status, response.read()
@@ -112,9 +115,16 @@ def test_the_service_answers_every_accepted_request_once(rec):
                             % (len(body) + turn % 2, body)
                         )
                     continue
+                if turn % 11 == 0:  # This one gives up before the model is done.
+                    with contextlib.suppress(TimeoutError):
+                        call("POST", "/classify", body, timeout=0.003)
+                    continue
                 status, answer = call("POST", "/classify", body)
-            except ConnectionError:  # The server did not accept it.
+            except ConnectionError:
+                assert is_ending.is_set()  # Only then may the server not accept it.
                 return
+            finally:
+                sent.append(turn)
             answers.append((kind, json.loads(answer).get("class", "bad"), status))
 
     command = [
@@ -138,7 +148,8 @@ def test_the_service_answers_every_accepted_request_once(rec):
                 key for line in call("GET", "/labels")[1].splitlines() for key in json.loads(line)["keys"]
             ) == list(range(100))
             running = [clients.submit(client, number) for number in range(24)]
-            eventually(lambda: len(answers) > 500, 60)
+            eventually(lambda: len(sent) > 10_000 or any(each.done() for each in running), 200)
+            is_ending.set()
             server.terminate()
             assert server.wait(30) in (0, -signal.SIGTERM)
         finally:

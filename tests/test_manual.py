@@ -17,7 +17,7 @@ PUBLIC = {
     "DataIter FormatError GroupShuffle IdxReader IdxStream ImageFolderReader ImageListReader LengthShuffle MixShuffle "
     "PadToLongest ReadOptions ReadPlan Reader RecordReader RecordStream RecordWriter Sample SequenceReader Statistics "
     "TFRecordReader TFRecordStream TFRecordWriter TarReader TarStream TarWriter "
-    "StorageError SyncIter WeightedShuffle concat dataset write_idx",
+    "StorageError SyncIter WeightedShuffle batched concat dataset write_idx ServiceStatistics",
     "aioiter.image": "DecodeImage",
     "aioiter.torch": "Loader plug_into",
     "aioiter.ray": "read",
@@ -84,6 +84,8 @@ def test_each_code_block_runs(code, tmp_path):
     frameworks = [name for name in EXTRAS if re.search(rf"\b{name}\b", code)]
     for name in frameworks:
         need(name, EXTRAS[name])
+    if "fastapi" in code:
+        need("fastapi", "test")
     if "Image" in code:
         need("cv2", "image")
     if "Parquet" in code or "dataset(" in code:

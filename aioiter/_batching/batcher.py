@@ -435,6 +435,10 @@ class Batcher:
             )
 
 
+def epoch_lengths(batcher: Batcher) -> Iterator[int]:
+    return batcher._epoch_lengths()
+
+
 def _choose_order(shuffle: Any) -> tuple[Order, int | None]:
     """The order and, for a `BufferShuffle`, which mixes samples as they arrive, the size of its buffer."""
     if isinstance(shuffle, Order):

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from aioiter._batching.steps import Settings, Step
+from aioiter._batching.steps import Step
 from aioiter._core.errors import FormatError
 from aioiter._items.samples import SampleOrError
-from aioiter._order.schedule import BatchSlice, Cursor
+from aioiter._order.schedule import BatchSlice, Cursor, Schedule
 from aioiter._shuffles.buffer import ShuffleBuffer
+
+_GRACE_SECONDS = 0.001  # What has come while the consumer kept the event loop busy gets this long to be taken.
 
 
 class NumberedSample(NamedTuple):
@@ -25,26 +29,41 @@ class NumberedSample(NamedTuple):
 class StepSamples(NamedTuple):
     """A step, and the samples of its rows."""
 
-    step: Step
-    items: list[SampleOrError]
+    slice: BatchSlice
+    rows: list[NumberedSample]
+
+    @property
+    def step(self) -> Step:
+        epochs, positions = (np.array([row[field] for row in self.rows], np.int64) for field in (0, 1))
+        return Step(self.slice, epochs, positions, positions)
+
+    @property
+    def items(self) -> list[SampleOrError]:
+        return [row.item for row in self.rows]
 
 
 class OnePass:
     """The steps of one epoch, by number. Each is kept until it is forgotten, so asking twice is harmless."""
 
-    def __init__(self, settings: Settings, cursor: Cursor, carried: list[NumberedSample]) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        cursor: Cursor,
+        carried: Sequence[NumberedSample] = (),
+        buffer: ShuffleBuffer[NumberedSample] | None = None,
+        *,
+        skips: bool = False,
+    ) -> None:
         self.epoch = cursor.epoch
         self.waiting = list(carried)  # From the cursor's slot on. Once the epoch is over, this is what is left.
         self.count = 0
         self.blocks_added = 0
-        self._schedule, self._skips, self._cursor = settings.schedule, settings.recipe.skips, cursor
-        size = settings.buffer_size
-        self._buffer = ShuffleBuffer[NumberedSample](size, settings.recipe.seed, cursor.epoch) if size else None
+        self._schedule, self._skips, self._cursor, self._buffer = schedule, skips, cursor, buffer
         self.opening: list[NumberedSample] = []  # The start of the order, which filler comes from.
         self._at = 0  # Where the cursor is in `waiting`, which is trimmed only now and then.
         self._steps: dict[int, StepSamples] = {}
         self._has_ended = False
-        self.oldest_arrival = self._latest_arrival = 0.0  # When the first and the last of the waiting samples came.
+        self._oldest_arrival = self._latest_arrival = 0.0  # When the first and the last of the waiting samples came.
         self._failure: FormatError | None = None
 
     @property
@@ -61,19 +80,26 @@ class OnePass:
         """Whether any wait for the next step."""
         return len(self.waiting) > self._at
 
-    def add(self, items: list[SampleOrError]) -> None:
+    def seconds_left(self, max_wait: float, asked_at: float) -> float:
+        """Until a step that was asked for at that time is due, and is to be cut short."""
+        if not self.has_samples:
+            return math.inf
+        return max(self._oldest_arrival + max_wait, asked_at + _GRACE_SECONDS) - time.monotonic()
+
+    def add(self, items: list[Any], arrived_at: float | None = None) -> None:
         """Add samples from the source. An empty list means that the source has ended."""
-        self._latest_arrival = time.monotonic()
-        self.oldest_arrival = self.oldest_arrival if self.has_samples else self._latest_arrival
+        self._latest_arrival = arrived_at or time.monotonic()
+        self._oldest_arrival = self._oldest_arrival if self.has_samples else self._latest_arrival
         del self.waiting[: self._at]
         self._at, self.blocks_added = 0, self.blocks_added + 1
+        samples = []
         for item in items:
             if isinstance(item, FormatError) and not self._skips:
                 self._failure = item  # This counts even where the policy would have dropped the sample.
-                return
-            sample = NumberedSample(self.epoch, self.count, item)
+                break
+            samples.append(NumberedSample(self.epoch, self.count, item))
             self.count += 1
-            self._append(self._buffer.push(sample) if self._buffer else [sample])
+        self._append([out for each in samples for out in self._buffer.push(each)] if self._buffer else samples)
         if not items:
             self._append(self._buffer.drain() if self._buffer else [])
             self._has_ended = True
@@ -113,14 +139,13 @@ class OnePass:
         )
 
     def _keep(self, cut: BatchSlice, count: int, used: int) -> None:
-        cursor, self.oldest_arrival = self._cursor, self._latest_arrival
+        cursor, self._oldest_arrival = self._cursor, self._latest_arrival
         shift = self._at - cursor.slot
         rows = [
             self.waiting[slot + shift] if slot < count else self.opening[slot % count % len(self.opening)]
             for slot in cut.slots
         ]
-        epochs, positions = (np.array([row[field] for row in rows], np.int64) for field in (0, 1))
-        self._steps[cursor.steps] = StepSamples(Step(cut, epochs, positions, positions), [row.item for row in rows])
+        self._steps[cursor.steps] = StepSamples(cut, rows)
         self._cursor, self._at = cut.after, self._at + used
         if self.is_over:
             del self.waiting[: self._at]

@@ -15,6 +15,7 @@ from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import Columns
 from aioiter._items.samples import columns_of
 from aioiter._order.schedule import BatchSlice, Cursor
+from aioiter._shuffles.buffer import ShuffleBuffer
 from aioiter._streams.stream import Stream
 from aioiter._threads.executor import JobQueue, OneThread
 from aioiter._threads.forks import generation
@@ -25,7 +26,6 @@ T = TypeVar("T")
 
 _STEPS_AHEAD = 2
 _CANCEL_SECONDS = 0.1
-_GRACE_SECONDS = 0.001  # What has come while the consumer kept the event loop busy gets this long to be taken.
 
 
 class SpentIn:
@@ -86,7 +86,9 @@ class OnePassFeed:
                 current.drain()
             self._carried = earlier.waiting if earlier else []
             self._spent_in.generation = None if current.can_start_again else generation()
-        self._steps = OnePass(self._settings, cursor, self._carried if cursor.slot < 0 else [])
+        settings, size, carried = self._settings, self._settings.buffer_size, self._carried if cursor.slot < 0 else []
+        buffer = ShuffleBuffer[NumberedSample](size, settings.recipe.seed, cursor.epoch) if size else None
+        self._steps = OnePass(settings.schedule, cursor, carried, buffer, skips=settings.recipe.skips)
         self._has_delivered = self._has_jumped = False
 
 
@@ -154,8 +156,8 @@ class _OnePassRows:
         if arrival is None or arrival.done():
             return True
         seconds = _CANCEL_SECONDS
-        if steps.has_samples and asked >= number:
-            left = max(steps.oldest_arrival + max_wait, since + _GRACE_SECONDS) - time.monotonic()
+        if asked >= number:
+            left = steps.seconds_left(max_wait, since)
             if left <= 0:
                 steps.cut_short()
                 return False

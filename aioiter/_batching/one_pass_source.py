@@ -14,12 +14,12 @@ from aioiter._core.arrays import NO_POSITIONS
 from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import Columns
 from aioiter._items.samples import SampleOrError, kept, samples_or_errors
-from aioiter._readers.iteration import pieces_of
+from aioiter._readers.iteration import async_samples, pieces_of
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.source import find_types
 from aioiter._streams.stream import Stream
 from aioiter._threads.future import Future
-from aioiter._threads.iterators import AsyncItems, BlockingItems, closing_generator
+from aioiter._threads.iterators import AsyncItems, BlockingItems
 
 
 def is_async(source: object) -> bool:
@@ -147,12 +147,8 @@ def _blocks_of(source: Any, closing: CancelToken) -> Generator[tuple[list[Sample
             yield [kept(item, position)], None
 
 
-async def _async_samples(source: Any) -> AsyncIterator[SampleOrError]:
-    async with closing_generator(_from_queue(source) if isinstance(source, asyncio.Queue) else aiter(source)) as items:
-        position = 0
-        async for item in items:
-            yield kept(item, position)
-            position += 1
+def _async_samples(source: Any) -> AsyncIterator[SampleOrError]:
+    return async_samples(_from_queue(source) if isinstance(source, asyncio.Queue) else source)
 
 
 async def _from_queue(queue: asyncio.Queue[Any]) -> AsyncIterator[Any]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime
 import functools
-from collections.abc import Mapping
+import numbers
+from collections.abc import Hashable, Mapping
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -72,7 +73,10 @@ def _as_numpy(value: Any) -> Any:
         return value
     if hasattr(value, "mask") and hasattr(value, "filled"):
         return value.tolist()
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, RuntimeError) as error:
+        raise Misfit(f"has a {type(value).__name__} that NumPy cannot take: {error}") from None
     return array if array.ndim else array[()]
 
 
@@ -85,7 +89,7 @@ def _as_stored(value: Any, kind: Any) -> Any:
     return array.ravel()
 
 
-def _mask_of(values: list[Any]) -> Any:
+def _nulls_among(values: list[Any]) -> Any:
     import pyarrow
 
     nulls = [each is None for each in values]
@@ -103,7 +107,7 @@ def _structs(values: list[Any], wanted: Mapping[str, Any]) -> Any:
             children[name] = _array_of([None if each is None else each.get(name) for each in values], wanted.get(name))
         except Misfit as misfit:
             raise misfit.within(name) from None
-    return pyarrow.StructArray.from_arrays(list(children.values()), list(children), mask=_mask_of(values))
+    return pyarrow.StructArray.from_arrays(list(children.values()), list(children), mask=_nulls_among(values))
 
 
 def _lists(values: list[Any], kinds: set[type], item: Any) -> Any:
@@ -114,11 +118,19 @@ def _lists(values: list[Any], kinds: set[type], item: Any) -> Any:
     traits = {(each.dtype, each.ndim) for each in present} if kinds == {np.ndarray} else set()
     if len(traits) == 1 and present[0].ndim == 1 and present[0].dtype.kind in "biuf":
         flat = np.concatenate(present)
-        return list_array(lengths, _mask_of(values), pyarrow.array(flat.astype(flat.dtype.newbyteorder("="))))
+        return list_array(lengths, _nulls_among(values), pyarrow.array(flat.astype(flat.dtype.newbyteorder("="))))
     items = list(chain.from_iterable(present))
-    if item is None and items and all(type(each) is tuple and len(each) == 2 and each[0] is not None for each in items):
-        return _maps(values, None)  # That is how pyarrow gives a map.
-    return list_array(lengths, _mask_of(values), _array_of(items, item))
+    if item is None and items and all(map(_is_map, present)):
+        return _maps(values, None)
+    return list_array(lengths, _nulls_among(values), _array_of(items, item))
+
+
+def _is_map(pairs: Any) -> bool:
+    """pyarrow gives a map as a list of pairs. Pairs of two numbers, or with a key twice, are more likely just pairs."""
+    if not all(type(each) is tuple and len(each) == 2 and isinstance(each[0], Hashable) for each in pairs):
+        return False
+    are_numbers = len(pairs) and all(isinstance(part, numbers.Number) for each in pairs for part in each)
+    return not are_numbers and len({key for key, _ in pairs} - {None}) == len(pairs)
 
 
 def _maps(values: list[Any], kind: Any) -> Any:
@@ -129,13 +141,15 @@ def _maps(values: list[Any], kind: Any) -> Any:
     items = _array_of([item for _, item in pairs], kind and kind.item_field)
     if kind is not None:
         keys = conformed(keys, kind.key_type)
-    return list_array([len(each or ()) for each in values], _mask_of(values), keys, items)
+    return list_array([len(each or ()) for each in values], _nulls_among(values), keys, items)
 
 
 def _scalars(values: list[Any]) -> Any:
     import pyarrow
 
     groups: dict[Any, list[Any]] = {}
+    if any(each is np.datetime64 or each.__name__ == "NaTType" for each in set(map(type, values))):
+        values = list(map(_plain_time, values))
     kinds = set(map(type, values)) - {NoneType}
     if len(kinds) == 1 and not issubclass(*kinds, datetime.datetime | datetime.time):  # type: ignore[call-arg]
         groups[None] = values
@@ -146,7 +160,7 @@ def _scalars(values: list[Any]) -> Any:
         if len(kinds) == 1 and kinds <= {str, bytes, float, bool}:
             array = pyarrow.array(values)
             return array if not hasattr(array, "chunks") else pyarrow.array(values, f"large_{array.type}")
-        kind = functools.reduce(widened, map(_type_of, groups.values()), pyarrow.null())
+        kind = functools.reduce(widened, map(_scalar_type, groups.values()), pyarrow.null())
         if kinds - {int} and any(issubclass(each, np.number | np.bool_) for each in kinds):
             return _numbers(values, kind)
         return pyarrow.array(values, kind)
@@ -157,6 +171,13 @@ def _scalars(values: list[Any]) -> Any:
         raise Misfit(f"has {last!r:.60}, which cannot be stored as it is: {error}") from None
 
 
+def _plain_time(value: Any) -> Any:
+    """NaT is a null, and pyarrow takes none of NumPy's units above seconds."""
+    if isinstance(value, np.datetime64) and np.datetime_data(value.dtype)[0] in ("Y", "M", "W", "D", "h", "m"):
+        return value.item()
+    return None if type(value).__name__ == "NaTType" else value
+
+
 def _numbers(values: list[Any], kind: Any) -> Any:
     """pyarrow takes NumPy's scalars unchecked, but checks Python's."""
     import pyarrow
@@ -165,7 +186,7 @@ def _numbers(values: list[Any], kind: Any) -> Any:
     return pyarrow.array(plain, "float32").cast(kind) if kind == pyarrow.float16() else pyarrow.array(plain, kind)
 
 
-def _type_of(values: list[Any]) -> Any:
+def _scalar_type(values: list[Any]) -> Any:
     """For values of one class and time zone."""
     import pyarrow
 

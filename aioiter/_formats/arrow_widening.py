@@ -229,4 +229,8 @@ def _cast(array: Any, kind: Any) -> Any:
         is_lost = before != after if before.dtype.kind != "f" else np.isinf(before) != np.isinf(after)
         if is_lost.any():
             raise Misfit(f"has {before[is_lost][0]}, which {kind} cannot hold")
+    if pyarrow.types.is_decimal(kind) and pyarrow.types.is_floating(array.type):
+        for before, after in zip(array.drop_null().to_pylist(), cast.drop_null().to_pylist(), strict=True):
+            if before != float(after):
+                raise Misfit(f"has {before}, which {kind} cannot hold")
     return cast

@@ -16,7 +16,12 @@ from aioiter._items.samples import as_sample, columns_of, data_names, types_of
 from aioiter._items.stacking import are_numeric, spread, stack, stack_field
 from aioiter._items.values import as_arrays, exact_array, stacked
 
-_USUAL_VALUES = {"labels": -100, "attention_mask": 0}
+IGNORED = -100  # PyTorch's losses leave this label out.
+LOSS_MASKS = "completion_mask", "assistant_masks"
+# The sequences that go with tokens, and what each is padded with.
+BESIDE_TOKENS = {"labels": IGNORED, "special_tokens_mask": 1} | dict.fromkeys(
+    ("attention_mask", "token_type_ids", *LOSS_MASKS), 0
+)
 
 
 class Padded(dict[str, Any]):
@@ -36,7 +41,8 @@ class PadToLongest:
 
     Args:
         value: What the padding holds, or a dict of that by field, in which the default is 0. Unless such a dict says
-            otherwise, "labels" is padded with -100 and "attention_mask" with 0.
+            otherwise, "labels" is padded with -100, "special_tokens_mask" with 1, and "attention_mask",
+            "token_type_ids", "completion_mask" and "assistant_masks" with 0.
         side: Where the padding goes: "right", or "left" for a model that is to generate.
         multiple_of: The padded length is rounded up to a multiple of this.
     """
@@ -110,8 +116,8 @@ class PadToLongest:
 
     def _value_for(self, name: str) -> Any:
         if isinstance(self.value, Mapping):
-            return self.value.get(name, _USUAL_VALUES.get(name, 0))
-        return _USUAL_VALUES.get(name, self.value)
+            return self.value.get(name, BESIDE_TOKENS.get(name, 0))
+        return BESIDE_TOKENS.get(name, self.value)
 
 
 def _as_sequences(column: Column) -> Column:

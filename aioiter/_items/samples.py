@@ -74,7 +74,7 @@ def snapshot(value: Any) -> Any:
         return list(value if not value or isinstance(value[0], _IMMUTABLE) else map(snapshot, value))
     if type(value) is tuple or is_named_tuple(type(value)):
         return tuple_of(type(value), map(snapshot, value))
-    if hasattr(value, "clone"):  # A shallow copy of a PyTorch tensor would share its memory.
+    if hasattr(value, "clone") and hasattr(value, "__dlpack__"):  # A shallow copy of a tensor would share its memory.
         return value.clone()
     return copy.copy(value) if isinstance(value, bytearray) or hasattr(value, "__array_interface__") else value
 
@@ -89,6 +89,18 @@ def tuple_of(kind: Any, parts: Iterable[Any]) -> Any:
 
 def is_absent(value: Any) -> bool:
     return isinstance(value, tuple) and not value
+
+
+def entries_of(item: Any, data_name: str = "data", label_name: str = "label") -> dict[str, Any]:
+    """An item's values by name. A dict gives its entries, and other data or labels get these names."""
+    data, label, _ = as_sample(item)
+    entries: dict[str, Any] = {}
+    for name, part in (data_name, data), (label_name, label):
+        own = part if isinstance(part, Mapping) else {} if is_absent(part) else {name: part}
+        if entries and (both := entries.keys() & own.keys()):
+            raise ValueError(f"the data and the label both have {min(both)!r}; rename one")
+        entries.update(own)
+    return entries
 
 
 def data_names(columns: Columns) -> list[str]:

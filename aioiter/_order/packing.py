@@ -139,7 +139,7 @@ class WholeDocuments:
 
 
 def _cut_to_fit(lengths: Indices, length: int, too_long: str) -> Pieces:
-    """These pieces have no rows yet."""
+    """What `too_long` leaves of each document. The pieces are not in rows yet."""
     counts = np.ones(len(lengths), np.int64)
     if too_long != "truncate":
         are_long = lengths > length

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -130,3 +131,22 @@ def _by_name(names: list[str], columns: list[Column]) -> dict[str, Column]:
     if len(set(names)) < len(names):
         raise ValueError(f"the table's columns must have different names, not {names}")
     return dict(zip(names, columns, strict=True))
+
+
+def schema_of(table: Any) -> Any:
+    """The Arrow schema of a table in memory, or None if it is none or has none."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(table).__mro__}
+    if "pyarrow" in libraries:
+        return getattr(table, "schema", None)
+    if "datasets" in libraries and hasattr(table, "format") and table.format["type"] is None:
+        return table.features.arrow_schema if table.format["columns"] == table.column_names else None
+    if "polars" in libraries and hasattr(table, "columns"):
+        return table[:0].to_arrow().schema
+    if "pandas" in libraries and hasattr(table, "columns"):
+        import pyarrow
+
+        with contextlib.suppress(
+            pyarrow.ArrowException, OverflowError
+        ):  # Writing then names the row that does not fit.
+            return pyarrow.Schema.from_pandas(table, preserve_index=False)
+    return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,8 @@ from aioiter._core.arrays import Array, Indices
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError
-from aioiter._items.samples import Sample, is_absent, samples_of, samples_or_errors
+from aioiter._items.padding import BESIDE_TOKENS
+from aioiter._items.samples import Sample, entries_of, samples_of, samples_or_errors
 from aioiter._items.stacking import are_numeric
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.kept_tokens import Document, KeptTokens
@@ -21,15 +21,13 @@ from aioiter._readers.passes import Workers, each_piece
 from aioiter._readers.source import Source, located
 from aioiter._threads.forks import ProcessLocal
 
-LOSS_MASKS = "completion_mask", "assistant_masks"
-_BESIDE_TOKENS = "labels", "token_type_ids", "special_tokens_mask", *LOSS_MASKS
-
 
 class Documents:
     """Those that a function of the user's has made are kept, as it may be slow and a document lies in many rows."""
 
     def __init__(self, source: Source, count: int, *, keeps: bool) -> None:
         self._source = source
+        self._first: tuple[int, set[str]] | None = None  # A document's position, and the names of its sequences.
         self.kept = KeptTokens(count, source.describe().storages) if keeps else None
         self._making = ProcessLocal(threading.Lock)
 
@@ -38,6 +36,7 @@ class Documents:
         lengths, done = [np.empty(0, np.int64)], 0
         with contextlib.closing(each_piece(handle, _documents_of, Workers(None, False), "packing", cancel)) as pieces:
             for documents in pieces:
+                self._require_alike(dict(enumerate(documents, done)))
                 lengths.append(np.array([len(each[main_field(each)]) for each in documents], np.int64))
                 if self.kept is not None:
                     self.kept.add(dict(enumerate(documents, done)), cancel)
@@ -56,7 +55,18 @@ class Documents:
                 found |= self._completed(columns, wanted, expected)
             else:
                 found |= self._completed_once(self.kept, columns, wanted, expected, cancel)
+        self._require_alike(found)
         return [found[position] for position in expected]
+
+    def _require_alike(self, documents: Mapping[int, Document | FormatError]) -> None:
+        for position, document in documents.items():
+            if isinstance(document, dict):
+                first, names = self._first = self._first or (position, set(document))
+                if document.keys() != names:
+                    raise ValueError(
+                        f"the samples to pack must all have the same sequences, but only one of those at positions "
+                        f"{first} and {position} has {min(names ^ document.keys())!r}"
+                    )
 
     def _completed(
         self, columns: Columns, positions: list[int], lengths: dict[int, int]
@@ -82,7 +92,7 @@ class Documents:
 
 
 def main_field(names: Collection[str]) -> str:
-    others = [name for name in names if name not in _BESIDE_TOKENS]
+    others = [name for name in names if name not in BESIDE_TOKENS]
     return "input_ids" if "input_ids" in names else next(iter(others or names))
 
 
@@ -111,12 +121,9 @@ def _document(sample: Sample, length: int | None) -> Document:
 
 def _sequences(sample: Sample) -> dict[str, Array]:
     """The fields that are sequences of numbers. A label that is one counts as "labels"."""
-    named: dict[str, Any] = {}
-    for default, part in ("data", sample.data), ("labels", sample.label):
-        named |= part if isinstance(part, Mapping) else {default: part} if not is_absent(part) else {}
     found = {}
-    for name, value in named.items():
-        is_list = isinstance(value, list) and (not value or are_numeric(value[:1]))
+    for name, value in entries_of(sample, "data", "labels").items():
+        is_list = isinstance(value, list | tuple | range) and (not value or are_numeric(list(value[:1])))
         is_sequence = is_list or (hasattr(value, "ndim") and value.ndim > 0)
         if is_sequence and name != "position_ids":
             found[name] = array = np.asarray(value)
@@ -125,4 +132,6 @@ def _sequences(sample: Sample) -> dict[str, Array]:
                     f"pack takes vectors of integers, but {name!r} is {array.dtype} of shape {array.shape} in the "
                     f"sample with key {sample.key}"
                 )
-    return found
+    # An empty list beside tokens, such as one of tags, does not show that it is meant for numbers.
+    known = "input_ids", *BESIDE_TOKENS
+    return {name: each for name, each in found.items() if len(each) or name in known} or found

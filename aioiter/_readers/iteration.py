@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -16,12 +16,13 @@ from anyio.lowlevel import checkpoint
 from aioiter._core.cancel import CancelToken, EventLoop
 from aioiter._core.columns import Columns
 from aioiter._core.errors import FormatError, Outage
-from aioiter._items.samples import Sample, SampleOrError, items_of, samples_or_errors
+from aioiter._items.samples import Sample, SampleOrError, items_of, kept, samples_or_errors
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.source import Source, located
 from aioiter._threads.bridge import LoopCalls
 from aioiter._threads.forks import ProcessLocal
 from aioiter._threads.future import Future
+from aioiter._threads.iterators import closing_generator
 from aioiter._threads.prefetcher import Prefetcher
 from aioiter._threads.turns import Consumer
 
@@ -225,3 +226,12 @@ class Followed:
             return None
         finally:
             self._lock.release()
+
+
+async def async_samples(source: AsyncIterable[Any]) -> AsyncIterator[SampleOrError]:
+    """The items of the user's async iterable, each as a sample that is safe to keep."""
+    async with closing_generator(aiter(source)) as items:
+        position = 0
+        async for item in items:
+            yield kept(item, position)
+            position += 1

@@ -14,7 +14,7 @@ from aioiter._core.arguments import shown
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import KEYS, TEXT, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, missing
-from aioiter._items.samples import Sample, as_sample, data_names, is_absent, items_of
+from aioiter._items.samples import Sample, data_names, entries_of, items_of
 from aioiter._items.transforms import blamed, result_for, transformed
 from aioiter._processes.messages import SentOnce
 from aioiter._readers.description import Fingerprint
@@ -38,7 +38,7 @@ class Mapper:
         rows = [_Row(columns.key(at), items[at], {}) for at in sound]
         if self.is_batched or self.keep:
             names = _sole_names(columns)
-            rows = [row._replace(entries=_entries(row.item, *names)) for row in rows]
+            rows = [row._replace(entries=entries_of(row.item, *names)) for row in rows]
         kept = [self._kept(row) for row in rows]  # The function may change the rows.
         with self.function.turn() as function:
             if self.is_batched:
@@ -68,14 +68,6 @@ def _sole_names(columns: Columns) -> tuple[str, str]:
     """What to call data and a label that are no dicts."""
     data, labels = data_names(columns), columns.roles.label
     return data[0] if len(data) == 1 else "data", labels[0] if len(labels) == 1 else "label"
-
-
-def _entries(item: Any, data_name: str, label_name: str) -> dict[str, Any]:
-    data, label, _ = as_sample(item)
-    entries: dict[str, Any] = {}
-    for name, part in (data_name, data), (label_name, label):
-        entries.update(part if isinstance(part, Mapping) else {} if is_absent(part) else {name: part})
-    return entries
 
 
 def _call_on_one(function: Callable[[Any], Any], row: _Row) -> Sample | FormatError:

@@ -16,15 +16,15 @@ from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, warn
+from aioiter._items.padding import IGNORED, LOSS_MASKS
 from aioiter._order.packing import EndToEnd, WholeDocuments
 from aioiter._readers.description import Description, Fingerprint, Sequences, unknown
-from aioiter._readers.documents import LOSS_MASKS, Documents, main_field
+from aioiter._readers.documents import Documents, main_field
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.selection import View
 from aioiter._readers.source import Source, or_all
 from aioiter._threads.forks import Lazy
 
-_IGNORED = -100  # PyTorch's losses leave this label out.
 _CHANGES = {"truncate": "truncated", "split": "split", "drop": "dropped"}
 
 
@@ -174,7 +174,7 @@ class Packed(View):
         counts = itertools.chain.from_iterable(zip(sizes.tolist(), spare, strict=True))
         fields["position_ids"] = self._joined([self._ramp[:count] for count in counts if count], len(positions))
         if "labels" in fields and main != "labels":  # A model would learn a first token from the document before it.
-            np.copyto(np.asarray(fields["labels"]), _IGNORED, where=np.equal(fields["position_ids"], 0))
+            np.copyto(np.asarray(fields["labels"]), IGNORED, where=np.equal(fields["position_ids"], 0))
         bad_rows = {int(rows[at]): error for at, error in errors.items()}
         return Columns(fields, positions.copy(), bad_rows, Roles(data_type=dict, is_bare=self._is_bare))
 
@@ -193,10 +193,6 @@ class Packed(View):
         samples = self._documents.read(wanted, lengths[firsts[order]], cancel)
         fields = [None if isinstance(sample, FormatError) else sample for sample in samples]
         names = next(filter(None, fields), {}).keys()
-        if any(each is not None and each.keys() != names for each in fields):
-            raise ValueError(
-                f"the samples to pack must all have the same sequences, but not all have just {list(names)}"
-            )
         spans = list(zip(map(fields.__getitem__, which.tolist()), starts.tolist(), ends.tolist(), strict=True))
         stretches = {
             name: [
@@ -213,7 +209,7 @@ class Packed(View):
     ) -> list[Any]:
         """Each stretch, its `eos` and the padding after it. In other fields, an `eos` repeats the value before it."""
         eos, pad_id = self._packing.eos, self._packing.pad_id
-        filler = _IGNORED if name == "labels" else 0
+        filler = IGNORED if name == "labels" else 0
         if is_main:
             filler = (eos or 0) if pad_id is None else pad_id
         parts: list[Any] = []
@@ -221,7 +217,7 @@ class Packed(View):
             parts.append(stretch[skipped:] if skipped else stretch)
             if has_eos:
                 before = stretch[-1] if len(stretch) else 0
-                is_token = is_main or (name == "labels" and before != _IGNORED)
+                is_token = is_main or (name == "labels" and before != IGNORED)
                 parts.append(_repeated(int(eos if is_token and eos is not None else before), 1, stretch.dtype))
             if spare:
                 parts.append(_repeated(filler, spare, stretch.dtype))
@@ -267,7 +263,7 @@ def _count_too_long(spans: Indices, packing: Packing) -> int:
 def _labels_from(stretches: dict[str, list[Array]], main: str) -> list[Array]:
     labels = stretches[main]
     for masks in (stretches[name] for name in LOSS_MASKS if name in stretches):
-        labels = [np.where(mask, each.astype(np.int64), _IGNORED) for each, mask in zip(labels, masks, strict=True)]
+        labels = [np.where(mask, each.astype(np.int64), IGNORED) for each, mask in zip(labels, masks, strict=True)]
     return labels
 
 

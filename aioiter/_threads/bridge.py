@@ -32,7 +32,7 @@ for _library in {"asyncio", "trio"} & sys.modules.keys():
         importlib.import_module(f"anyio._backends._{_library}")
 
 
-def _call_soon() -> Callable[[Callable[[], object]], None]:
+def loop_caller() -> Callable[[Callable[[], object]], None]:
     """A function by which any thread has the running loop make a call.
 
     `anyio.from_thread.run_sync` would wait for the loop, and so stop the reading ahead during each training step.
@@ -53,7 +53,7 @@ async def wait_for(*futures: Future[Any], seconds: float | None = None) -> None:
         await checkpoint()
         return
     event = anyio.Event()
-    wake = partial(_call_soon(), event.set)
+    wake = partial(loop_caller(), event.set)
     try:
         for future in futures:
             future.add_done_callback(wake)
@@ -118,7 +118,7 @@ def _start_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> 
     """Cancelling the future ends the task."""
     is_asyncio = isinstance(current_token().native_token, asyncio.AbstractEventLoop)
     stop = (_start_asyncio_task if is_asyncio else _start_trio_task)(function, result)
-    result.add_done_callback(partial(_stop_task, result.token, partial(_call_soon(), stop)))
+    result.add_done_callback(partial(_stop_task, result.token, partial(loop_caller(), stop)))
 
 
 def _start_asyncio_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> Callable[[], object]:

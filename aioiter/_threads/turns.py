@@ -8,6 +8,7 @@ so it never waits for itself.
 from __future__ import annotations
 
 import contextlib
+import inspect
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -63,16 +64,16 @@ class UserFunction:
 
 
 # An entry lasts only while a `UserFunction` keeps its owner alive, so an id is never that of another object.
-_turns: ProcessLocal[weakref.WeakValueDictionary[int, threading.RLock]] = ProcessLocal(weakref.WeakValueDictionary)
+_turns: ProcessLocal[weakref.WeakValueDictionary[Any, threading.RLock]] = ProcessLocal(weakref.WeakValueDictionary)
 _turns_lock = process_lock()
 
 
 def _new_turn(function: Any, workers: int | None) -> threading.RLock | threading.Semaphore:
-    """The methods of one object share a turn, as do the closures that one line of code makes."""
+    """Each look-up of a method makes a new object, so a method goes by its owner and its name."""
     if workers is not None and workers > 1:
         return threading.Semaphore(workers)
     while isinstance(function, partial):
         function = function.func
-    owner = getattr(function, "__self__", getattr(function, "__code__", function))
+    key = (id(function.__self__), function.__name__) if inspect.ismethod(function) else (id(function), "__call__")
     with _turns_lock():
-        return _turns().setdefault(id(owner), threading.RLock())
+        return _turns().setdefault(key, threading.RLock())

@@ -22,7 +22,7 @@ class Claim:
     A mark that nobody holds is a killed writer's. Only then is the folder listed, for the files to remove.
 
     The claim owns each file from before it is made, so an interrupt at any moment leaves none that is unknown.
-    Unless it `clears`, what a killed writer has left stays until `clear` is called, and so does the mark.
+    With `clears=False`, a killed writer's files and mark stay until `clear` is called, so that a write can resume.
     """
 
     def __init__(self, path: str, *, clears: bool = True) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import AsyncIterable, Callable, Generator, Iterable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -14,10 +14,11 @@ from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_building import table_array
 from aioiter._formats.arrow_widening import Misfit
 from aioiter._items.samples import Sample, kept, samples_of, without_errors
-from aioiter._readers.iteration import pieces_of
+from aioiter._readers.iteration import async_samples, pieces_of
 from aioiter._readers.passes import Workers, each_piece
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.source import Source, require_sound
+from aioiter._threads.iterators import AsyncItems
 from aioiter._writers.journal import START_AGAIN
 from aioiter._writers.parquet import ParquetOutput
 from aioiter._writers.shards import Output
@@ -40,6 +41,20 @@ def encoded_items(items: Iterable[Any], output: Output) -> Runs:
             run, held = [], 0
     if run:
         yield len(run), encode(run)
+
+
+def awaited_items(items: AsyncIterable[Any], cancel: CancelToken) -> Generator[list[Any], None, None]:
+    """The items in the groups in which they arrive. The caller's loop reads them, a few MB ahead at most."""
+    source, wanted = AsyncItems(partial(async_samples, items)), 1
+    try:
+        while True:
+            source.request(cancel.event_loop, wanted).wait_unless(cancel)
+            if not (arrived := source.take()):
+                return
+            yield arrived
+            wanted = min(_BYTES_AT_ONCE // (value_bytes(arrived[-1]) + 1) + 1, 2 * wanted, _ITEMS_AT_ONCE)
+    finally:
+        source.close()
 
 
 def encoded_rows(reader: Reader, output: Output, workers: Workers, cancel: CancelToken, *, resumes: bool) -> Runs:

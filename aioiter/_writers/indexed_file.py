@@ -33,23 +33,26 @@ class IndexedFile:
     def __init__(
         self, path: str, index: str | bool, stored: Format, claim: Claim, finished: Sequence[str] = ()
     ) -> None:
-        self._path, self._format = path, stored
+        self._format = stored
         index_path = usable_index_name(path, stored) if index is True else index
         if index_path and not may_replace_as_index(index_path):
             reason = "this file is no index, and the writer's index would replace it; pass index=False or another path"
             raise FileExistsError(errno.EEXIST, reason, index_path)
+        data = AtomicFile(path, claim, *finished[:1])
+        try:
+            self._begin(path, data, AtomicFile(index_path, claim, *finished[1:]) if index_path else None)
+        except BaseException:
+            data.discard()
+            raise
+
+    def _begin(self, path: str, data: AtomicFile, index: AtomicFile | None) -> None:
+        self._path, self.data, self.index = path, data, index
+        self.files = [data] if index is None else [data, index]
         self._compressor = compressor_for(path)
         self.size = self.count = 0  # The size is that before compression, which is what the index counts in.
         self._head = self._tail = b""
         self.block_rows: list[int] | None = None  # These two are for the manifest, in the formats that have them.
         self.tokens: int | None = None
-        self.data = AtomicFile(path, claim, *finished[:1])
-        try:
-            self.index = AtomicFile(index_path, claim, *finished[1:]) if index_path else None
-        except BaseException:
-            self.data.discard()
-            raise
-        self.files = [self.data] if self.index is None else [self.data, self.index]
 
     def write(self, content: bytes) -> None:
         self.size += len(content)

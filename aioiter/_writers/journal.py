@@ -29,7 +29,7 @@ class Finished(NamedTuple):
 
 
 class Journal:
-    """`about` has the source and the settings, by what messages call them."""
+    """`about` has what a resume must match. Each key is how an error names a mismatch, as in "other settings"."""
 
     def __init__(self, claim: Claim, about: Mapping[str, Any]) -> None:
         self._claim, self._about = claim, {what: digest_of(each) for what, each in about.items()}
@@ -84,7 +84,7 @@ def is_whole(shard: Finished, real_paths: list[str], claim: Claim) -> bool:
             file.seek(max(size - DIGEST_END_BYTES, 0))
             if shard_digest(size, head, file.read()) != shard.listed.digest:
                 return False
-        # An index gets its name after its data, so beside data that has none, the real one is that of an older set.
+        # Data is renamed before its index. While the data has its temporary name, a real index is an older set's.
         if os.path.exists(paths[0]) and not all(map(os.path.exists, paths)):
             return False
         for path, real in reversed(list(zip(paths, real_paths, strict=True))):

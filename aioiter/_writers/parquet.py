@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -70,7 +72,7 @@ class ParquetOutput(Output):
 
         if not self._is_fixed:
             self._type = self._with_given(pyarrow.struct(list(schema)))
-            self._metadata = schema.metadata if self._given is None else None  # It may describe the old types.
+            self._metadata = schema.metadata and _still_true(schema.metadata, self._given.names if self._given else [])
             self._is_fixed = True
 
     def _with_given(self, kind: Any) -> Any:
@@ -118,8 +120,7 @@ class ParquetOutput(Output):
 
     def _flush(self) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if waiting:
-            table = self._table_of(waiting, self.count)
+        for table in _with_fitting_dictionaries(self._table_of(waiting, self.count)) if waiting else ():
             step = -(-len(table) // max(table.nbytes // self._group_bytes, 1))
             for at in range(0, len(table), step):
                 self.append(Record(table[at : at + step], rows=min(step, len(table) - at)))
@@ -182,7 +183,7 @@ class ParquetOutput(Output):
 
     def _again(self, file: IndexedFile) -> IndexedFile:
         if file.data.name == file.data.path:
-            reason = "the rows' types have changed, and this file system cannot rename a file that is written again"
+            reason = "the rows' types have changed, and a file that is written in place cannot be written again"
             raise ValueError(f"{self.path}: {reason}. Pass schema=")
         return self._new_file(file.data.given_path)
 
@@ -239,6 +240,33 @@ class ParquetOutput(Output):
 
 def _encoded(wanted: dict[str, Any], samples: list[Sample]) -> list[Any]:
     return [rows_array(encoded_each(fields_of, samples), wanted)]
+
+
+def _still_true(metadata: dict[bytes, bytes], changed: list[str]) -> dict[bytes, bytes]:
+    """Without what pandas and `datasets` have noted about the columns whose types have changed."""
+    metadata = dict(metadata)
+    if changed and b"pandas" in metadata:
+        notes = json.loads(metadata[b"pandas"])
+        notes["columns"] = [each for each in notes["columns"] if each["name"] not in changed]
+        metadata[b"pandas"] = json.dumps(notes).encode()
+    if changed and b"huggingface" in metadata:
+        notes = json.loads(metadata[b"huggingface"])
+        for name in changed:
+            notes.get("info", {}).get("features", {}).pop(name, None)
+        metadata[b"huggingface"] = json.dumps(notes).encode()
+    return metadata
+
+
+def _with_fitting_dictionaries(table: Any) -> list[Any]:
+    """In parts, if its categories are more than their index can count. Nothing could read such a row group."""
+    import pyarrow
+
+    try:
+        if re.search(r"indices=u?int(8|16)", str(table.schema.types)):
+            table.unify_dictionaries()
+    except pyarrow.ArrowException:
+        return [pyarrow.table(each) for each in table.to_batches() if len(each)]
+    return [table]
 
 
 def _first_conformed(array: Any, kind: Any, count: int) -> Any:

@@ -88,7 +88,7 @@ class Record(NamedTuple):
 
 
 class Unwritable(ValueError, TypeError):
-    """A row holds what its format cannot. Whether its value or its type is to blame depends on the other rows."""
+    """A row holds what its format cannot. It is both errors, as callers may expect either for a bad value."""
 
 
 class Output:
@@ -180,6 +180,10 @@ class Output:
     def has_row(self, number: int, encoded: Any, *, is_last: bool) -> bool:
         """Whether this is the first or the last row of a finished shard."""
         return self._end_digests[number][is_last] == digest_of(encoded)
+
+    def send_to(self, file: IndexedFile) -> None:
+        """Write to this file, and make none."""
+        self._files = [file]
 
     def create(self) -> None:
         if not self._files:

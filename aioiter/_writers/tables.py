@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from aioiter._formats import tokens
 from aioiter._formats.json_text import json_text
 from aioiter._formats.jsonl import Jsonl
 from aioiter._formats.tokens import Tokens
-from aioiter._items.samples import Sample, is_absent
+from aioiter._items.samples import Sample, entries_of
 from aioiter._writers.indexed_file import IndexedFile
 from aioiter._writers.journal import Finished
 from aioiter._writers.shards import Output, Record
@@ -22,15 +21,10 @@ from aioiter._writers.shards import Output, Record
 
 def fields_of(sample: Sample) -> dict[str, Any]:
     """A dict gives its entries, and a bare value the field "data" or "label"."""
-    fields: dict[str, Any] = {}
     for role, part in ("data", sample.data), ("label", sample.label):
         if isinstance(part, tuple) and part:
             raise TypeError(f"the {role} is a tuple, whose parts have no names to store; make it a dict")
-        own = dict(part) if isinstance(part, Mapping) else {} if is_absent(part) else {role: part}
-        if both := fields.keys() & own.keys():
-            raise ValueError(f"the data and the label both have {min(both)!r}; rename one")
-        fields |= own
-    return fields
+    return entries_of(sample)
 
 
 class JsonlOutput(Output):
@@ -41,8 +35,8 @@ class JsonlOutput(Output):
         return f"{json_text(fields_of(sample))}\n".encode()
 
     def _list(self, file: IndexedFile, record: Record) -> None:
-        assert file.index is not None
-        file.index.write(b"%d %d\n" % (file.size, len(record.content)))
+        if file.index is not None:
+            file.index.write(b"%d %d\n" % (file.size, len(record.content)))
 
     def _end(self, file: IndexedFile) -> None:
         self._list(file, Record(b""))

@@ -43,7 +43,7 @@ class TarOutput(Output):
 
     def _record_of(self, encoded: Any, keeps_keys: bool) -> Record:
         members, key = encoded
-        return self.accept(members, key if keeps_keys else None)
+        return self.accept(members, key if keeps_keys and "__key__" not in members else None)
 
     def accept(self, fields: Mapping[str, Any], key: str | int | None) -> Record:
         if not isinstance(fields, Mapping) or not all(isinstance(field, str) for field in fields):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,6 +17,7 @@ import numpy as np
 from aioiter._core.arguments import StrPath, choice, shown
 from aioiter._core.cancel import CancelToken
 from aioiter._formats.arrow_widening import Misfit
+from aioiter._readers.data_frames import schema_of
 from aioiter._readers.passes import Workers
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.recognising import plain_name
@@ -23,8 +26,9 @@ from aioiter._readers.source import Source, keys_of
 from aioiter._threads.bridge import LoopCalls, wait_shielded
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.future import Future
-from aioiter._writers.encoding import encoded_items, encoded_rows, take_up
+from aioiter._writers.encoding import Runs, awaited_items, encoded_items, encoded_rows, take_up
 from aioiter._writers.interrupts import uninterrupted
+from aioiter._writers.open_file import OpenFile, UnindexedFile
 from aioiter._writers.parquet import ParquetOutput
 from aioiter._writers.records import RecordOutput
 from aioiter._writers.shards import Output, ShardPattern, has_place_for_number, output_path
@@ -79,16 +83,32 @@ def write(
 
 async def awrite(
     reader: Any,
-    path: StrPath,
+    path: Any,
     *,
+    format: str | None = None,
     shard_bytes: int | None = None,
     schema: Any = None,
     resume: bool = False,
     workers: int | None = None,
     processes: bool = False,
 ) -> int:
-    """As `write`, with the same `reader`, `path`, `shard_bytes`, `schema`, `resume`, `workers` and `processes`."""
-    job = _checked(reader, path, shard_bytes, schema, resume, Workers(workers, processes))
+    """As `write`, with the same `shard_bytes`, `schema`, `resume`, `workers` and `processes`.
+
+    Args:
+        reader: It may also be an async iterable, such as a stream.
+        path: It may also be a binary file of aiofiles' or anyio's, or anything else with an async `write`. That gets
+            the rows as they come, with no index, and stays open. After an error, it keeps what it has been given.
+        format: For such a file, if its name does not say: "jsonl", "rec", "tfrecord" or "tar", which may end in ".gz"
+            or the like, or "parquet". Parquet's types cannot widen there after the first 8 MB, so pass `schema`.
+    """
+    if hasattr(path, "write"):
+        name, file = _name_of(path, format, shard_bytes), path
+    elif format is None:
+        name, file = path, None
+    else:
+        raise TypeError("format= is for an open file. A path's suffix names its format")
+    job = _checked(reader, name, shard_bytes, schema, resume, Workers(workers, processes), is_awaited=True)
+    job.file = file
     loop = job.cancel.event_loop = LoopCalls()
     future = job.start()
     try:
@@ -99,11 +119,39 @@ async def awrite(
     return future.result()
 
 
-def _checked(items: Any, path: StrPath, shard_bytes: int | None, schema: Any, resume: bool, workers: Workers) -> Job:
+def _name_of(file: Any, stored: str | None, shard_bytes: int | None) -> str:
+    """A name whose suffix gives the format of an open file."""
+    if isinstance(file, io.IOBase):
+        raise TypeError("awrite needs a path or an async file. Wrap a plain file with anyio.wrap_file")
+    if getattr(file, "encoding", None):
+        raise TypeError('the file is open for text; open it with "wb"')
+    own = getattr(file, "name", None)
+    name = f"file.{stored}" if stored else os.path.basename(own) if isinstance(own, str | os.PathLike) else ""
+    kind = OUTPUTS.get(os.path.splitext(plain_name(name))[1].lower())
+    if kind in (None, TokenOutput):
+        raise ValueError('for an open file, pass format="jsonl", "rec", "tfrecord", "tar" or "parquet"')
+    if shard_bytes is not None:
+        raise ValueError("an open file cannot be cut into shards, so shard_bytes needs a path")
+    return name.replace("%", "_")
+
+
+def _checked(
+    items: Any,
+    path: StrPath,
+    shard_bytes: int | None,
+    schema: Any,
+    resume: bool,
+    workers: Workers,
+    *,
+    is_awaited: bool = False,
+) -> Job:
+    given = items
     if not isinstance(items, Reader) and is_sequence(items):
         items = SequenceReader(items)
-    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-        raise TypeError(f"write needs a reader or an iterable of items, not {shown(items)}")
+    is_async = is_awaited and isinstance(items, AsyncIterable) and not isinstance(items, Reader)
+    if not is_async and (isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable)):
+        advice = ". Use awrite for an async one" * isinstance(items, AsyncIterable)
+        raise TypeError(f"write needs a reader or an iterable of items, not {shown(items)}{advice}")
     name = output_path("path", path)
     if shard_bytes is None and has_place_for_number(name):
         shard_bytes = _DEFAULT_SHARD_BYTES
@@ -116,8 +164,15 @@ def _checked(items: Any, path: StrPath, shard_bytes: int | None, schema: Any, re
         raise TypeError("resume=True needs a reader or a list, as an iterable cannot start in its middle")
     if resume and shard_bytes is None:
         raise ValueError(f"resume=True keeps whole shards, so {name} needs a place for a number, as in part-%05d")
-    options = {} if schema is None else {"schema": schema}
-    return Job(partial(kind, name, shard_bytes, **options), items, workers, resume)
+    make = partial(_parquet_output, given, schema) if kind is ParquetOutput else kind
+    return Job(partial(make, name, shard_bytes), items, workers, resume, is_async)
+
+
+def _parquet_output(items: Any, schema: Any, path: str, shard_bytes: int | None) -> Output:
+    output = ParquetOutput(path, shard_bytes, schema)
+    if (own := schema_of(items)) is not None:
+        output.copy_schema(own)
+    return output
 
 
 @dataclass
@@ -128,6 +183,8 @@ class Job:
     items: Any
     workers: Workers = Workers(None, False)  # noqa: RUF009
     resumes: bool = False
+    is_async: bool = False  # Whether the items are awaited on the loop of `cancel`.
+    file: Any = None  # An open async file, in place of the output's path.
     cancel: CancelToken = field(default_factory=CancelToken)
     _future: Future[int] | None = None
     _is_committing: bool = False
@@ -151,24 +208,42 @@ class Job:
         output, keeps_keys, cancel = self.make_output(), True, self.cancel
         if isinstance(self.items, Reader):
             source = handle_of(self.items).open(cancel)
-            _require_other_files(source, output.path)
+            if self.file is None:
+                _require_other_files(source, output.path)
             if output.stores_keys:
                 keys = keys_of(source, cancel)
                 keeps_keys = not keys.dtype.hasobject and len(np.unique(keys)) == len(keys)
-        os.makedirs(os.path.dirname(output.path), exist_ok=True)
+        sent = None if self.file is None else OpenFile(self.file, output.path, cancel)
+        if sent is None:
+            os.makedirs(os.path.dirname(output.path), exist_ok=True)
+        else:
+            output.send_to(UnindexedFile(sent))
         with contextlib.ExitStack() as own:
             writer = (outputs or own).enter_context(Writer(output))
             if isinstance(self.items, Reader):
                 rest = take_up(self.items, output, cancel, resumes=self.resumes)
                 pieces = encoded_rows(rest, output, self.workers, cancel, resumes=self.resumes)
+            elif self.is_async:
+                groups = own.enter_context(contextlib.closing(awaited_items(self.items, cancel)))
+                pieces = _as_they_come(groups, output, sent)
             else:
                 pieces = encoded_items(self.items, output)
             with contextlib.closing(pieces):
                 count = _store(pieces, output, keeps_keys, cancel)
             finish(writer)
-            self._is_committing = True  # `stop` looks at this after it cancels, so one of the two sees the other.
+            self._is_committing = True  # `stop` cancels and then reads this. So either it waits, or this stops.
             cancel.raise_if_cancelled()
         return count
+
+
+def _as_they_come(groups: Iterable[list[Any]], output: Output, sent: OpenFile | None) -> Runs:
+    """Someone may be waiting at the other end of an open file, so that is not left to wait for later items."""
+    if sent is None or not output.format.is_sequential:
+        yield from encoded_items(itertools.chain.from_iterable(groups), output)
+        return
+    for group in groups:
+        yield from encoded_items(group, output)
+        sent.finish()
 
 
 def _store(pieces: Iterable[tuple[int, list[Any]]], output: Output, keeps_keys: bool, cancel: CancelToken) -> int:

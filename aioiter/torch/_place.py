@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import DistributedSampler
 
-from aioiter._batching.batcher import Batcher
+from aioiter._batching.batcher import Batcher, epoch_lengths
 from aioiter._batching.state import folded, unfolded
 from aioiter._readers.sequence import is_sequence
 from aioiter._streams.stream import Stream
@@ -118,7 +118,7 @@ class Place:
     def lengths(self) -> Iterator[int]:
         """That of this epoch, and those of the later ones."""
         if not self.arguments.is_one_pass:
-            return self.batcher._epoch_lengths()
+            return epoch_lengths(self.batcher)
         if self._options.get("last_batch") != "roll_over":
             return itertools.repeat(self.length())
         count, size = len(self.source), self.batcher.batch_size * self.batcher.world_size

@@ -108,7 +108,7 @@ class _Loss(torch.Tensor):
     """Trainer weights a batch's loss by repeating it as often as its own batch size. This counts the batch's rows."""
 
     rows: int
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    def repeat(self, *sizes: Any) -> torch.Tensor:  # type: ignore[override]
+    def repeat(self, *sizes: Any) -> torch.Tensor:
         return self.as_subclass(torch.Tensor).repeat(self.rows)

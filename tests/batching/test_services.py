@@ -191,3 +191,14 @@ async def test_async_transforms_keep_the_order_and_resume_exactly():
     assert seen + [data.tolist() async for data, _ in resumed] == expected
     with pytest.raises(TypeError, match="async for"):
         next(batcher)
+
+
+@on_both_loops
+async def test_an_object_with_a_clone_method_is_passed_as_it_is():
+    reply, _ = anyio.create_memory_object_stream()
+
+    async def requests():
+        yield {"number": 1, "reply": reply}
+
+    with reply, _:
+        assert [batch["reply"][0] is reply async for batch in Batcher(requests(), 2)] == [True]

@@ -15,6 +15,11 @@ from aioiter.torch import Loader
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:::torch", "ignore:::torchmetrics")
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(5)
+
+
 def loader(**options):
     return Loader(aioiter.ArrayReader(np.ones((20, 2), np.float32), np.arange(20)), 4, shuffle=True, **options)
 
@@ -53,7 +58,7 @@ def fit(folder, checkpoint=None, steps_a_checkpoint=None, **options):
 
 
 def three_epochs():
-    reference = loader()
+    reference = loader(seed=5)
     return [batch for _ in range(3) for batch in indices(reference)]
 
 
@@ -125,7 +130,7 @@ def test_a_resume_from_every_checkpoint(tmp_path, kind):
         rest = trained(tmp_path / "again", LOADERS[kind], tmp_path / f"epoch={epoch}.ckpt")
         assert rest == whole[(epoch + 1) * len(whole) // 3 :], epoch
     if kind == "roll_over":  # Lightning keeps to the first epoch's length, which only delays the rest.
-        plain = LOADERS[kind]()
+        plain = pairs(11, last_batch="roll_over", seed=5)
         assert whole == [[batch.index.tolist()] for _ in range(3) for batch in plain][: len(whole)]
     if kind == "cycled":
         assert len({str([step[0] for step in whole[at : at + 2]]) for at in range(0, 12, 2)}) == 6

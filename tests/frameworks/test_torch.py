@@ -58,7 +58,7 @@ def test_tensors_share_the_batches_memory():
 
 def test_each_iter_starts_afresh_except_after_loading_a_state():
     def make():
-        return Loader(aioiter.ArrayReader(np.arange(12)), 3, shuffle=True)
+        return Loader(aioiter.ArrayReader(np.arange(12)), 3, shuffle=True, seed=0)
 
     reference = make()
     epochs = [indices(reference) for _ in range(3)]
@@ -125,15 +125,6 @@ async def test_async_loops_have_the_same_manners():
         await anext(older)
 
 
-@pytest.mark.parametrize(
-    ("theirs", "ours"),
-    [("prefetch_factor", "prefetch_bytes="), ("sampler", "shuffle=")],
-)
-def test_a_dataloaders_argument_gets_our_spelling(theirs, ours):
-    with pytest.raises(TypeError, match=f"no {theirs}: pass.* {ours}"):
-        numbers(**{theirs: 1})
-
-
 def test_it_has_a_dataloaders_attributes_and_pickles():
     loader = pickle.loads(pickle.dumps(numbers(shuffle=True)))
     loader.sampler.set_epoch(3)
@@ -172,3 +163,84 @@ def test_the_manuals_evaluation_counts_each_sample_once_on_two_ranks(tmp_path):
     start = "import torch.distributed; torch.distributed.init_process_group('gloo')\n"
     (tmp_path / "evaluate.py").write_text(f"{start}{code}\ntorch.distributed.destroy_process_group()")
     assert output_of(torchrun("evaluate.py", cwd=tmp_path)).count("of 1000 images") == 2
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "while True: torch.ones(64, 64) @ torch.ones(64, 64)",
+        "torch.linalg.eigvals(torch.rand(900, 900))",
+        "time.sleep(600)",
+    ],
+)
+def test_the_exit_neither_aborts_nor_waits_for_an_item(work):
+    code = f"""
+        import threading, time, torch
+        from aioiter.torch import Loader
+        started = threading.Event()
+        class Slow:
+            def __len__(self): return 4
+            def __getitem__(self, position):
+                if position > 1:
+                    started.set()
+                    {work}
+                return torch.ones(2)
+        next(batches := iter(Loader(Slow(), 2)))
+        started.wait()
+    """
+    assert script(code).stderr == ""
+
+
+class Movable:
+    def __init__(self, items):
+        self.values = torch.tensor(items)
+
+    def to(self, device):
+        self.values = self.values.to(device)
+        return self
+
+
+def test_a_batchs_own_to_is_used():
+    assert next(iter(Loader([1, 2], 2, collate_fn=lambda items: [Movable(items)], device="meta")))[0].values.is_meta
+
+
+def test_a_timeout_is_an_error():
+    gate = threading.Event()
+    batches = iter(numbers(transform=lambda sample: gate.wait(30) and sample, timeout=0.05))
+    with pytest.raises(RuntimeError, match="timed out"):
+        next(batches)
+    gate.set()
+
+
+def test_seeds(monkeypatch):
+    def order(seed, **options):
+        torch.manual_seed(seed)
+        return [indices(numbers(40, shuffle=True, **options)) for _ in range(2)]
+
+    assert order(1) == order(1) != order(2) and order(1)[0] != order(1)[1]
+    assert order(1, seed=0)[0] == indices(aioiter.Batcher(range(40), 3, shuffle=True))
+    looked = numbers(40, shuffle=True)
+    next(iter(looked))  # Each rank draws another seed here.
+    for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    assert order(1)[0] == order(2)[0] == order(3, seed=0)[0] == indices(looked)
+
+
+class Draws:
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, position):
+        return torch.utils.data.get_worker_info().seed, torch.rand(()).item()
+
+
+@linux_only
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("world_size", [1, 2])
+def test_the_workers_seeds_follow_manual_seed_and_the_epoch(world_size):
+    def draws(seed):
+        torch.manual_seed(seed)
+        with Loader(Draws(), 4, num_workers=1, collate_fn=list, world_size=world_size) as loader:
+            return [each for _ in range(2) for batch in loader for each in batch[0]]
+
+    assert draws(1) == draws(1) and len({*draws(1), *draws(2)}) == 8

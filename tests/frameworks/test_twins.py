@@ -36,7 +36,7 @@ def test_a_program_gives_the_same(tmp_path, program, ranks):
     assert not done.returncode, done.stderr[-6000:]
     for rank in range(ranks):
         theirs, ours = json.loads((tmp_path / f"{rank}.json").read_text())
-        assert ours == theirs
+        assert [(name, ours[name], each) for name, each in theirs.items() if ours[name] != each] == []
 
 
 def plainly(batch):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import aioiter
 from aioiter import Batcher, BlockShuffle, MixShuffle
+from aioiter._batching.state import unfolded
 from tests.support.running import indices
 
 LAYOUTS = st.lists(st.tuples(st.integers(2, 5), st.integers(1, 4), st.integers(0, 6)), min_size=1, max_size=4)
@@ -52,7 +53,7 @@ def test_each_remaining_sample_comes_once(count, layouts, policy, kind, window):
     seen, state = run(view_of(count, kind), BlockShuffle(64, window), layouts, policy, epochs=2)
     counts = Counter(seen)
     assert len(seen) == 2 * count + state["slot"] and set(counts) == set(range(count)) and max(counts.values()) == 2
-    assert set(state.get("left_over", [])) <= {at for at in counts if counts[at] == 1}
+    assert set(unfolded(state).get("left_over", [])) <= {at for at in counts if counts[at] == 1}
 
 
 @settings(max_examples=settings.default.max_examples // 2)

@@ -228,3 +228,14 @@ def test_a_bad_document_costs_only_its_rows():
 
     rows = SequenceReader([[1, 2], [3, 4], [5, 6]]).map(picky).pack(2, lengths=[2, 2, 2])
     assert next(Batcher(rows, 3, on_error="skip"))["data"].tolist() == [[1, 2], [5, 6]]
+
+
+def test_what_counts_as_a_sequence():
+    items = [{"input_ids": [1, 2], "completion_mask": (0, 0), "tags": tags} for tags in (["a"], [])]
+    assert SequenceReader(items).pack(4, whole=True)[0].data["labels"].tolist() == [-100] * 4
+    with pytest.raises(ValueError, match="0 and 2 has 'completion_mask'"):
+        len(SequenceReader([*items, {"input_ids": [1]}]).pack(4))
+    padded, _ = aioiter.PadToLongest(2)(
+        [{"input_ids": [5] * size, "assistant_masks": [True] * size} for size in (1, 2)]
+    )
+    assert (padded["input_ids"][0].tolist(), padded["assistant_masks"][0].tolist()) == ([5, 2], [True, False])

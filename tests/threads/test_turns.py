@@ -74,6 +74,14 @@ def test_a_function_may_read_the_view_that_it_comes_after(processes):
     assert next(Batcher(view, 3, processes=processes)).data[0].tolist() == [16, 18, 20]
 
 
+def test_functions_with_one_decorator_do_not_wait_for_each_other():
+    def logged(function):
+        return lambda sample: function(sample)
+
+    allowed = SequenceReader([1, 2]).map(logged(lambda sample: sample))
+    assert len(READER.filter(logged(lambda sample: sample.data in [each.data for each in allowed]))) == 2
+
+
 def test_reading_runs_ahead_of_a_slow_function():
     gate, read = threading.Event(), []
 

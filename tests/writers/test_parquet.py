@@ -210,3 +210,41 @@ def test_other_programs_read_the_folder(tmp_path, suffix, seed):
     else:
         assert is_same(loaded.to_list(), rows)
         assert is_same(plain(pa.table(pandas.read_parquet(folder, dtype_backend="pyarrow")).to_pylist()), rows)
+
+
+def test_more_categories_than_their_index_counts(tmp_path):
+    kind = pa.dictionary(pa.int8(), pa.string())
+    names = [[f"{letter}{number}" for number in range(100)] for letter in "ab"]
+    for number, own in enumerate(names):
+        pq.write_table(pa.table({"c": pa.array(own, kind)}), tmp_path / f"{number}.parquet")
+    aioiter.write(aioiter.dataset(tmp_path), out := tmp_path / "out/a.parquet")
+    assert pq.read_table(out)["c"].to_pylist() == names[0] + names[1] and pq.read_schema(out).types == [kind]
+
+
+def test_only_what_looks_like_a_map_is_one(tmp_path):
+    row = {"offsets": [(0, 0), (0, 5)], "tags": [("a", "x"), ("a", "y")], "map": [("a", 1)]}
+    aioiter.write([row | {"day": np.datetime64("2020-01-01")}], path := tmp_path / "a.parquet")
+    (found,) = pq.read_table(path).to_pylist()
+    assert (found["offsets"], found["tags"], found["map"]) == ([[0, 0], [0, 5]], [["a", "x"], ["a", "y"]], [("a", 1)])
+    assert str(found["day"]) == "2020-01-01"
+    with pytest.raises(ValueError, match=r"1\.239"):
+        aioiter.write([{"a": 1.239}], path, schema={"a": pa.decimal128(5, 2)})
+
+
+def test_tables_in_memory_and_retyped_copies_keep_their_notes(tmp_path):
+    need("datasets", "frameworks")
+    import datasets
+    import pandas as pd
+
+    frame = pd.DataFrame(
+        {"a": [1, 2], "b": pd.array([1, None], "Int32"), "c": pd.Categorical(["y", "x"], ["y", "x"], True)}
+    )
+    aioiter.write(frame, path := tmp_path / "a.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(path), frame)
+    aioiter.write(aioiter.dataset(path), copy := tmp_path / "b.parquet", schema={"a": pa.int8()})
+    pd.testing.assert_frame_equal(pd.read_parquet(copy), frame.astype({"a": "int8"}))
+    aioiter.write(pa.table({"a": [1]}, metadata={"license": "mit"}), path)
+    assert pq.read_schema(path).metadata == {b"license": b"mit"}
+    features = datasets.Features({"a": datasets.ClassLabel(names=["cat", "dog"])})
+    aioiter.write(datasets.Dataset.from_dict({"a": [1]}, features), path)
+    assert datasets.Features.from_arrow_schema(pq.read_schema(path)) == features

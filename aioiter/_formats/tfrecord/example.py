@@ -91,7 +91,9 @@ def encode_example(features: Mapping[str, Any], kinds: dict[str, str] | None = N
             )
         if name in kinds:
             if not _fits(kinds[name], values):
-                raise ValueError(f"the feature {name!r} has a value that is too large for {kinds[name]}")
+                raise ValueError(
+                    f"the feature {name!r} has a value that is too large for {kinds[name]} to hold exactly"
+                )
             stored = getattr(feature, kinds[name])
             stored.SetInParent()
             stored.value.extend(values)
