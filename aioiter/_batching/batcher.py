@@ -29,7 +29,7 @@ from aioiter._core.cancel import CancelToken
 from aioiter._items.assembly import Assembly, Collate, Finish, Rows
 from aioiter._items.batch import DataBatch, DataDesc
 from aioiter._items.padding import PadToLongest
-from aioiter._items.transforms import Transform, as_batch_transform, is_awaited, listed
+from aioiter._items.transforms import BatchTransform, Transform, as_batch_transform, is_awaited, listed
 from aioiter._order.schedule import Cursor, Schedule
 from aioiter._processes.pool import Launcher
 from aioiter._readers.handle import SourceHandle
@@ -132,6 +132,8 @@ class Batcher:
             processes = None if suits_processes and has_files and workers > _MOST_USEFUL_THREADS else False
         elif not isinstance(processes, Launcher):
             processes = choice("processes", processes, (True, False))
+        if asked_workers is None and not processes and _all_take_turns(source, stages, collate):
+            workers = 1  # More would only wait, and let later batches go first.
         runs_user_code = stages is not None or collate is not None or is_mapped
         runs_user_code |= bool(processes) and isinstance(self._source, SequenceReader)
         self._settings = Settings(
@@ -437,6 +439,15 @@ class Batcher:
 
 def epoch_lengths(batcher: Batcher) -> Iterator[int]:
     return batcher._epoch_lengths()
+
+
+def _all_take_turns(source: Any, stages: BatchTransform | None, collate: Any) -> bool:
+    """Whether there is code of the user's, and none of it may be called on several threads at once."""
+    maps = handle_of(source).maps if isinstance(source, Reader) else ()
+    takes_turns = getattr(collate, "takes_turns", False)
+    if any(each.function.workers not in (None, 1) for each in maps) or (stages and stages.suits_processes is not None):
+        return False
+    return takes_turns or (bool(maps) and collate is None)
 
 
 def _choose_order(shuffle: Any) -> tuple[Order, int | None]:

@@ -126,10 +126,11 @@ def _lists(values: list[Any], kinds: set[type], item: Any) -> Any:
 
 
 def _is_map(pairs: Any) -> bool:
-    """pyarrow gives a map as a list of pairs. Pairs of two numbers, or with a key twice, are more likely just pairs."""
+    """pyarrow gives a map as a list of pairs. Numbers of one kind, or a key that comes twice, suggest mere pairs."""
     if not all(type(each) is tuple and len(each) == 2 and isinstance(each[0], Hashable) for each in pairs):
         return False
-    are_numbers = len(pairs) and all(isinstance(part, numbers.Number) for each in pairs for part in each)
+    kinds = {type(part) for each in pairs for part in each}
+    are_numbers = len(kinds) == 1 and issubclass(kinds.pop(), numbers.Number)
     return not are_numbers and len({key for key, _ in pairs} - {None}) == len(pairs)
 
 

@@ -30,12 +30,22 @@ class AtWork:
 
     def __init__(self) -> None:
         self._threads: dict[int, _Thread] = {}
+        self._expected: list[None] = []
+
+    def expect(self) -> None:
+        """A thread has been given a job, and is about to be at work."""
+        self._expected.append(None)
+
+    def cancel_expectation(self) -> None:
+        self._expected.pop()
 
     def __enter__(self) -> _Thread:
         ident, clock = threading.get_ident(), time.process_time
         if hasattr(time, "pthread_getcpuclockid"):
             clock = partial(_seconds_of, time.pthread_getcpuclockid(ident))
-        return self._threads.setdefault(ident, _Thread(clock))
+        thread = self._threads[ident] = _Thread(clock)
+        self.cancel_expectation()
+        return thread
 
     def __exit__(self, *exc_info: object) -> None:
         del self._threads[threading.get_ident()]
@@ -55,7 +65,7 @@ class AtWork:
 
     def _wait(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        while self._threads and time.monotonic() < end:
+        while (self._expected or self._threads) and time.monotonic() < end:
             time.sleep(0.002)
 
 

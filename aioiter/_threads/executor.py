@@ -104,6 +104,7 @@ class _Executor:
         with self._lock:
             if (job := pool.scheduler.start_next(time.monotonic())) is None:
                 return False
+            self.at_work.expect()
             if pool.idle:
                 pool.idle.pop().put(job)
                 return True
@@ -112,6 +113,7 @@ class _Executor:
         try:
             threading.Thread(target=self._work, args=(pool, inbox), name="aioiter", daemon=True).start()
         except (RuntimeError, MemoryError) as error:
+            self.at_work.cancel_expectation()
             with self._lock:
                 job.backlog.jobs.appendleft(job)
                 pool.scheduler.finish(job)

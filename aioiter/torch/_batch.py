@@ -133,6 +133,7 @@ class CollateFn:
 
     function: UserFunction
     takes_samples: bool  # If so, it gets a reader's items as they are.
+    takes_turns = True
 
     def __call__(self, samples: list[Sample], rng: np.random.Generator) -> tuple[Any, Any]:
         items = (

@@ -104,14 +104,14 @@ async def test_under_overload_few_are_prepared_and_all_keep_their_order():
         time.sleep(0.002 * (number % 3))
         return number
 
-    async with batched(function, 4, max_wait=30, transform=transform, max_pending=8) as call:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(outcomes, call, range(100))
-            while call.statistics().waiting < 100 or len(prepared) < 12:
-                await anyio.sleep(0.01)
-            await anyio.sleep(0.05)
-            assert (len(prepared), len(batches)) == (12, 1)
-            gate.set()
+    service = batched(function, 4, max_wait=30, transform=transform, max_pending=8)
+    async with service as call, anyio.create_task_group() as tasks:
+        tasks.start_soon(outcomes, call, range(100))
+        while call.statistics().waiting < 100 or len(prepared) < 12:
+            await anyio.sleep(0.01)
+        await anyio.sleep(0.05)
+        assert (len(prepared), len(batches)) == (12, 1)
+        gate.set()
     assert batches == [list(range(first, first + 4)) for first in range(0, 100, 4)]
 
 
@@ -204,8 +204,8 @@ async def test_a_crowd_with_timeouts(kind, transform):
                 assert await call(number) == -number
                 answered.append(number)
 
-    async with batched(kind(function), 8, max_wait=0.001, transform=transform) as call:
-        async with anyio.create_task_group() as tasks:
-            for first in range(0, 2000, 40):
-                tasks.start_soon(client, first)
+    service = batched(kind(function), 8, max_wait=0.001, transform=transform)
+    async with service as call, anyio.create_task_group() as tasks:
+        for first in range(0, 2000, 40):
+            tasks.start_soon(client, first)
     assert set(range(0, 2000, 2)) <= set(answered) <= set(seen) and len(set(seen)) == len(seen)

@@ -140,7 +140,9 @@ def test_a_batch_is_a_data_batch_that_can_be_moved():
 
 def test_batches_go_to_the_device_off_the_training_thread(monkeypatch):
     threads, move = set(), torch.Tensor.to
-    monkeypatch.setattr(torch.Tensor, "to", lambda *given: threads.add(threading.current_thread().name) or move(*given))
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda *given, **_: threads.add(threading.current_thread().name) or move(*given)
+    )
     assert [batch["data"].device.type for batch in numbers(device="meta", pin_memory=True)] == ["meta"] * 4
     assert threads == {"aioiter"}
 
@@ -213,8 +215,8 @@ def test_a_timeout_is_an_error():
 
 
 def test_seeds(monkeypatch):
-    def order(seed, **options):
-        torch.manual_seed(seed)
+    def order(manual_seed, **options):
+        torch.manual_seed(manual_seed)
         return [indices(numbers(40, shuffle=True, **options)) for _ in range(2)]
 
     assert order(1) == order(1) != order(2) and order(1)[0] != order(1)[1]

@@ -50,6 +50,10 @@ class Rotating(data.Sampler):
         return ((row + self.epoch) % COUNT for row in range(COUNT))
 
 
+class OwnBatches(data.BatchSampler):
+    """Lightning cannot make a DataLoader again that has a plain one."""
+
+
 def stored():
     aioiter.write(ROWS, path := Path(tempfile.mkdtemp(dir=".")) / "rows.jsonl")
     return aioiter.dataset(path)
@@ -75,6 +79,7 @@ ARGUMENTS = {
     "seeded sampler": lambda: ((4,), {"sampler": data.SubsetRandomSampler(range(2, 18), seeded())}),
     "distributed": lambda: ((4,), {"sampler": data.DistributedSampler(ROWS, WORLD, RANK)}),
     "batch sampler": lambda: ((), {"batch_sampler": data.BatchSampler(Rotating(), 4, False)}),
+    "own batches": lambda: ((), {"batch_sampler": OwnBatches(Rotating(), 4, False)}),
     "global sampler": lambda: ((4, None, data.WeightedRandomSampler(range(COUNT), 16)), {}),
     "shared generator": lambda: ((4, None, data.RandomSampler(ROWS, generator=(one := seeded()))), {"generator": one}),
     "list": lambda: ((4, False, [5, -1, 5, 0], None, 0, doubled), {"in_order": False}),
@@ -186,7 +191,7 @@ def lightning(kind):
     fabric.launch()
     results = {}
     names = "in order", "one by one", "shuffled", "workers", "own sampler", "seeded sampler", "distributed"
-    for name, make in cases(kind, *names, "batch sampler").items():
+    for name, make in cases(kind, *names, "own batches").items():
         results[name] = fit(Module(), make()), fit(Module(make)), predict(Module(), make())
     odd = partial(kind, ROWS[1:], drop_last=True, batch_size=4)
     halves = [kind(ROWS, 4), kind(ROWS[:10], 4)]

@@ -1,5 +1,6 @@
 """Whenever Ctrl-C comes, a writer leaves the old files or the new ones, and nothing else."""
 
+import gc
 import itertools
 import os
 import signal
@@ -70,6 +71,7 @@ def test_ctrl_c_waits_for_a_worker_that_is_renaming(folder, monkeypatch):
     assert list(dataset(folder)) == [{"txt": b"new"}] * 3
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # Ctrl-C can come before anything holds a file that was opened.
 def test_the_next_write_works_whatever_call_ctrl_c_lands_in(folder):
     def rows(steps):
         yield {"txt": "new"}
@@ -96,3 +98,5 @@ def test_the_next_write_works_whatever_call_ctrl_c_lands_in(folder):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert len(tracebacks) > 20
+    tracebacks.clear()
+    gc.collect()
