@@ -34,7 +34,7 @@ LOCAL = ["mxnet", "dali", "torch", "grain", "spdl", "aioiter"]
 FILER, BUCKET = {}, {"latency_ms": 30, "queue": 16}
 ENVIRONMENTS = {"mxnet": "mxnet", "dali": "dali", "tf": "shards", "obstore": "shards"}  # The others are in "peers".
 ENVIRONMENTS |= {"datasets": "text", "litdata": "text", "pyarrow": "text"}
-ON_MOUNTS = ["plain", "aioiter:plain", "aioiter:block", "aioiter:large", "aioiter:cold:cache={}"]
+ON_MOUNTS = ["plain", "aioiter:plain", "aioiter:block", "aioiter:large", "aioiter:cold:cache={}", "aioiter"]
 IN_ORDER = ["plain", *(f"aioiter:{way}" for way in ("samples", "scan", "stream", "mx", "mx-keys", "one-by-one"))]
 
 
@@ -81,6 +81,7 @@ RACES = {
     "tar": Race("tar", 3, ["webdataset", "dali", "aioiter"]),
     # DALI reads s3:// one request at a time, and needs over a minute for its first batch.
     "store": Race("store", 10, ["webdataset", "obstore", "aioiter", "aioiter:tar", "aioiter:tfrecord"], "store"),
+    "store-exact": Race("store-exact", 10, ["aioiter:cold:cache={}", "aioiter"], "store", 95_000),
     "store-small": Race("store-small", 10, ["webdataset", "obstore", "aioiter"], "store"),
 }
 COLUMNS = {
@@ -130,7 +131,6 @@ def run_once(race: Race, loader: str, python: str | None, scratch: str) -> dict[
 def run(race: Race, python: str | None, rounds: int, only: list[str] | None) -> dict[str, dict[str, float]]:
     loaders = [each for each in race.loaders if not only or each in only or each.split(":")[0] in only]
     loaders = [each for each in loaders if python or not each.startswith(OURS)]
-    subprocess.run(["cat", *DATA.iterdir()], stdout=subprocess.DEVNULL, check=True)  # warm the page cache
     runs = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as scratch:
@@ -149,6 +149,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--save", type=Path, help="a JSON file of results to update")
     args = parser.parse_args()
+    subprocess.run(["cat", *DATA.iterdir()], stdout=subprocess.DEVNULL, check=True)  # This warms the page cache.
     for race in args.races:
         results = run(RACES[race], args.python, args.rounds, args.only)
         if args.save:

@@ -235,8 +235,13 @@ class Batcher:
         totals = self._tally._asdict()
         del totals["cursor"], totals["skipped_in_epoch"]
         if isinstance(self._source, Reader) and (source := handle_of(self._source).opened) is not None:
-            of_reader = self._source.statistics()
-            totals.update(read_plan=source.describe().plan, requests=of_reader.requests, too_long=of_reader.too_long)
+            facts, of_reader = source.describe(), self._source.statistics()
+            is_copied = any(files.copies.mirror and files.copies.mirror.is_on for files in facts.storages)
+            totals.update(
+                read_plan=replace(facts.plan, local_copy=is_copied),
+                requests=of_reader.requests,
+                too_long=of_reader.too_long,
+            )
         return Statistics(wait_seconds=self._wait_seconds, **totals)
 
     def __iter__(self) -> Iterator[DataBatch]:

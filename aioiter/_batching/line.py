@@ -26,7 +26,7 @@ class Call:
         self.came_at = time.monotonic()
         self.preparing_since: float | None = None
         self.woken = anyio.Event()  # It is set when a call that is not ready gets in, and when any has its answer.
-        self.answer: list[Any] = []  # It has one value, once there is one.
+        self.answer: list[Any] = []  # Once there is one: the answer, and its traceback if it is an error.
         self.is_over = False  # Its caller has left.
 
 
@@ -42,7 +42,7 @@ class Line:
         self._inside: deque[Call] = deque()
         self._overtaken: set[Call] = set()
         self._ready: deque[Call] = deque()
-        self._admitted = self._gone = 0  # Each side writes one of these.
+        self._admitted = self._gone = 0  # Only the loop writes the first, and only `next_batch` the second.
         self._steps, self._number = OnePass(Schedule(size, "keep", 0, 1), Cursor()), 0
         self._wanted = 1  # How many ready calls are worth waking the other side for.
         self.news: Future[None] = Future()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aioiter._batching.mirroring import LOOK_STEPS, Mirroring
 from aioiter._batching.steps import Group, Settings, Step
 from aioiter._core.arrays import Indices
 from aioiter._core.cancel import CancelToken
@@ -62,6 +63,7 @@ class EpochPlan:
     def __init__(self, source: Source, settings: Settings, cursor: Cursor, cancel: CancelToken) -> None:
         self.source, self._settings, self._start = source, settings, cursor
         self._epoch: Epoch | None = None
+        self.mirroring: Mirroring | None = None  # A local copy that is to begin if the epoch goes on.
         self.order: EpochOrder | None = None  # None while the samples are taken as they are counted.
         if not settings.order.sequential or cursor.slot < 0 or settings.schedule.needs_length:
             self._epoch = epoch_at(cursor, source, settings, cancel)
@@ -134,6 +136,7 @@ class EpochPlan:
     def _group(self, totals: Indices, done: int) -> list[tuple[int, int]]:
         """Cut steps, given the bytes before each. The first groups are small, so that the first batch comes soon."""
         bounds, first = [], 0
+        done -= 0 if self.mirroring is None else LOOK_STEPS + 2
         while first < len(totals) - 1:
             fitting = int(totals.searchsorted(totals[first] + self._group_bytes, "right")) - 1 - first
             end = first + max(min(fitting, self._group_steps, 2 * (done + first)), 1)

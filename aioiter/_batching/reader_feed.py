@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from aioiter._batching.making import BatchMaker
+from aioiter._batching.mirroring import LOOK_STEPS, plan_mirroring
 from aioiter._batching.planning import EpochPlan, PlannedGroup
 from aioiter._batching.steps import EpochRows, Group, Read, Recipe, Settings, StepRows, single_step
 from aioiter._batching.windows import HeldWindow, WindowCache, pick
@@ -51,7 +52,8 @@ class ReaderFeed:
         return rows.epoch_plan.order if rows and rows.epoch_plan and is_current else None
 
     def delivered(self, cursor: Cursor) -> None:
-        pass
+        if rows := self._latest and self._latest():
+            rows.delivered(cursor)
 
     def drain(self) -> None:
         pass
@@ -70,7 +72,7 @@ class _ReaderRows:
 
     def __init__(self, handle: SourceHandle, maker: BatchMaker, loop: EventLoop, cursor: Cursor) -> None:
         self._maker, settings = maker, maker.settings
-        self.epoch, self.jobs = cursor.epoch, 1
+        self.epoch, self.jobs, self._first_step = cursor.epoch, 1, cursor.steps
         self.epoch_plan: EpochPlan | None = None
         self._handle, self._loop, self._recipe = handle, loop, settings.recipe
         self._queues: list[JobQueue] = []
@@ -83,6 +85,15 @@ class _ReaderRows:
     @property
     def has_news(self) -> bool:
         return self._planning is not None and self._planning.done()
+
+    def delivered(self, cursor: Cursor) -> None:
+        plan = self.epoch_plan
+        if plan is not None and plan.mirroring is not None:
+            steps = cursor.steps - self._first_step
+            self.jobs = plan.jobs if steps >= LOOK_STEPS else 1  # What is read ahead directly is fetched twice.
+            if steps >= plan.mirroring.after_steps:
+                plan.mirroring.begin()
+                plan.mirroring = None
 
     def plan(self, current: int, ahead: int) -> Future[Any] | None:
         self._groups.pop(current - 1, None)
@@ -103,7 +114,7 @@ class _ReaderRows:
         return None if current in self._groups else self._planning
 
     def _set_up_reading(self, plan: EpochPlan) -> None:
-        self.epoch_plan, self._source, self.jobs = plan, plan.source, plan.jobs
+        self.epoch_plan, self._source, self.jobs = plan, plan.source, plan.jobs if plan.mirroring is None else 1
         self._planner, self._readers = self._queue(1), self._queue(plan.jobs)
         self._is_read_later = (
             plan.windows is None and self._recipe.on_error != "report" and self._maker.will_read(plan.source)
@@ -148,12 +159,12 @@ def _open_epoch(
     has_blocks = is_shuffled and plan.facts.block_edges() is not None
     if is_shuffled and not (has_windows and has_blocks):
         plan.source.expect_scattered_reads(cancel)
-    if is_shuffled and plan.facts.plan.slow_seeks and not (has_windows or has_blocks):
-        handle.warn_once(
-            f"{handle.name}: this mount opens a new stream at every seek, so this shuffle will be hundreds of times "
-            "slower than reading in order. Pass options=ReadOptions(cache_dir=...) to the reader, or use "
-            "shuffle=BlockShuffle(). `aioiter bench` measures both"
-        )
+    if is_shuffled and plan.order is not None and not has_windows:
+        mirroring = plan_mirroring(handle, plan.facts.storages, plan.order, cursor.slot, settings.schedule)
+        if mirroring is not None and not mirroring.after_steps:
+            mirroring.begin()
+        else:
+            plan.mirroring = mirroring
     return _plan_more(plan, cursor, cancel)
 
 

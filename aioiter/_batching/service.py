@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import inspect
 import itertools
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextvars import ContextVar, copy_context
@@ -27,7 +27,8 @@ from aioiter._threads.executor import JobQueue, OneThread, executor
 _PENDING_BATCHES = 4
 _IDLE_SECONDS = 0.1  # The function's thread looks this often whether the service has ended.
 
-_answering: ContextVar[Service | None] = ContextVar("answering", default=None)
+# The batch that this code is at work on.
+_answering: ContextVar[list[Call] | None] = ContextVar("answering", default=None)
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ def batched(
     size = integer("size", size, 1)
     room = _PENDING_BATCHES * size if max_pending is None else integer("max_pending", max_pending, 1)
     number("max_wait", max_wait)
+    size = min(size, room)  # A larger batch could never fill.
     return _serving(partial(Service, function, size, max_wait, transform, room))
 
 
@@ -117,13 +119,16 @@ class Service:
         self._calls: set[Call] = set()  # Those whose callers wait.
         self._preparing: set[anyio.CancelScope] = set()
         self._emptied = anyio.Event()
-        self._is_open = True
+        self._is_open, self._thread = True, threading.get_ident()
+        self._running: list[Call] | None = None
         self._requests = self._batches = self._errors = 0
 
     async def __call__(self, request: Any) -> Any:
         if not self._is_open:
             raise _closed()
-        if _answering.get() is self:
+        if threading.get_ident() != self._thread:
+            raise RuntimeError("a service takes calls only on the event loop that has entered its block")
+        if self._running and _answering.get() is self._running:
             raise RuntimeError("the function of a service cannot call that service, as it would wait for itself")
         call = Call(request, is_ready=self._transform is None)
         self._requests += 1
@@ -134,7 +139,7 @@ class Service:
             if not call.answer:
                 await self._prepare_and_wait(call)
             if isinstance(answer := call.answer[0], BaseException):
-                raise _raisable(answer)
+                raise _raisable(answer).with_traceback(call.answer[1])  # Other callers may have raised it too.
             return answer
         except Exception:
             self._errors += 1
@@ -173,7 +178,9 @@ class Service:
             return await self._transform(call.request)
         # With a queue for each call, the pool adds threads where some are stuck.
         with contextlib.closing(JobQueue(executor().transforming, 1, self)) as queue:
-            await wait_for(preparing := queue.submit(_call_transform, self._transform, call, call.request))
+            await wait_for(
+                preparing := queue.submit(copy_context().run, _call_transform, self._transform, call, call.request)
+            )
             return preparing.result()
 
     async def _serve(self) -> None:
@@ -199,34 +206,44 @@ class Service:
                 answers = _answers_of(self._function(requests), len(calls)) if calls else []
             except BaseException as error:
                 answers = [error] * len(calls)
+            self._running = None
             self._on_loop(partial(_settle, calls, answers))
             del requests, answers
             asked_at = time.monotonic()
 
     async def _answer_on_the_loop(self) -> NoReturn:
-        _answering.set(self)
         asked_at = time.monotonic()
         while True:
             if not isinstance(found := self._line.next_batch(asked_at), list):
                 await wait_for(self._line.news, seconds=found)
                 continue
-            calls, requests = self._started(found)
-            try:
-                answers = _answers_of(await self._function(requests), len(calls)) if calls else []
-            except (Exception, asyncio.CancelledError) as error:
-                if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
-                    raise
-                answers = [error] * len(calls)
-            _settle(calls, answers)
-            del requests, answers
+            async with anyio.create_task_group() as tasks:  # Whatever the function does to its task ends with that.
+                tasks.start_soon(self._await_function, found)
             await checkpoint()
             asked_at = time.monotonic()
 
+    async def _await_function(self, batch: list[Call]) -> None:
+        calls, requests = self._started(batch)
+        try:
+            answers = _answers_of(await self._function(requests), len(calls)) if calls else []
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # If the service itself is cancelled, its next checkpoint shows that.
+            answers = [error] * len(calls)
+        self._running = None
+        _settle(calls, answers)
+
     def _started(self, calls: list[Call]) -> tuple[list[Call], list[Any]]:
-        """A caller that leaves sets `is_over` before it drops its request, so that is read after the request here."""
+        """The calls that are still wanted, and their requests.
+
+        A caller that leaves sets `is_over` and then drops its request. Reading them in the other order never gives a
+        dropped one.
+        """
         requests = [(call, call.request) for call in calls]
         wanted = [(call, request) for call, request in requests if not call.is_over and not call.answer]
         self._batches += bool(wanted)
+        self._running = calls
+        _answering.set(calls)
         return [call for call, _ in wanted], [request for _, request in wanted]
 
     async def _finish(self) -> None:
@@ -252,7 +269,8 @@ def _call_transform(transform: Callable[[Any], Any], call: Call, request: Any, c
 
 
 def _answers_of(result: Any, count: int) -> list[Any]:
-    if isinstance(_not_awaitable(result, "function"), (*TEXT, Mapping, set)) or not hasattr(result, "__iter__"):
+    is_by_name = isinstance(result, Mapping | set) or hasattr(result, "columns")  # A table would give its columns.
+    if isinstance(_not_awaitable(result, "function"), TEXT) or is_by_name or not hasattr(result, "__iter__"):
         raise TypeError(f"the function must return a list with an answer for each request, not {shown(result)}")
     answers = list(itertools.islice(result, count + 1))
     if len(answers) != count:
@@ -271,7 +289,7 @@ def _not_awaitable(result: Any, name: str) -> Any:
 def _settle(calls: list[Call], answers: list[Any]) -> None:
     for call, answer in zip(calls, answers, strict=True):
         if not call.is_over and not call.answer:
-            call.answer = [answer]
+            call.answer = [answer, answer.__traceback__ if isinstance(answer, BaseException) else None]
             call.woken.set()
 
 

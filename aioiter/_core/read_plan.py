@@ -22,6 +22,8 @@ class ReadPlan:
         request_bytes: Longer runs of neighbouring records are cut into reads of this size.
         gap_bytes: Where wanted records lie close together, gaps up to this size are read through.
         slow_seeks: Whether scattered reads are far slower than a plain loop over the file.
+        seek_bytes: About how much the link could move in the time that one scattered read costs.
+        local_copy: Whether a shuffle has begun to copy the files to the local disk, and reads from there.
     """
 
     method: str
@@ -31,6 +33,8 @@ class ReadPlan:
     request_bytes: int = 1 << 20
     gap_bytes: int = 4096
     slow_seeks: bool = False
+    seek_bytes: int = 0
+    local_copy: bool = False
 
     @property
     def has_latency(self) -> bool:

@@ -123,6 +123,9 @@ class FileSource(Source):
     def expect_scattered_reads(self, cancel: CancelToken) -> None:
         if self._large is None:
             self.shards.require_room_to_inflate()
+            self.files.copies.scattered_bytes = sum(
+                each.stored_bytes for each in self.shards if not each.compressed_bytes
+            )
         else:
             self._large.expect_scattered_reads()
 

@@ -101,6 +101,10 @@ class _IdxSource(Source):
         fingerprint = partial(Fingerprint, self.known_count, [header.file_bytes])
         return Description(fingerprint, max(header.item_bytes, 1), plan=plan, storages=[self._files])
 
+    def expect_scattered_reads(self, cancel: CancelToken) -> None:
+        large = [part for part in self._parts if not (part.fits_in_memory or part.is_compressed)]
+        self._files.copies.scattered_bytes = sum(part.header.file_bytes for part in large)
+
     def contents(self, cancel: CancelToken) -> list[str]:
         data = self._parts[0]
         return [data.digest(cancel)] if data.whole_items else []

@@ -45,7 +45,9 @@ class CachedStore(StoreWrapper):
     def plan(self, name: str, cancel: CancelToken) -> ReadPlan:
         plan = self._inner.plan(name, cancel)
         # Larger groups find more of their records in each block that they open.
-        return replace(plan, slow_seeks=False, jobs=min(plan.jobs, 4), job_bytes=max(plan.job_bytes, 16 << 20))
+        return replace(
+            plan, slow_seeks=False, seek_bytes=0, jobs=min(plan.jobs, 4), job_bytes=max(plan.job_bytes, 16 << 20)
+        )
 
     def read(self, reads: Reads, cancel: CancelToken) -> None:
         blocks = _cut_at_blocks(reads)

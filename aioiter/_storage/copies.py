@@ -16,10 +16,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from aioiter._core.arrays import equal_runs
 from aioiter._core.cancel import CancelToken
 from aioiter._core.errors import StorageError
 from aioiter._storage.local import system
 from aioiter._storage.local.page_cache import BulkReader
+from aioiter._storage.mirror import Mirror
 from aioiter._storage.scratch import Scratch
 from aioiter._storage.store import FileInfo, Reads
 from aioiter._threads.cores import usable_cores
@@ -50,6 +52,8 @@ class Copies(Generic[Owner]):
         self._turns = ProcessLocal(lambda: threading.Semaphore(max(usable_cores(), 2)))
         self._reader = BulkReader(waits=True)
         self._is_closed = False
+        self.scattered_bytes = 0  # Those of the originals, if a shuffle reads them a sample at a time.
+        self.mirror: Mirror | None = None
         self.closed_along: weakref.WeakSet[Any] = weakref.WeakSet()  # The copies that its views keep.
 
     def __len__(self) -> int:
@@ -88,9 +92,20 @@ class Copies(Generic[Owner]):
                     if system.read_into(descriptor, into, offset) < len(into):
                         raise StorageError(errno.EIO, "its local copy was cut off", file.name)
 
+    def past_mirror(self, reads: Reads, cancel: CancelToken) -> Reads:
+        """The reads that are left once the mirror has served what it can. Inflated files need none."""
+        are_original = np.ones(len(reads.sizes), bool)
+        for run in equal_runs(reads.file_numbers) if self else ():
+            are_original[run] = reads.files[reads.file_numbers[run.start]] not in self
+        if self.mirror is None or not self.mirror.is_on or not are_original.any():
+            return reads
+        self.mirror.serve(originals := reads.take(are_original), cancel)
+        reads.done[are_original] = originals.done
+        return reads.take(~reads.done)
+
     def close(self) -> None:
         self._is_closed = True
-        for other in list(self.closed_along):
+        for other in filter(None, [self.mirror, *self.closed_along]):
             other.close()
         if self._scratch.value is not None:
             self._scratch.value.close()

@@ -336,6 +336,8 @@ class Files:
             if kept and kept.chunks and not reads.fresh:
                 kept.serve(reads)
                 reads = reads.take(~reads.done)
+        if self.copies.mirror is not None and not (reads.fresh or reads.sparse):
+            reads = self.copies.past_mirror(reads, cancel)
         if not self.copies and len(self._stores) == 1 and len(reads.sizes):
             self._local.read(reads, cancel)
             return

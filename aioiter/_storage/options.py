@@ -57,8 +57,10 @@ class ReadOptions:
         cache_shared: Whether every user who can enter `cache_dir` may read and change the cache. By default it is
             private.
         stores: Your own `aioiter.abc.Store` for each scheme, such as `{"mem": MyStore()}` for `mem://a.rec`.
-        scratch_bytes: The most that a data set's inflated files, its decoded row groups, or the tokens that `pack`
-            keeps, take in `TMPDIR`. By default they may grow while a tenth of its disk stays free.
+        scratch_bytes: The most that each kind of local copy of a data set takes in `TMPDIR`: its inflated files, its
+            decoded row groups, its fetched pieces, or the tokens that `pack` keeps. By default they may grow while a
+            tenth of the disk stays free.
+        direct: Whether a shuffle must read each sample from the storage, even where copying the files would be faster.
     """
 
     retry_seconds: float = 30
@@ -73,6 +75,7 @@ class ReadOptions:
     cache_shared: bool = False
     stores: Mapping[str, Store] | None = field(default=None, repr=False, hash=False)
     scratch_bytes: int | None = None
+    direct: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.storage_options, Mapping | None):
@@ -83,6 +86,7 @@ class ReadOptions:
             if scheme_of(f"{scheme}://") != scheme or not isinstance(store, Store):
                 raise TypeError(f'stores must map a scheme in lower case, such as "mem", to a Store, unlike {scheme!r}')
         number("retry_seconds", self.retry_seconds)
+        choice("direct", self.direct, (True, False))
         integer("memory_bytes", self.memory_bytes)
         choice("method", self.method, (None, "local", "hints", "threads", "streams"))
         for name, minimum in ("concurrency", 1), ("request_bytes", 1), ("gap_bytes", 0), ("scratch_bytes", 0):

@@ -57,7 +57,11 @@ class Scratch:
     def room(self) -> int:
         """How many bytes of this data fit, counting those that are there."""
         self._restore()
-        return self._room_with(sum(entry.size for entry in self._entries()))
+        return self._room_with(self.used())
+
+    def used(self) -> int:
+        """The bytes of this data that are there, whichever process has written them."""
+        return sum(entry.size for entry in self._entries())
 
     def _append(self, file: IO[bytes], piece: bytes | memoryview, cancel: CancelToken) -> list[str] | None:
         """Add to a file that `obtain` is making, and remove the oldest ones if that needs their room.

@@ -22,7 +22,7 @@ _MOST_SECONDS = 60.0
 @dataclass
 class _Thread:
     cpu_seconds: Callable[[], float]
-    may_stop: bool = True
+    may_stop: bool = True  # False while it cleans up, which the exit must not interrupt.
 
 
 class AtWork:
@@ -30,7 +30,7 @@ class AtWork:
 
     def __init__(self) -> None:
         self._threads: dict[int, _Thread] = {}
-        self._expected: list[None] = []
+        self._expected: list[None] = []  # Its length is a counter that needs no lock.
 
     def expect(self) -> None:
         """A thread has been given a job, and is about to be at work."""

@@ -33,11 +33,16 @@ def cgroup_quota(memberships: Path = Path("/proc/self/cgroup"), root: Path = Pat
 _QUOTA = cgroup_quota()  # This is read on import, since constructors do no I/O.
 
 
+def local_ranks() -> int:
+    """How many ranks share this machine."""
+    return next((int(text) for name in _LOCAL_RANKS if (text := os.environ.get(name, "")).isdecimal()), 1) or 1
+
+
 def usable_cores() -> int:
     """This process's share of the machine's cores and of its quota, within its affinity mask."""
     machine = os.cpu_count() or 1
     own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    ranks = next((int(text) for name in _LOCAL_RANKS if (text := os.environ.get(name, "")).isdecimal()), 1) or 1
+    ranks = local_ranks()
     is_pinned = own * ranks <= machine  # The launcher has given each rank cores of its own.
     return max(math.ceil(min(own if is_pinned else own / ranks, _QUOTA / ranks)), 1)
 

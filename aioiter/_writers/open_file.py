@@ -41,7 +41,8 @@ class OpenFile:
     async def _send(self, content: bytes) -> None:
         while content:
             written = await self._file.write(content)
-            content = b"" if written is None else content[written:]  # A file with no buffer may take only a part.
+            # A file with no buffer may take only a part.
+            content = content[written:] if type(written) is int and written > 0 else b""
         if hasattr(self._file, "flush"):
             await self._file.flush()
 

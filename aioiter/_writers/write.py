@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import io
+import inspect
 import itertools
 import math
 import os
@@ -121,7 +121,7 @@ async def awrite(
 
 def _name_of(file: Any, stored: str | None, shard_bytes: int | None) -> str:
     """A name whose suffix gives the format of an open file."""
-    if isinstance(file, io.IOBase):
+    if not inspect.iscoroutinefunction(file.write):
         raise TypeError("awrite needs a path or an async file. Wrap a plain file with anyio.wrap_file")
     if getattr(file, "encoding", None):
         raise TypeError('the file is open for text; open it with "wb"')
@@ -218,6 +218,7 @@ class Job:
             os.makedirs(os.path.dirname(output.path), exist_ok=True)
         else:
             output.send_to(UnindexedFile(sent))
+            output.path = os.path.basename(output.path)  # Errors name it, and it is in no folder.
         with contextlib.ExitStack() as own:
             writer = (outputs or own).enter_context(Writer(output))
             if isinstance(self.items, Reader):

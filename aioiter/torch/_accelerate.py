@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from aioiter._batching.batcher import Batcher
-
-T = TypeVar("T")
 
 
 class Accelerated:
@@ -37,13 +35,6 @@ class Accelerated:
                 raise ValueError(f"with split_batches, batch_size must be a multiple of the {world_size} processes")
             options["batch_size"] = batch_size // world_size
         return options
-
-    def from_first_rank(self, value: T) -> T | None:
-        """The first rank's value, or None on that rank itself."""
-        from accelerate.utils import broadcast_object_list
-
-        shared: T = broadcast_object_list([value])[0]
-        return shared if self._accelerator.process_index else None
 
     def begin(self) -> None:
         self.end()

@@ -47,9 +47,10 @@ class Arguments:
         return not is_sequence(source) or isinstance(self.options.get("shuffle"), BufferShuffle)
 
     def changed(self, sampler: Any = None, **options: Any) -> Arguments:
-        """With other options, and another sampler or none."""
+        """With another sampler or none, and other options. One that is None is left out."""
         has_batches = self.has_batches and sampler is self.sampler
-        return replace(self, options={**self.options, **options}, sampler=sampler, has_batches=has_batches)
+        options = {name: value for name, value in {**self.options, **options}.items() if value is not None}
+        return replace(self, options=options, sampler=sampler, has_batches=has_batches)
 
     def new_order(self) -> SamplerOrder | None:
         if self.sampler is None:
@@ -98,7 +99,11 @@ def checked_arguments(
 ) -> Arguments:
     """`theirs` are a DataLoader's arguments, and `options` a batcher's."""
     shuffle, size, collate_fn = theirs["shuffle"], theirs["batch_size"], theirs["collate_fn"]
-    plain: dict[str, Any] = {**theirs, "dataset": [0], "shuffle": shuffle is not None and shuffle is not False}
+    plain: dict[str, Any] = {
+        **theirs,
+        "dataset": [0],
+        "shuffle": bool(shuffle) if isinstance(shuffle, int | None) else True,
+    }
     checked = _Checked(**plain)
     options = {name: value for name, value in options.items() if value is not None}
     common: dict[str, Any] = {
@@ -129,8 +134,6 @@ def checked_arguments(
     options["batch_size"] = size or 1
     if shuffle is not None:
         options["shuffle"] = shuffle
-    if checked.generator is not None:
-        options.setdefault("seed", checked.generator.initial_seed())
     launcher = None
     if count := checked.num_workers:
         context, ahead = theirs["multiprocessing_context"], theirs["prefetch_factor"]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from torch.utils.data import DistributedSampler, SequentialSampler
+from torch.utils.data import DistributedSampler, SequentialSampler, default_collate
 
 from aioiter.torch._loop import Loop
 from aioiter.torch._place import Place
@@ -62,23 +62,34 @@ class Tickets:
 
     def __iter__(self) -> Iterator[list[int]]:
         self._loop = None
-        for self._step in itertools.count():
+        try:
+            steps: Iterable[int] = range(len(self) + 2)  # There is one to spare for a roll-over, and one for the end.
+        except TypeError:
+            steps = itertools.count()
+        for self._step in steps:
             yield []
 
-    def redeem(self, nothing: list[Any]) -> Any:
+    def redeem(self, items: list[Any]) -> Any:
         """At the end this raises `StopIteration`, which the DataLoader passes on."""
+        if len(items):  # Another loader has borrowed this as its `collate_fn`.
+            return (self.batch_size.place.arguments.collate_fn or default_collate)(items)
         if self._loop is None:
             self._loop = Loop(self.batch_size.place, from_step=self._step)
         return next(self._loop)
 
 
-def place_of_copy(batch_sampler: Any, collate_fn: Any) -> Place | None:
+def place_of_copy(source: Any, keywords: dict[str, Any]) -> Place | None:
     """Lightning makes a loader again to give it a sampler. For such arguments, this gives the new loader's place."""
+    batch_sampler = keywords.get("batch_sampler")
     tickets = getattr(batch_sampler, "_batch_sampler", batch_sampler)  # Prediction wraps it, to note the positions.
     if not isinstance(tickets, Tickets):
-        owner = getattr(collate_fn, "__self__", None)  # The copy of a loader over an iterable has only this.
-        return owner.batch_size.place if isinstance(owner, Tickets) else None
+        owner = getattr(keywords.get("collate_fn"), "__self__", None)  # A copy over an iterable has only this.
+        if isinstance(owner, Tickets) and "batch_sampler" in keywords and source is owner.batch_size.place.source:
+            return owner.batch_size.place
+        return None
     place, sampler = tickets.batch_size.place, tickets.sampler
+    if source is not place.source and source is not place.arguments.source:
+        raise TypeError("a Loader's batch_sampler serves only that loader. Give this one a batch_sampler of its own")
     is_new = sampler is not place.arguments.sampler
     if not place.is_users_batcher and tickets is not batch_sampler:
         return _for_prediction(place, sampler if is_new and isinstance(sampler, DistributedSampler) else None)

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from aioiter._order.randomness import random_words
+
 GLOBAL = {"torch": torch.default_generator, "numpy": np.random, "python": random}
 _KINDS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
 
@@ -27,6 +29,13 @@ def generators_of(holders: Iterable[Any]) -> dict[str, Any]:
 
 def states_of(generators: Mapping[str, Any]) -> dict[str, str]:
     return {name: _state_of(each) for name, each in generators.items()}
+
+
+def seeded_states(seed: int, epoch: int) -> dict[str, str]:
+    """States for the global generators that depend on these alone."""
+    word = int(random_words(1, "sampler", seed, epoch)[0])
+    seeded = torch.Generator().manual_seed(word), np.random.RandomState(word % 2**32), random.Random(word)
+    return states_of(dict(zip(GLOBAL, seeded, strict=True)))
 
 
 def restore(generators: Mapping[str, Any], states: Mapping[str, str]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, Self
 
 import torch
@@ -26,7 +27,8 @@ def _unless_copied(initialise: Callable[Concatenate[Loader, P], None]) -> Callab
     @functools.wraps(initialise)
     def initialise_or_share(self: Loader, /, *arguments: P.args, **keywords: P.kwargs) -> None:
         batch_sampler = keywords.get("batch_sampler")
-        if (place := place_of_copy(batch_sampler, keywords.get("collate_fn"))) is None:
+        source = arguments[0] if arguments else keywords.get("dataset", keywords.get("source"))
+        if (place := place_of_copy(source, keywords)) is None:
             initialise(self, *arguments, **keywords)
         else:
             self._take(place, batch_sampler if hasattr(batch_sampler, "_batch_sampler") else None)
@@ -55,7 +57,7 @@ class Loader(DataLoader[Any]):
             sampler gives is shared only with True, or under Lightning or Accelerate.
         **options: The batcher's arguments. `rank` and `world_size` default to those of the framework or of
             torch.distributed, even if its process group is made after the loader. `seed` defaults to that of a loaded
-            state or of `generator`. Otherwise one rank follows `torch.manual_seed`, and several follow Lightning's or
+            state. Otherwise it comes from `generator`, or one rank follows `torch.manual_seed`, and several follow Lightning's or
             Trainer's seed, or else 0.
     """
 
@@ -86,6 +88,8 @@ class Loader(DataLoader[Any]):
         **options: Any,
     ) -> None:
         # PyTorch ignores `pin_memory_device` too, and batches that come in order suit `in_order=False` as well.
+        if isinstance(lender := getattr(collate_fn, "__self__", None), Tickets):  # It is another loader's attribute.
+            collate_fn = lender.batch_size.place.arguments.collate_fn
         theirs = {
             "batch_size": batch_size,
             "shuffle": shuffle,
@@ -119,13 +123,19 @@ class Loader(DataLoader[Any]):
             drop_last=given.options.get("last_batch") == "discard",
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "collate_fn" and "collate_fn" in vars(self):
+            self._place.change(replace(self._place.arguments, collate_fn=value))
+        else:
+            super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"<Loader of {self._place.batcher!r}>"
 
     @property
     def batcher(self) -> Batcher:
         """The batcher inside. It is made again, at the same place, when the ranks become known."""
-        self._place.settle_seed()
+        self._place.settle_seed(draws=True)
         return self._place.batcher
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,11 +13,13 @@ from torch.utils.data import DistributedSampler
 
 from aioiter._batching.batcher import Batcher, epoch_lengths
 from aioiter._batching.state import folded, unfolded
+from aioiter._readers.reader import Reader
 from aioiter._readers.sequence import is_sequence
 from aioiter._streams.stream import Stream
 from aioiter.torch._accelerate import Accelerated
 from aioiter.torch._arguments import Arguments
 from aioiter.torch._epochs import Epochs
+from aioiter.torch._generators import seeded_states
 from aioiter.torch._samplers import SamplerOrder, draw_seed
 from aioiter.torch._transfer import Transfer
 
@@ -43,6 +46,7 @@ class Place:
         self.loops, self._is_closed, self._has_moved = 0, False, False
         self.latest_rows = 0  # Those of the batch that was delivered last, with its filler.
         self.steps_to_replay = 0
+        self._count: int | None = None  # The data set's length when it was last asked.
         self._source_state: Any = None  # That of an iterable when its pass began.
 
     @property
@@ -65,7 +69,9 @@ class Place:
         options = shared | dict(given)
         if "batch_size" in shared:  # Accelerate may divide it.
             options["batch_size"] = shared["batch_size"]
-        seeds = self.loaded_seed, self.shared_seed if self._has_peers else self.own_seed, 0
+        generator = self.arguments.generator
+        common = self.shared_seed if generator is None else generator.initial_seed()
+        seeds = self.loaded_seed, common if self._has_peers else self.own_seed, 0
         options.setdefault("seed", next(each for each in seeds if each is not None))
         if order is not None and self._former_epoch is not None:
             own = order.sampler
@@ -107,8 +113,9 @@ class Place:
         self.transfer.device = self.transfer.device or accelerated.device
 
     def length(self) -> int:
+        self._notice_growth()
         if self._sampler is not None:
-            len(self._sampler.sampler)  # Without this, a loader has no length either.
+            len(self._sampler.sampler)  # This raises the TypeError of a loader that has no length.
         if self.arguments.is_one_pass and hasattr(self.source, "__len__"):  # As a DataLoader does, this takes its word.
             size = self.batcher.batch_size * self.batcher.world_size
             drops = self._options.get("last_batch") in ("discard", "roll_over")
@@ -152,18 +159,16 @@ class Place:
         """Get ready for a loop's first batch. See `Epochs.begin_loop` for the result."""
         batcher, loaded_epoch, is_announced = self.batcher, self.batcher.epoch, self.epochs.announced is not None
         if self._sampler is None:
-            seed = draw_seed(self.arguments.generator)
-            self.settle_seed(None if is_announced else seed)
+            self.settle_seed(draws=not is_announced, drawn=draw_seed(self.arguments.generator))
             batcher = self.batcher
         is_part_way = bool(batcher.step or self.steps_to_replay)
         runs_on = self.epochs.begin_loop(batcher, was_announced_first=was_announced_first, is_part_way=is_part_way)
         if self._former_epoch not in (None, batcher.epoch):
             self._former_epoch = None
-            batcher = self.batcher
+        self._notice_growth()
         if self._sampler is not None and not batcher.step:
-            seed = self._draw(self._sampler, is_announced=is_announced)
-            self.settle_seed(None if is_announced else seed)
-            batcher = self.batcher
+            self.settle_seed(draws=not is_announced, drawn=self._draw(self._sampler, is_announced=is_announced))
+        batcher = self.batcher
         aiter(batcher)
         if hasattr(self.source, "set_epoch"):
             self.source.set_epoch(self.epochs.upcoming(batcher))
@@ -175,36 +180,55 @@ class Place:
         batcher.skip(max(max(from_step, replayed) - batcher.step, 0))
         return runs_on
 
-    def settle_seed(self, drawn: int | None = None) -> None:
-        """A seed that is drawn differs between the loaders of a process, as the orders of DataLoaders do.
+    def settle_seed(self, *, draws: bool, drawn: int | None = None) -> None:
+        """Each loader `draws` its own seed, as a DataLoader does, unless it has one already.
 
-        A framework may resume with no state of the loader's, after other draws. So under one, nothing is `drawn`.
+        Under a framework it takes the generator's first seed instead. A framework may resume with no state of the
+        loader's, and the generator would then be at another place.
         """
-        if self.own_seed is None:
-            self.own_seed = torch.initial_seed() if drawn is None else drawn
+        generator = self.arguments.generator
+        if self.own_seed is None and draws:
+            self.own_seed = draw_seed(generator) if drawn is None else drawn
+        elif self.own_seed is None:
+            self.own_seed = (generator or torch.default_generator).initial_seed()
 
     def _draw(self, order: SamplerOrder, *, is_announced: bool) -> int:
         batcher, launcher, states = self.batcher, self.arguments.launcher, None
         if is_announced or self.accelerated:  # Accelerate's own loader tells its sampler each epoch.
             order.set_epoch(self.epochs.upcoming(batcher))
-        if self.accelerated and batcher.world_size > 1:
-            states = self.accelerated.from_first_rank(order.generator_states())
+        if batcher.world_size > 1:  # The ranks share what it gives, so they must all draw the same.
+            states = seeded_states(self._options["seed"], batcher.epoch)
         keeps_workers = launcher is not None and launcher.is_persistent and self._has_moved
         return order.draw(batcher.epoch, states, draws_seed=not keeps_workers)
 
+    def change(self, arguments: Arguments) -> None:
+        """Go on with these from the start of the epoch that is under way."""
+        if self.is_users_batcher:
+            raise TypeError("a Loader over a finished Batcher cannot be changed")
+        earlier, self.arguments, self._count = self.batcher, arguments, _count_of(self.source)
+        self._order = arguments.new_order()
+        self._options = self._settled_options()
+        self._batcher = self._new_batcher()
+        self._batcher.set_epoch(earlier.epoch)
+        earlier.close()
+
+    def _notice_growth(self) -> None:
+        """A data set may have another length in each epoch."""
+        if not self.is_users_batcher and not self._is_closed and not self.batcher.step:
+            count = _count_of(self.source)
+            if self._count not in (None, count):
+                self.change(self.arguments)
+            self._count = count
+
     def state_dict(self) -> dict[str, Any]:
         """Its keys depend on the loader's arguments alone. A source's state is in a tuple, so its own do not count."""
-        self.settle_seed()
+        self.settle_seed(draws=True)
         batcher, notes = self.batcher, dict[str, Any](self.epochs.state())
         if self.arguments.is_one_pass:
-            state = {
-                "epoch": batcher.epoch,
-                "steps": batcher.step or self.steps_to_replay,
-                "global_batch_size": batcher.batch_size * batcher.world_size,
-                "seed": self._options["seed"],
-                "announced": notes.get("announced"),
-                "passes": notes.get("passes", 0),
-            }
+            # These are the keys that such a state has always had, for the reason that `folded` gives.
+            notes |= {"global_batch_size": batcher.batch_size * batcher.world_size, "seed": self._options["seed"]}
+            steps = batcher.step or self.steps_to_replay
+            state: dict[str, Any] = {"epoch": batcher.epoch, "steps": steps, "global_batch_size": json.dumps(notes)}
         else:
             if self._sampler is not None:
                 notes["sampler"] = self._sampler.state(is_part_way=bool(batcher.step)) | {"rank": self._own_rank()}
@@ -220,6 +244,8 @@ class Place:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         state = dict(saved) if self.arguments.is_one_pass else unfolded(saved)
+        if isinstance(state.get("global_batch_size"), str):
+            state |= json.loads(state["global_batch_size"])
         before = self.loaded_seed, self._former_epoch
         self.loaded_seed = state["seed"] if type(state.get("seed")) is int else 0
         is_former = isinstance(self.arguments.sampler, DistributedSampler) and "sampler" not in state
@@ -263,3 +289,8 @@ def _ranks_of_the_group() -> dict[str, Any]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
     return {}
+
+
+def _count_of(source: Any) -> int | None:
+    """A reader's length never changes, and asking for it may take a scan."""
+    return len(source) if is_sequence(source) and not isinstance(source, Reader) else None

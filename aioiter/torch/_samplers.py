@@ -78,9 +78,6 @@ class SamplerOrder(Order):
             self._draws.length, self._draws.positions, edges=self._draws.edges if self.has_batches else None
         )
 
-    def generator_states(self) -> dict[str, str]:
-        return states_of(self._generators())
-
     def _generators(self) -> dict[str, Any]:
         return generators_of([*self._chain, self]) | GLOBAL
 
@@ -136,7 +133,8 @@ class SamplerOrder(Order):
             if own is not None and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(own)
         self.draw(epoch, state["states"], draws_seed=state["draws_seed"])
-        if any(self._start[name] != state[name] for name in ("length", "digest")[: 1 + is_of_this_rank]):
+        has_other_positions = is_of_this_rank and self._start["digest"] != state["digest"]
+        if has_other_positions or self._start["length"] != state["length"]:
             self._epoch = -1
             raise ValueError(
                 "the sampler does not give the positions that it gave when the state was saved. It has other "
@@ -156,7 +154,7 @@ class _Draws:
         self._count, self._has_batches = count, has_batches
         self._positions, self._edges = array.array("q"), array.array("q", [0])
         self._lock = process_lock()
-        # One that goes far beyond its stated length and the samples has no end. Some of those do state a length.
+        # A sampler is endless if it gives far more than there are samples, and than its `len` says, if it has one.
         most = max(2 * count, _FEWEST_DRAWS_IF_ENDLESS)
         while self._items is not None and (self._drawn <= 2 * stated or len(self._positions) <= most):
             self._draw_to(self._drawn + 1024)
@@ -170,20 +168,20 @@ class _Draws:
     def _draw_to(self, end: int) -> None:
         assert self._items is not None
         first, wanted = len(self._positions), end - self._drawn
-        items = list(itertools.islice(self._items, wanted))
+        items = itertools.islice(self._items, wanted)
         if self._has_batches:
-            for batch in items:
+            for batch in items:  # Each is copied at once, as the sampler may fill the same list again.
                 self._extend(batch.tolist() if hasattr(batch, "tolist") else batch)
                 if len(self._positions) == self._edges[-1]:
                     raise ValueError(f"batch {self._drawn} of the batch_sampler is empty")
                 self._edges.append(len(self._positions))
         else:
-            self._extend(items)
+            self._extend(list(items))
         new = self._positions[first:]
         for extreme in (min(new), max(new)) if new else ():
             if not -self._count <= extreme < self._count:
                 raise PositionError(f"the sampler gave position {extreme}, but there are {self._count} samples")
-        if len(items) < wanted:
+        if self._drawn < end:
             self._items = None
 
     def _extend(self, positions: Any) -> None:

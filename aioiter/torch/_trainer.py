@@ -39,7 +39,7 @@ def plug_into(
         loaders = {name: _like(each) if each is train else each for name, each in named.items()}
         datasets = {name: each.dataset for name, each in loaders.items()}
         trainer.eval_dataset = datasets.get(None, datasets)
-    _Evaluation(trainer, {} if evaluation is None else loaders).take_over()
+    _Evaluation(trainer, {} if evaluation is None else loaders, train).take_over()
 
 
 def _prepared(trainer: Any, loader: Loader) -> Any:
@@ -47,45 +47,55 @@ def _prepared(trainer: Any, loader: Loader) -> Any:
     place.shared_seed = arguments.seed if arguments.data_seed is None else arguments.data_seed
     if arguments.data_seed is not None:
         place.own_seed = arguments.data_seed
-    place.settle_seed()
+    place.settle_seed(draws=False)
     return trainer.accelerator.prepare(loader)
 
 
-def _like(loader: Loader, source: Any = None) -> Loader:
-    """One with a place of its own. With `source`, it goes through that in order."""
+def _like(loader: Loader, source: Any = None, **options: Any) -> Loader:
+    """One with a place of its own. With `source`, it gives all of that, in order."""
     given = place_of(loader).arguments
-    return loader_at(Place(given if source is None else replace(given.changed(shuffle=False), source=source)))
+    return loader_at(
+        Place(
+            given
+            if source is None
+            else replace(given.changed(shuffle=False, last_batch=None, **options), source=source)
+        )
+    )
 
 
 class _Evaluation:
     """Finds the loader for what `evaluate` or `predict` is given."""
 
-    def __init__(self, trainer: Any, loaders: Mapping[str | None, Loader]) -> None:
-        self._trainer, self._loaders = trainer, loaders
+    def __init__(self, trainer: Any, loaders: Mapping[str | None, Loader], train: Loader | None) -> None:
+        self._trainer, self._loaders, self._train = trainer, loaders, train
         self._current: Loader | None = None
 
     def take_over(self) -> None:
         trainer = self._trainer
-        trainer.get_eval_dataloader = functools.partial(self._loader, trainer.get_eval_dataloader)
-        trainer.get_test_dataloader = functools.partial(self._loader, trainer.get_test_dataloader)
+        trainer.get_eval_dataloader = functools.partial(self._loader, trainer.get_eval_dataloader, False)
+        trainer.get_test_dataloader = functools.partial(self._loader, trainer.get_test_dataloader, True)
         trainer.prediction_step = functools.partial(self._step, trainer.prediction_step)
 
-    def _loader(self, usual: Callable[[Any], Any], given: Any = None, **named: Any) -> Any:
+    def _loader(self, usual: Callable[[Any], Any], predicts: bool, given: Any = None, **named: Any) -> Any:
         given = next(iter(named.values()), given)
-        ours = self._ours(given)
+        ours = self._ours(given, predicts)
         loader = usual(given) if ours is None else _prepared(self._trainer, ours)
         self._current = loader if isinstance(loader, Loader) else None
         return loader
 
-    def _ours(self, given: Any) -> Loader | None:
+    def _ours(self, given: Any, predicts: bool) -> Loader | None:
         if isinstance(given, Loader):
             return given
         if isinstance(given, str | None):
             return self._loaders.get(given)
         for loader in (each for each in self._loaders.values() if each.dataset is given):
-            return loader
-        model = next((each for each in self._loaders.values() if not place_of(each).is_users_batcher), None)
-        return _like(model, given) if model is not None and self._needs_ours(model, given) else None
+            # Predictions must line up with the data set.
+            return _like(loader, given) if predicts and not place_of(loader).is_users_batcher else loader
+        known = [*self._loaders.values(), *([] if self._train is None else [self._train])]
+        model = next((each for each in known if not place_of(each).is_users_batcher), None)
+        if model is None or not self._needs_ours(model, given):
+            return None
+        return _like(model, given, transform=None) if model is self._train else _like(model, given)
 
     def _needs_ours(self, model: Loader, dataset: Any) -> bool:
         """Trainer's own loader cannot batch samples, and knows nothing of a collator that only the loader was given."""

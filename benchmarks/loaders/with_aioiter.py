@@ -170,6 +170,7 @@ JOBS = {
     "tfrecord": lambda data: shards(data, "faces", "tfrecord", 256),
     "tar": lambda data: shards(data, "faces", "tar", 256),
     "store": lambda data, kind="rec": shards("s3://data", "photos", kind, 64),
+    "store-exact": lambda data, *options: records("s3://data", *options),
     "store-small": lambda data: shards("s3://data", "faces", "rec", 256, aioiter.BlockShuffle()),
 }
 

@@ -176,7 +176,7 @@ async def test_the_end_of_the_block_leaves_nobody_waiting(end, transform, kind):
 
     async with anyio.create_task_group() as tasks:
         with anyio.CancelScope() as scope, pytest.raises(KeyError) if end == "raise" else anyio.CancelScope():
-            async with batched(kind(list), 16, max_wait=300, transform=transform, max_pending=4) as call:
+            async with batched(kind(list), 16, max_wait=300, transform=transform) as call:
                 tasks.start_soon(callers, call)
                 while call.statistics().waiting < 9:
                     await anyio.sleep(0.001)
@@ -209,3 +209,17 @@ async def test_a_crowd_with_timeouts(kind, transform):
         for first in range(0, 2000, 40):
             tasks.start_soon(client, first)
     assert set(range(0, 2000, 2)) <= set(answered) <= set(seen) and len(set(seen)) == len(seen)
+
+
+@pytest.mark.asyncio
+async def test_a_function_that_cancels_its_task_and_a_call_from_another_loop():
+    async def function(requests):
+        if requests[0]:
+            asyncio.current_task().cancel()
+            await asyncio.sleep(1)
+        return requests
+
+    async with batched(function, 8, max_wait=float("inf"), max_pending=1) as call:
+        assert await outcomes(call, [1, 0, 1, 0]) == [RuntimeError, 0, RuntimeError, 0]
+        with pytest.raises(RuntimeError, match="only on the event loop"):
+            await asyncio.to_thread(asyncio.run, call(0))

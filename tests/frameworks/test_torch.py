@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import threading
 
@@ -246,3 +247,38 @@ def test_the_workers_seeds_follow_manual_seed_and_the_epoch(world_size):
             return [each for _ in range(2) for batch in loader for each in batch[0]]
 
     assert draws(1) == draws(1) and len({*draws(1), *draws(2)}) == 8
+
+
+def test_another_loader_may_borrow_its_collate_fn_but_not_its_place():
+    train = Loader([1, 2, 3], 2, collate_fn=sum)
+    for kind in Loader, torch.utils.data.DataLoader:
+        assert list(kind([10, 20, 30], 3, collate_fn=train.collate_fn)) == [60]
+    with pytest.raises(TypeError, match="only that loader"):
+        Loader([10], batch_sampler=train.batch_sampler)
+    train.collate_fn = max
+    assert list(train) == [2, 3]
+
+
+def test_a_data_set_may_grow_and_a_batch_sampler_reuse_its_list():
+    class Refilled:
+        def __iter__(self):
+            batch = []
+            for first in range(0, len(items), 2):
+                batch[:] = first, first + 1
+                yield batch
+
+    items = [1, 2]
+    loaders = Loader(items, 2, collate_fn=sum), Loader(items, batch_sampler=Refilled(), collate_fn=sum)
+    assert list(map(list, loaders)) == [[3]] * 2
+    items += [3, 4]
+    assert len(loaders[0]) == 2 and list(map(list, loaders)) == [[3, 7]] * 2
+
+
+def test_ranks_that_share_a_random_sampler_agree_on_it():
+    seen = []
+    for rank in 0, 1:
+        torch.manual_seed(rank)
+        seen += itertools.chain(
+            *indices(numbers(sampler=torch.utils.data.RandomSampler(range(12)), rank=rank, world_size=2))
+        )
+    assert sorted(seen) == list(range(12)) != seen

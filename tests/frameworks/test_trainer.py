@@ -116,3 +116,11 @@ def test_an_iterable_with_no_length_resumes_in_its_second_epoch(tmp_path):
     whole = train(tmp_path, Loader(Shifted(), 4), max_steps=5)
     for step in 2, 3:
         assert train(tmp_path, Loader(Shifted(), 4), step, max_steps=5, save_strategy="no") == whole[4 * step :]
+
+
+def test_predictions_line_up_with_their_data_set(tmp_path):
+    trainer = transformers.Trainer(Model(), transformers.TrainingArguments(tmp_path, use_cpu=True))
+    loader = Loader(ROWS, 4, True, drop_last=True, collate_fn=torch.utils.data.default_collate)
+    plug_into(trainer, loader, loader)
+    for rows in ROWS, ROWS[:7]:
+        assert trainer.predict(rows).predictions.tolist() == list(range(len(rows)))

@@ -193,11 +193,11 @@ def lightning(kind):
     names = "in order", "one by one", "shuffled", "workers", "own sampler", "seeded sampler", "distributed"
     for name, make in cases(kind, *names, "own batches").items():
         results[name] = fit(Module(), make()), fit(Module(make)), predict(Module(), make())
-    odd = partial(kind, ROWS[1:], drop_last=True, batch_size=4)
+    odd = partial(kind, ROWS[:-1], drop_last=True, batch_size=4)
     halves = [kind(ROWS, 4), kind(ROWS[:10], 4)]
     results |= {
         "drop_last": (fit(Module(odd))[0], predict(Module(), odd()), predict(Module(odd))),
-        "alone": predict(Module(), kind(ROWS[1:])),
+        "alone": predict(Module(), kind(ROWS[:-1])),
         "overfit": fit(Module(), kind(ROWS[:4], 4, True), overfit_batches=1),
         "stream": fit(Module(), kind(OwnPart(), 4, **({"split": False} if kind is Loader else {}))),
         "validate": [

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numpy as np
 import pytest
 
 import aioiter
@@ -24,7 +25,7 @@ class Watched:
         return [1, 2]
 
 
-READER = SequenceReader(list(range(64)))
+READER = aioiter.ArrayReader(np.arange(64))
 
 
 def side_by_side(*works):

@@ -13,11 +13,13 @@ from aioiter._storage.options import ReadOptions, with_overrides
 _PLANS = {
     "local": ReadPlan("local"),
     "hints": ReadPlan("hints", concurrency=128, jobs=8, job_bytes=8 << 20, gap_bytes=32 << 10),
-    "threads": ReadPlan("threads", concurrency=128, jobs=16, gap_bytes=32 << 10),
-    "streams": ReadPlan("streams", 6, 6, 24 << 20, 24 << 20, 32 << 10, slow_seeks=True),
+    "threads": ReadPlan("threads", concurrency=128, jobs=16, gap_bytes=32 << 10, seek_bytes=20 << 10),
+    "streams": ReadPlan("streams", 6, 6, 24 << 20, 24 << 20, 32 << 10, slow_seeks=True, seek_bytes=2 << 20),
 }
 # s3fs downloads far ahead by itself, and locks the whole file meanwhile, so more readers only get in each other's way.
-_S3FS = ReadPlan("streams", concurrency=2, jobs=3, job_bytes=8 << 20, request_bytes=8 << 20, gap_bytes=32 << 10)
+_S3FS = ReadPlan(
+    "streams", concurrency=2, jobs=3, job_bytes=8 << 20, request_bytes=8 << 20, gap_bytes=32 << 10, seek_bytes=2 << 20
+)
 
 # These daemons keep one HTTP stream for each descriptor, and open it again at every seek.
 _STREAMING = {"fuse.rclone", "fuse.gcsfuse", "mountpoint-s3"}
@@ -36,6 +38,12 @@ def file_system(device: int) -> str | None:
                 return source if source in _STREAMING else kind
         return "btrfs"  # Its subvolumes have numbers of their own, which the table does not list.
     return None
+
+
+def is_real_disk(folder: str) -> bool:
+    """Whether files there take neither memory nor a network. Off Linux, nothing says otherwise."""
+    kind = file_system(os.stat(folder).st_dev)
+    return kind is None or kind in _DISKS - {"ramfs", "rootfs", "tmpfs"}
 
 
 def choose_plan(kind: str | None, descriptor: int | None, options: ReadOptions) -> ReadPlan:

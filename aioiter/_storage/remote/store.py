@@ -26,7 +26,15 @@ from aioiter._storage.retry import changed, require_same_version
 from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store, single_read
 from aioiter._threads.forks import Lazy, ProcessLocal
 
-_PLAN = ReadPlan("requests", concurrency=128, jobs=10, job_bytes=3 << 20, request_bytes=1 << 20, gap_bytes=128 << 10)
+_PLAN = ReadPlan(
+    "requests",
+    concurrency=128,
+    jobs=10,
+    job_bytes=3 << 20,
+    request_bytes=1 << 20,
+    gap_bytes=128 << 10,
+    seek_bytes=64 << 10,
+)
 _HEAD_BYTES, _KEPT_HEADS = 32 << 10, 256
 _INDEX_HEAD_BYTES = 256 << 10  # An index is wanted whole, and most are smaller than this.
 _REFUSES_RANGE = "the server refuses a range that lies within the file"

@@ -1,0 +1,116 @@
+"""Decide whether a scattered epoch is to copy its files to the local disk, and when. Costs are in bytes of the link."""
+
+from __future__ import annotations
+
+import logging
+import math
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from aioiter._order.schedule import Schedule
+from aioiter._readers.handle import SourceHandle
+from aioiter._shuffles.order import EpochOrder
+from aioiter._storage.cache_entries import entry_name
+from aioiter._storage.files import Files
+from aioiter._storage.local.mounts import is_real_disk
+from aioiter._storage.mirror import Mirror
+from aioiter._storage.scratch import Scratch
+from aioiter._threads.cores import local_ranks
+from aioiter._threads.executor import in_background
+
+_log = logging.getLogger("aioiter")
+
+LOOK_STEPS = 6  # Someone who takes no more batches than this may only be looking.
+_LEAST_GAIN = 1.5
+_CRAWLING_GAIN = 4
+_REQUEST_BYTES = 4 << 20
+_SLOW_STEP_BYTES = 256 << 20  # A step that costs this much takes seconds.
+
+
+class Mirroring:
+    """A copy that would pay. It begins once direct reads have cost an eighth of it, so a look never starts one."""
+
+    def __init__(self, name: object, storages: list[Files], scratch: Scratch, step_cost: int) -> None:
+        self._name, self._storages, self._scratch = name, storages, scratch
+        self._nbytes = sum(files.copies.scattered_bytes for files in storages)
+        self.after_steps = max(LOOK_STEPS, math.ceil(self._nbytes / 8 / step_cost))
+        if step_cost >= max(_SLOW_STEP_BYTES, self._nbytes / 2):  # Even a look would be no quicker without it.
+            self.after_steps = 0
+
+    def begin(self) -> None:
+        """This does no I/O."""
+        for files in self._storages:
+            if files.copies.mirror is None:
+                request_bytes = files.options.request_bytes or max(files.plan.request_bytes, _REQUEST_BYTES)
+                plan = replace(files.plan, request_bytes=request_bytes)
+                files.copies.mirror = Mirror(self._scratch, files.store_of, plan, self._nbytes)
+        message = "%s: small reads are slow there, so the shuffle copies its %s MB to %s while the reader is open"
+        in_background(partial(_log.info, message, self._name, f"{self._nbytes / 1e6:,.0f}", self._scratch.folder))
+
+
+def plan_mirroring(
+    handle: SourceHandle, storages: Sequence[Files], order: EpochOrder, slot: int, schedule: Schedule
+) -> Mirroring | None:
+    """For the rest of an epoch, from `slot` on. Where a copy would pay but cannot be made, this warns."""
+    wanting = [
+        files
+        for files in storages
+        if files.plan.seek_bytes
+        and files.copies.scattered_bytes
+        and files.copies.mirror is None
+        and not files.options.direct
+    ]
+    nbytes = sum(files.copies.scattered_bytes for files in wanting)
+    if not nbytes:
+        return None
+    each = 1 if order.edges is None or not order.length else int(order.edges(np.array([1]))[0])  # The draws of a slot.
+    draws = (order.length - slot) * each
+    seek_bytes = min(files.plan.seek_bytes for files in wanting)
+    share = nbytes / sum(files.copies.scattered_bytes for files in storages)
+    # Each machine fetches nearly everything, once for all of its ranks.
+    ranks = min(local_ranks(), schedule.world_size)
+    gain = draws * share * ranks / schedule.world_size * seek_bytes / nbytes
+    if gain < _LEAST_GAIN:
+        if gain * schedule.world_size / ranks >= _CRAWLING_GAIN and schedule.world_size > ranks:
+            _warn(handle, wanting, "each machine would have to copy all of it", "")
+        return None
+    try:
+        scratch = Scratch(
+            entry_name("mirror", *(files.location(next(iter(files.versions))) for files in wanting)), None, None, ""
+        )
+        obstacle = _obstacle(scratch, nbytes, wanting)
+    except OSError as error:
+        obstacle = str(error)
+    if obstacle is None:
+        return Mirroring(
+            handle.name, wanting, scratch, math.ceil(schedule.batch_size * each * share * ranks * seek_bytes)
+        )
+    if gain >= _CRAWLING_GAIN:
+        cause = f"its {nbytes / 1e6:,.0f} MB cannot be copied to the local disk, as {obstacle}"
+        _warn(handle, wanting, cause, ", or set TMPDIR to a disk with room")
+    return None
+
+
+def _warn(handle: SourceHandle, storages: list[Files], cause: str, otherwise: str) -> None:
+    blocks = "16 << 20, 256 << 20" * any(files.plan.slow_seeks for files in storages)
+    handle.warn_once(
+        f"{handle.name}: this shuffle will be slow, since small reads are slow there, and {cause}. Pass "
+        f"shuffle=aioiter.BlockShuffle({blocks}){otherwise}"
+    )
+
+
+def _obstacle(scratch: Scratch, nbytes: int, storages: list[Files]) -> str | None:
+    limit = min(
+        (files.options.scratch_bytes for files in storages if files.options.scratch_bytes is not None), default=nbytes
+    )
+    if nbytes > limit:
+        return f"scratch_bytes is {limit:,}"
+    if not is_real_disk(scratch.folder):
+        return "TMPDIR is in memory or on a mount"
+    if nbytes > min(scratch.room(), (shutil.disk_usage(scratch.folder).free + scratch.used()) // 2):
+        return "that would take too much of TMPDIR's free space"
+    return None

@@ -1,0 +1,190 @@
+"""A local copy of files on slow storage, in large pieces, from which scattered reads are served."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import errno
+import itertools
+import os
+import shutil
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from aioiter._core.arrays import Array, equal_runs
+from aioiter._core.cancel import Cancelled, CancelToken
+from aioiter._core.errors import Outage, warn
+from aioiter._core.read_plan import ReadPlan
+from aioiter._storage.cache_entries import entry_name
+from aioiter._storage.local import system
+from aioiter._storage.local.page_cache import BulkReader
+from aioiter._storage.ranges import OFFSET_BITS
+from aioiter._storage.scratch import Scratch
+from aioiter._storage.store import FileInfo, Reads, Store, reads_for
+from aioiter._threads.executor import JobQueue, executor
+from aioiter._threads.forks import ProcessLocal, process_lock
+from aioiter._threads.future import Future
+
+PIECE_BYTES = 16 << 20
+_FETCHED_AT_ONCE, _FETCHED_AHEAD = 8, 16
+_OPEN_AT_ONCE = 64
+# A read waits for the pieces that it lacks unless they cost so many times more than reading its own bytes directly.
+_WORTH_WAITING = 8
+
+_Piece: TypeAlias = tuple[FileInfo, int]
+
+
+class Mirror:
+    """Each read has a few more pieces fetched, so copying stops when reading does. It never makes a read fail."""
+
+    def __init__(self, scratch: Scratch, store_of: Callable[[str], Store], plan: ReadPlan, nbytes: int) -> None:
+        self._scratch: Scratch | None = scratch  # The parts of a concat share it, and it goes with the last of them.
+        self._store_of, self._plan, self._nbytes = store_of, plan, nbytes
+        self._piece_bytes = max(PIECE_BYTES, plan.request_bytes)
+        self._paths: dict[_Piece, str] = {}
+        self._unfetched: dict[_Piece, None] = {}  # Those of the files that have been read from, in their order.
+        self._files: set[FileInfo] = set()
+        self._losses = 0
+        self._fetching: ProcessLocal[dict[_Piece, Future[None]]] = ProcessLocal(dict)
+        threads = min(_FETCHED_AT_ONCE, plan.concurrency)
+        self._queue = ProcessLocal(lambda: JobQueue(executor().waiting, threads))
+        self._lock, self._reader = process_lock(), BulkReader(waits=True)
+
+    @property
+    def is_on(self) -> bool:
+        return self._scratch is not None
+
+    def serve(self, reads: Reads, cancel: CancelToken) -> None:
+        """Fill the ranges that the copy has, and mark them as done."""
+        parts, rows = _cut(reads, self._piece_bytes)
+        runs = equal_runs(parts.file_numbers << OFFSET_BITS | parts.offsets // self._piece_bytes)
+        firsts = [run.start for run in runs]
+        numbers = zip(
+            parts.file_numbers[firsts].tolist(), (parts.offsets[firsts] // self._piece_bytes).tolist(), strict=True
+        )
+        pieces = [(reads.files[number], piece) for number, piece in numbers]
+        if lacking := [piece for piece in pieces if piece not in self._paths]:
+            waits = sum(map(self._size, lacking)) <= _WORTH_WAITING * len(rows) * self._plan.seek_bytes
+            for fetching in self._fetch(lacking, waits=waits):
+                self._wait_for(fetching, cancel)
+        for at in range(0, len(runs), _OPEN_AT_ONCE):
+            self._read(parts, runs[at : at + _OPEN_AT_ONCE], pieces[at : at + _OPEN_AT_ONCE])
+        reads.done[:] = np.bincount(rows[~parts.done], minlength=len(reads.done)) == 0
+
+    def close(self) -> None:
+        self._scratch = None
+        self._paths = {}
+        self._queue().close()
+
+    def _size(self, piece: _Piece) -> int:
+        return min(self._piece_bytes, piece[0].size - piece[1] * self._piece_bytes)
+
+    def _fetch(self, lacking: list[_Piece], *, waits: bool) -> list[Future[None]]:
+        """Start on these pieces if the caller `waits`, and otherwise on the next few."""
+        with self._lock():
+            for file in dict.fromkeys(file for file, _ in lacking if file not in self._files):
+                self._files.add(file)
+                self._unfetched |= dict.fromkeys((file, at) for at in range(-(-file.size // self._piece_bytes)))
+            fetching = self._fetching()
+            for piece in [piece for piece, future in fetching.items() if future.done()]:
+                del fetching[piece]
+            wanted = lacking if waits else list(itertools.islice(self._unfetched, _FETCHED_AHEAD))
+            for piece in (piece for piece in wanted if piece not in fetching and piece not in self._paths):
+                fetching[piece] = self._queue().submit(self._obtain, piece)
+            return [fetching[piece] for piece in lacking if waits and piece in fetching]
+
+    def _wait_for(self, fetching: Future[None], cancel: CancelToken) -> None:
+        """After any other failure, the direct read shows what is wrong. After an outage it would take as long again."""
+        try:
+            fetching.result(cancel)
+        except Outage as outage:
+            raise copy.copy(outage) from None
+        except (Cancelled, OSError, ValueError):
+            cancel.raise_if_cancelled()
+
+    def _obtain(self, piece: _Piece, cancel: CancelToken) -> None:
+        if (scratch := self._scratch) is None:
+            return
+        (file, number), failures = piece, list[Exception]()
+
+        def content() -> Generator[memoryview, None, None]:
+            disk = shutil.disk_usage(scratch.folder)
+            if disk.free < self._size(piece) + min(disk.total // 10, self._nbytes):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            try:
+                yield self._download(piece, cancel).data
+            except OSError as error:
+                failures.append(error)
+                raise
+
+        version = entry_name(
+            self._store_of(file.name).location(file.name), file.size, file.stamp, number, self._piece_bytes
+        )
+        try:
+            path = scratch.obtain(int(version, 16), content, cancel)
+        except OSError as error:
+            if not failures:  # The fault is the local disk's.
+                self._give_up(error)
+            raise
+        with self._lock():
+            self._paths[piece] = path
+            self._unfetched.pop(piece, None)
+
+    def _download(self, piece: _Piece, cancel: CancelToken) -> Array:
+        (file, number), size, step = piece, self._size(piece), self._plan.request_bytes
+        ranges = [(0, number * self._piece_bytes + at, min(step, size - at), at) for at in range(0, size, step)]
+        reads = reads_for([file], ranges, np.empty(size, np.uint8))
+        self._store_of(file.name).read(replace(reads, once=True), cancel)
+        return reads.buffer
+
+    def _read(self, parts: Reads, runs: list[slice], pieces: list[_Piece]) -> None:
+        descriptors = np.full(len(parts.sizes), -1)
+        with contextlib.ExitStack() as stack:
+            for run, piece in zip(runs, pieces, strict=True):
+                if (path := self._paths.get(piece)) is not None:
+                    try:
+                        descriptors[run] = descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+                        stack.callback(os.close, descriptor)
+                    except OSError as error:
+                        self._lose(piece, error)
+            held = np.flatnonzero(descriptors >= 0)
+            local = parts.take(held)
+            local.offsets = local.offsets % self._piece_bytes
+            missing = self._reader.read(descriptors[held], local)
+            parts.done[held] = True
+            for row, (_, offset, into) in zip(held[missing].tolist(), local.take(missing), strict=True):
+                try:
+                    parts.done[row] = system.read_into(int(descriptors[row]), into, offset) == len(into)
+                except OSError:
+                    parts.done[row] = False
+
+    def _lose(self, piece: _Piece, error: OSError) -> None:
+        """A cleaner may remove pieces once. If they keep going, fetching them again would cost more than it saves."""
+        with self._lock():
+            self._losses += self._paths.pop(piece, None) is not None
+            self._unfetched[piece] = None
+        if self._losses > len(self._paths) + len(self._unfetched):
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        with self._lock():
+            was_on, self._scratch = self.is_on, None
+        if was_on:
+            self.close()
+            warn(f"the local copy cannot be kept, so the shuffle goes on with direct reads: {error}")
+
+
+def _cut(reads: Reads, size: int) -> tuple[Reads, Array]:
+    """The ranges in parts that each lie within one piece, and the range that each part is of."""
+    firsts, ends = reads.offsets // size, reads.offsets + reads.sizes
+    counts = (ends - 1) // size - firsts + 1
+    rows = np.arange(len(counts)).repeat(counts)
+    pieces = firsts[rows] + np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+    parts = reads.take(rows)
+    offsets = np.maximum(parts.offsets, pieces * size)
+    parts.starts, parts.offsets = parts.starts + offsets - parts.offsets, offsets
+    parts.sizes = np.minimum(ends[rows], (pieces + 1) * size) - offsets
+    return parts, rows
