@@ -18,6 +18,7 @@ from aioiter._core.errors import FormatError, errors_in, missing
 from aioiter._formats.diagnose import HEAD_BYTES, describe, signature
 from aioiter._formats.fields import Inputs
 from aioiter._formats.format import Blocks, Chosen, File, Format
+from aioiter._formats.gathering import gather
 
 FIELD = "input_ids"
 INDEX_HEADER = struct.Struct("<9sQBQQ")  # The magic, the version, the type, and the counts of sequences and bounds.
@@ -122,6 +123,10 @@ class Tokens(Format):
 
     def decode(self, chosen: Chosen) -> Columns:
         stored, native = chosen.about, chosen.about.newbyteorder("=")
+        buffer, starts, sizes = chosen.fetch()
+        if len(sizes) > 1 and sizes[0] and (sizes == sizes[0]).all():  # One call copies them all.
+            rows = gather(buffer, starts, int(sizes[0])).view(stored).astype(native, copy=False)
+            return self.inputs.pick({FIELD: rows}, chosen.keys)
         # NumPy would drop the GIL for each copy, and winning it back takes longer than the copy.
         documents = [np.frombuffer(bytearray(each), stored).astype(native, copy=False) for each in chosen]
         return self.inputs.pick({FIELD: documents}, chosen.keys)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from aioiter._core.buffers import BufferPool
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns, Fields, Roles
 from aioiter._core.errors import FormatError, warn
+from aioiter._core.read_plan import for_records
 from aioiter._items.padding import IGNORED, LOSS_MASKS
 from aioiter._order.packing import EndToEnd, WholeDocuments
 from aioiter._readers.description import Description, Fingerprint, Sequences, unknown
@@ -75,7 +75,7 @@ class Packed(View):
             self._layout = WholeDocuments(spans, packing.length, packing.too_long, cancel.raise_if_cancelled)
         else:
             self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap, self._span_totals(stored))
-        self._ramp = np.arange(packing.length, dtype=np.min_scalar_type(packing.length))
+        self._ramp = np.arange(packing.length, dtype=np.int64)
         self._digest: Lazy[str] = Lazy()
         self._is_bare = self.parent.read(NO_POSITIONS, cancel).roles.is_bare
 
@@ -120,6 +120,7 @@ class Packed(View):
         return facts._replace(
             sample_bytes=8 * self._packing.length * (3 if self._packing.whole else 2),
             most_samples=None,
+            plan=for_records(facts.plan),
             storage_order=unknown,
             block_edges=partial(self._block_edges, facts),
             part_numbers=unknown,
@@ -165,14 +166,13 @@ class Packed(View):
         if packing.whole and "labels" not in stretches:
             stretches["labels"] = _labels_from(stretches, main)
         is_last = np.append(rows[1:] != rows[:-1], True)
-        spare = np.where(is_last, (packing.length - np.bincount(rows, sizes).astype(np.int64))[rows], 0).tolist()
-        layout = list(zip((starts - firsts).tolist(), (ends > lengths).tolist(), spare, strict=True))
+        spare = np.where(is_last, (packing.length - np.bincount(rows, sizes).astype(np.int64))[rows], 0)
+        layout = np.stack([starts - firsts, ends > lengths, spare], axis=1)
         fields: dict[str, Column] = {
             name: self._joined(self._parts(name, name == main, values, layout), len(positions))
             for name, values in stretches.items()
         }
-        counts = itertools.chain.from_iterable(zip(sizes.tolist(), spare, strict=True))
-        fields["position_ids"] = self._joined([self._ramp[:count] for count in counts if count], len(positions))
+        fields["position_ids"] = self._position_ids(np.stack([sizes, spare], axis=1).ravel(), len(positions))
         if "labels" in fields and main != "labels":  # A model would learn a first token from the document before it.
             np.copyto(np.asarray(fields["labels"]), IGNORED, where=np.equal(fields["position_ids"], 0))
         bad_rows = {int(rows[at]): error for at, error in errors.items()}
@@ -180,7 +180,7 @@ class Packed(View):
 
     def _stretches(
         self, documents: Indices, lengths: Indices, starts: Indices, ends: Indices, cancel: CancelToken
-    ) -> tuple[dict[str, list[Array]], dict[int, FormatError]]:
+    ) -> tuple[dict[str, Column], dict[int, FormatError]]:
         """For each field, these stretches of the documents. Those of a bad document are zeros."""
         stored = self._stored
         if stored is not None and stored.read_stretches and np.array_equal(stored.lengths(documents), lengths):
@@ -194,7 +194,7 @@ class Packed(View):
         fields = [None if isinstance(sample, FormatError) else sample for sample in samples]
         names = next(filter(None, fields), {}).keys()
         spans = list(zip(map(fields.__getitem__, which.tolist()), starts.tolist(), ends.tolist(), strict=True))
-        stretches = {
+        stretches: dict[str, Column] = {
             name: [
                 np.zeros(end - start, np.int64) if each is None else each[name][start:end] for each, start, end in spans
             ]
@@ -204,16 +204,31 @@ class Packed(View):
         errors = {at: copy.copy(sample) for at, sample in in_rows if isinstance(sample, FormatError)}
         return stretches, errors
 
-    def _parts(
-        self, name: str, is_main: bool, stretches: list[Array], layout: list[tuple[int, bool, int]]
-    ) -> list[Any]:
-        """Each stretch, its `eos` and the padding after it. In other fields, an `eos` repeats the value before it."""
+    def _position_ids(self, counts: Indices, rows: int) -> Array:
+        """They start from 0 in each of the runs, which have these lengths. A row that is one run needs no more work."""
+        ids, length = self._buffers.empty((rows, self._packing.length), np.int64), self._packing.length
+        ids[:] = self._ramp
+        firsts = counts.cumsum() - counts
+        later = np.flatnonzero((firsts % length > 0) & (counts > 0))
+        # Unlike NumPy's, a memoryview's copies keep the GIL, which would take longer to win back.
+        flat, ramp = ids.reshape(-1).data, self._ramp.data
+        for first, count in zip(firsts[later].tolist(), counts[later].tolist(), strict=True):
+            flat[first : first + count] = ramp[:count]
+        return ids
+
+    def _parts(self, name: str, is_main: bool, stretches: Column, layout: Indices) -> Column:
+        """Each stretch, its `eos` and the padding after it. In other fields, an `eos` repeats the value before it.
+
+        For each stretch, `layout` has how many tokens to skip, whether an `eos` follows, and the padding's length.
+        """
+        if not layout.any():
+            return stretches
         eos, pad_id = self._packing.eos, self._packing.pad_id
         filler = IGNORED if name == "labels" else 0
         if is_main:
             filler = (eos or 0) if pad_id is None else pad_id
         parts: list[Any] = []
-        for stretch, (skipped, has_eos, spare) in zip(stretches, layout, strict=True):
+        for stretch, (skipped, has_eos, spare) in zip(stretches, layout.tolist(), strict=True):
             parts.append(stretch[skipped:] if skipped else stretch)
             if has_eos:
                 before = stretch[-1] if len(stretch) else 0
@@ -223,9 +238,11 @@ class Packed(View):
                 parts.append(_repeated(filler, spare, stretch.dtype))
         return parts
 
-    def _joined(self, parts: list[Any], rows: int) -> Array:
+    def _joined(self, parts: Column, rows: int) -> Array:
         joined = self._buffers.empty((rows, self._packing.length), np.int64)
-        if all(part.dtype == parts[0].dtype and part.flags.c_contiguous for part in parts):
+        if not isinstance(parts, list):
+            parts = [parts.reshape(-1)]
+        elif all(part.dtype == parts[0].dtype and part.flags.c_contiguous for part in parts):
             # NumPy would drop the GIL for each part, and winning it back takes longer than the copy.
             parts = [np.frombuffer(b"".join(parts), parts[0].dtype)]
         np.concatenate(parts, out=joined.reshape(-1), casting="unsafe")
@@ -260,17 +277,17 @@ def _count_too_long(spans: Indices, packing: Packing) -> int:
     return len(positions)
 
 
-def _labels_from(stretches: dict[str, list[Array]], main: str) -> list[Array]:
+def _labels_from(stretches: dict[str, Column], main: str) -> Column:
     labels = stretches[main]
     for masks in (stretches[name] for name in LOSS_MASKS if name in stretches):
         labels = [np.where(mask, each.astype(np.int64), IGNORED) for each, mask in zip(labels, masks, strict=True)]
     return labels
 
 
-def _sequence_columns(columns: Columns) -> dict[str, list[Array]]:
+def _sequence_columns(columns: Columns) -> dict[str, Column]:
     """The stretches that a source has read, by the names that a document would have."""
     return {
-        "labels" if columns.roles.label == (name,) == ("label",) else name: list(column)
+        "labels" if columns.roles.label == (name,) == ("label",) else name: column
         for name, column in columns.fields.items()
         if np.ndim(column[0])
     }

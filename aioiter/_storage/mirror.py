@@ -33,6 +33,7 @@ _FETCHED_AT_ONCE, _FETCHED_AHEAD = 8, 16
 _OPEN_AT_ONCE = 64
 # A read waits for the pieces that it lacks unless they cost so many times more than reading its own bytes directly.
 _WORTH_WAITING = 8
+_WAITED_OUT_BYTES = 1 << 30  # This takes only seconds, and direct reads beside it would slow it down.
 
 _Piece: TypeAlias = tuple[FileInfo, int]
 
@@ -47,7 +48,7 @@ class Mirror:
         self._paths: dict[_Piece, str] = {}
         self._unfetched: dict[_Piece, None] = {}  # Those of the files that have been read from, in their order.
         self._files: set[FileInfo] = set()
-        self._losses = 0
+        self._losses = self._fetched_bytes = 0
         self._fetching: ProcessLocal[dict[_Piece, Future[None]]] = ProcessLocal(dict)
         threads = min(_FETCHED_AT_ONCE, plan.concurrency)
         self._queue = ProcessLocal(lambda: JobQueue(executor().waiting, threads))
@@ -67,8 +68,9 @@ class Mirror:
         )
         pieces = [(reads.files[number], piece) for number, piece in numbers]
         if lacking := [piece for piece in pieces if piece not in self._paths]:
-            waits = sum(map(self._size, lacking)) <= _WORTH_WAITING * len(rows) * self._plan.seek_bytes
-            for fetching in self._fetch(lacking, waits=waits):
+            is_nearly_done = self._nbytes - self._fetched_bytes <= _WAITED_OUT_BYTES
+            is_cheap = sum(map(self._size, lacking)) <= _WORTH_WAITING * len(rows) * self._plan.seek_bytes
+            for fetching in self._fetch(lacking, waits=is_nearly_done or is_cheap):
                 self._wait_for(fetching, cancel)
         for at in range(0, len(runs), _OPEN_AT_ONCE):
             self._read(parts, runs[at : at + _OPEN_AT_ONCE], pieces[at : at + _OPEN_AT_ONCE])
@@ -131,6 +133,7 @@ class Mirror:
             raise
         with self._lock():
             self._paths[piece] = path
+            self._fetched_bytes += self._size(piece)
             self._unfetched.pop(piece, None)
 
     def _download(self, piece: _Piece, cancel: CancelToken) -> Array:

@@ -57,8 +57,8 @@ class Loader(DataLoader[Any]):
             sampler gives is shared only with True, or under Lightning or Accelerate.
         **options: The batcher's arguments. `rank` and `world_size` default to those of the framework or of
             torch.distributed, even if its process group is made after the loader. `seed` defaults to that of a loaded
-            state. Otherwise it comes from `generator`, or one rank follows `torch.manual_seed`, and several follow Lightning's or
-            Trainer's seed, or else 0.
+            state. Otherwise it comes from `generator`, or one rank follows `torch.manual_seed`, and several follow
+            Lightning's or Trainer's seed, or else 0.
     """
 
     @_unless_copied
