@@ -50,7 +50,7 @@ def file_path(name: str, value: Any) -> str:
 
 
 def local_path(name: str, value: Any) -> str:
-    """For a place that is written to."""
+    """Check a path that will be written to, which therefore cannot be a URL."""
     if scheme_of(path := file_path(name, value)):
         raise ValueError(
             f"cannot write to {path}: aioiter only reads URLs. Write to a local path, and upload the result"

@@ -10,6 +10,7 @@ Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
 
 NO_POSITIONS: Indices = np.empty(0, np.int64)
+EXACT_IN_FLOAT64 = 2**53  # A float64 holds every integer up to this one.
 
 
 def is_ascending(values: Array) -> bool:
@@ -45,7 +46,7 @@ def digest(*arrays: Array) -> str:
 
 
 def sorted_with_places(numbers: Indices) -> tuple[Indices, Indices]:
-    """Numbers from 0 up in ascending order, and where each has gone."""
+    """Sort non-negative numbers. Also return, for each of them, its index in the sorted array."""
     count = np.arange(len(numbers))
     bits = len(numbers).bit_length()
     if int(numbers.max(initial=0)).bit_length() + bits < 63:  # `sort` is twice as fast as `argsort`.
@@ -57,8 +58,13 @@ def sorted_with_places(numbers: Indices) -> tuple[Indices, Indices]:
     return numbers[order], places
 
 
+def placeholder_rows(sound: Indices, count: int) -> Indices:
+    """For each of `count` rows, an index into the ascending `sound` rows: its own, or else a neighbour's."""
+    return np.minimum(sound.searchsorted(np.arange(count)), len(sound) - 1)
+
+
 def between(edges: Indices, ascending: Indices) -> list[tuple[int, Indices]]:
-    """For each stretch between two edges that has some of these places, its number, and those places within it."""
+    """Split sorted numbers at `edges`. Each non-empty interval gives its index, and its numbers less its start."""
     cuts = ascending.searchsorted(edges)
     return [
         (at, ascending[cuts[at] : cuts[at + 1]] - edges[at]) for at in np.flatnonzero(cuts[1:] > cuts[:-1]).tolist()

@@ -21,7 +21,8 @@ SMALLEST_BYTES = 64 << 10  # The allocator recycles smaller arrays by itself.
 _SPARE_BYTES, _FEWEST_SPARES = 32 << 20, 4
 
 
-allocate: Callable[[int], Array] = partial(np.empty, dtype=np.uint8)  # A worker process puts its shared memory here.
+# A worker process replaces this with a function that allocates shared memory.
+allocate: Callable[[int], Array] = partial(np.empty, dtype=np.uint8)
 
 
 class BufferPool:

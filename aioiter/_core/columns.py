@@ -142,17 +142,14 @@ class Columns:
         # A part with no sound row cannot know what the fields look like.
         are_sound = [len(part.errors) < len(part) for part in parts]
         model = parts[are_sound.index(True)] if any(are_sound) else parts[0]
-        fields = {
-            name: _join(
-                [
-                    part.fields[name]
-                    if is_sound or isinstance(column, LazyColumn)
-                    else _placeholders(column, len(part))
-                    for part, is_sound in zip(parts, are_sound, strict=True)
-                ]
-            )
-            for name, column in model.fields.items()
-        }
+        fields = {}
+        for name, column in model.fields.items():
+            is_lazy = isinstance(column, LazyColumn)
+            pieces = [
+                part.fields[name] if is_sound or is_lazy else _placeholders(column, len(part))
+                for part, is_sound in zip(parts, are_sound, strict=True)
+            ]
+            fields[name] = _join(pieces)
         keys = _join([part.keys for part in parts if len(part)] or [model.keys], as_python=True)
         return replace(model, fields=fields, keys=keys, errors=errors)
 
@@ -164,7 +161,7 @@ def take(column: Column, rows: Indices | slice) -> Column:
 
 
 def unmasked(column: Column) -> Column:
-    """With None for each null."""
+    """Turn a masked array into a list with None for each null. Any other column is returned as it is."""
     if isinstance(column, list) or not hasattr(column, "mask"):
         return column
     pairs = zip(np.ma.getdata(column), np.ma.getmaskarray(column).tolist(), strict=True)

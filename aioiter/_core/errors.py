@@ -39,7 +39,7 @@ class FormatError(AioiterError, ValueError):
         self.offset = offset
         self.line = line
         self.key = key
-        self._listed: str | None = None  # The file that the line names.
+        self._listed: str | None = None  # For an error in a list of files, the file that the line names.
         self._lost: int | None = 1  # How many records it stands for, or None if nothing tells.
 
     def __str__(self) -> str:
@@ -80,7 +80,9 @@ class MissingKey(KeyError):
 
 def missing(kind: str, name: str, present: Iterable[str]) -> FormatError:
     names = sorted(map(str, present))
-    listed = ", ".join(repr(each[:80]) for each in names[:_LISTED_NAMES]) + ", and more" * (len(names) > _LISTED_NAMES)
+    listed = ", ".join(repr(each[:80]) for each in names[:_LISTED_NAMES])
+    if len(names) > _LISTED_NAMES:
+        listed += ", and more"
     return FormatError(f"there is no {kind} {name!r}; this record has {listed or 'none'}")
 
 
@@ -93,7 +95,7 @@ def with_location(
     key: int | str | None = None,
     listed: str | None = None,
 ) -> FormatError:
-    """Add what a caller knows about the place. What the error already says stays, and so does one of another kind."""
+    """Fill in the parts of the error's place that it lacks. Any exception but a `FormatError` is left unchanged."""
     if not isinstance(error, FormatError):
         return error
     for name, value in {"path": path, "offset": offset, "line": line, "key": key, "_listed": listed}.items():
@@ -137,4 +139,5 @@ class Warnings:
     def add(self, flaw: FormatError) -> None:
         if len(self._said) < self._MOST and str(flaw) not in self._said:
             self._said.add(str(flaw))
-            warn(f"{flaw}" + " (`aioiter verify` lists any others)" * (len(self._said) == self._MOST))
+            is_last = len(self._said) == self._MOST
+            warn(f"{flaw} (`aioiter verify` lists any others)" if is_last else str(flaw))

@@ -30,5 +30,5 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
 
 
 def _packages_of(extra: str) -> str:
-    """Naming them works however aioiter itself was installed: from an index, a git URL or a checkout."""
+    """The advice names the packages, as that works whether aioiter came from an index, a git URL or a checkout."""
     return shlex.join(_PACKAGES[extra].split())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -19,15 +20,16 @@ class Progress(Protocol):
 class _LogOnce:
     def __init__(self, what: str, total_bytes: int | None) -> None:
         self._message = what + (f" ({total_bytes / 1e6:,.0f} MB)" if total_bytes else "")
-        self._due = [time.monotonic() + PATIENCE_SECONDS]
+        self._due = time.monotonic() + PATIENCE_SECONDS
 
     def update(self, nbytes: int) -> None:
-        if any(time.monotonic() > due for due in self._due):
-            self._due = []
+        if time.monotonic() > self._due:
+            self._due = math.inf
             logging.getLogger("aioiter").warning("%s", self._message)
 
     def close(self) -> None:
-        self._due = []
+        self._due = math.inf
 
 
-begin: Callable[[str, int | None], Progress] = _LogOnce  # The command line puts its bars here.
+# The command line replaces this with a function that draws a bar.
+begin: Callable[[str, int | None], Progress] = _LogOnce

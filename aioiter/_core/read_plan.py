@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-# A read makes many NumPy calls, however few the records, and most must win the GIL back. Large jobs pay for them.
+# A read makes many NumPy calls, however few its records, and most must win the GIL back. Large jobs spread that cost.
 _LOCAL_RECORDS_BYTES = 16 << 20
 
 
@@ -50,7 +50,7 @@ IN_MEMORY = ReadPlan("memory")
 
 
 def for_records(plan: ReadPlan) -> ReadPlan:
-    """For many small reads. Where the storage has latency, that decides the size of a job."""
+    """Enlarge the jobs of a local plan, to suit many small reads. A plan for storage with latency stays as it is."""
     return plan if plan.has_latency else replace(plan, job_bytes=max(plan.job_bytes, _LOCAL_RECORDS_BYTES))
 
 

@@ -60,7 +60,8 @@ def scheme_of(name: str) -> str:
     return match[1].lower() if (match := _SCHEME.match(name)) else ""
 
 
-SIDE_FOLDER = ".aioiter"  # For manifests and indexes. Other programs pass over it, but take other files for data.
+# Manifests and indexes go in this hidden folder. Beside the shards, other programs would mistake them for data.
+SIDE_FOLDER = ".aioiter"
 
 
 def join(folder: str, name: str) -> str:
@@ -80,7 +81,10 @@ def redacted(text: str) -> str:
 
 
 def hide_secrets(name: str) -> str:
-    """A path comes back as it is. A name that has a tag already keeps it, and gets hold of its secret."""
+    """Replace a link's login and query with a tag. A path comes back as it is.
+
+    A name that has a tag already keeps it, and the result keeps that tag's secret alive.
+    """
     if _URL_THROUGH_PATH.match(name.lstrip()):
         raise ValueError(f"{name.split(':')[0]}:/ has lost a slash, as a URL does in a Path; give the URL as a string")
     if scheme_of(name.strip()) and name != name.strip():

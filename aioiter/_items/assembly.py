@@ -36,7 +36,7 @@ class Assembly:
 
     collate: Collate | None = None
     _buffers: dict[str, BufferPool] = field(default_factory=dict)
-    # Making a descriptor takes longer than the rest of a small batch.
+    # Descriptors are cached, since making one takes longer than the rest of a small batch.
     _descriptors: dict[tuple[Any, ...], DataDesc] = field(default_factory=dict)
 
     def __call__(self, columns: Columns, rows: Rows) -> tuple[DataBatch, int]:
@@ -54,9 +54,12 @@ class Assembly:
         batch = batch_type(roles)([], [], rows.pad, rows.positions, carried=rows.carried, key=_keys(columns.keys))
         batch.data, batch.provide_data = self._laid_out(data, roles.layouts)
         batch.label, batch.provide_label = self._laid_out(labels, roles.layouts)
-        batch._roles, batch._lengths = roles._replace(types=None) if roles.types else roles, lengths
+        batch._roles = roles._replace(types=None) if roles.types else roles
+        batch._lengths = lengths
         nbytes = sum(map(value_bytes, batch.data + batch.label))
-        return batch.trimmed() if rows.pad and not rows.keeps_filler else batch, nbytes
+        if rows.pad and not rows.keeps_filler:
+            batch = batch.trimmed()
+        return batch, nbytes
 
     def _laid_out(self, fields: dict[str, Any], layouts: Mapping[str, str | None]) -> tuple[list[Any], list[DataDesc]]:
         entries, descriptors = [], []
@@ -125,7 +128,9 @@ class Finish:
     """Hands each batch to the user's `finish`, and remembers what the first one looked like."""
 
     def __init__(self, function: Callable[[DataBatch], Any] | None, batch_size: int) -> None:
-        self._function, self._batch_size, self._roles = function, batch_size, Roles()
+        self._function = function
+        self._batch_size = batch_size
+        self._roles = Roles()
         self.descriptors: tuple[list[DataDesc], list[DataDesc]] | None = None
 
     def __call__(self, batch: DataBatch) -> Any:
@@ -134,20 +139,24 @@ class Finish:
         return batch if self._function is None else self._function(batch)
 
     def with_errors(self, batch: DataBatch | None, failed: Columns, errors: Sequence[Exception]) -> Any:
-        """`failed` has the rows as their source gave them. Without a batch, one with no rows is made."""
+        """Finish a batch, and list in its `errors` the samples that failed.
+
+        `failed` has those rows as their source gave them. If `batch` is None, one with no rows is made.
+        """
         if batch is None:
             batch = self._without_rows(failed)
         elif self.descriptors is None:
             self.describe(batch)
         is_packed = any(isinstance(each, LazyColumn) for each in failed.fields.values())
-        samples = items_of(replace(failed, pending=failed.pending[:is_packed]))  # The first step unpacks them.
+        unpacking = failed.pending[:1] if is_packed else ()  # The first pending step unpacks lazy columns.
+        samples = items_of(replace(failed, pending=unpacking))
         for row in failed.errors:
             samples[row] = None if failed.roles.is_bare else Sample(None, (), failed.key(row))
         batch.errors = list(zip(samples, errors, strict=True))
         return batch if self._function is None else self._function(batch)
 
     def _without_rows(self, failed: Columns) -> DataBatch:
-        """It has the fields of an earlier batch or, before any, those that the source gave."""
+        """An empty batch, with the fields of an earlier batch or, before any, those that the source gave."""
         descriptors, roles = self.descriptors, self._roles
         if descriptors is None:
             with contextlib.suppress(ValueError):

@@ -79,7 +79,7 @@ class DataBatch:
 
     errors: Sequence[tuple[Any, Exception]] = ()
     _roles = Roles()
-    _lengths: Mapping[str, Any] = {}  # What padding has added.
+    _lengths: Mapping[str, Any] = {}  # The sequences' lengths, which `PadToLongest` adds.
 
     def __init__(
         self,

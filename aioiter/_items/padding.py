@@ -60,7 +60,7 @@ class PadToLongest:
         return self.pad(columns_of([as_sample(each) for each in samples]))
 
     def pad(self, columns: Columns) -> tuple[Padded, dict[str, Any]]:
-        """As a call, for samples that are in `columns`, whose names they keep."""
+        """Pad samples that are already in `columns`. Their fields keep their names."""
         columns = spread(columns)
         names = data_names(columns)
         if len(names) == 1:
@@ -68,13 +68,16 @@ class PadToLongest:
             columns.fields[names[0]] = _as_sequences(unmasked(column))
             if columns.roles.types and not isinstance(column[0], list | np.ndarray | dict):
                 columns.roles = columns.roles._replace(types=types_of(columns, columns.roles.label))
-        data, lengths, seen = Padded(), dict[str, Array](), set[str]()
+        data = Padded()
+        lengths: dict[str, Array] = {}
+        seen: set[str] = set()
         pad_leaf, pad_typed = partial(self._pad_leaf, lengths, seen), partial(self._pad_typed, lengths, seen)
         for name in names:
             data[name] = stack_field(name, columns, pad_leaf, pad_typed)
         if not lengths:
             raise ValueError(f"PadToLongest needs data that is a sequence, but none of {names} is one")
-        lengths["length"], data.data_type = next(iter(lengths.values())), columns.roles.data_type
+        lengths["length"] = next(iter(lengths.values()))
+        data.data_type = columns.roles.data_type
         if "length" not in columns.fields and data.data_type in (None, dict):
             data["length"] = lengths["length"]
         labels = {name: stack_field(name, columns, pad_leaf, pad_typed) for name in columns.roles.label}

@@ -96,7 +96,9 @@ def entries_of(item: Any, data_name: str = "data", label_name: str = "label") ->
     data, label, _ = as_sample(item)
     entries: dict[str, Any] = {}
     for name, part in (data_name, data), (label_name, label):
-        own = part if isinstance(part, Mapping) else {} if is_absent(part) else {name: part}
+        if is_absent(part):
+            continue
+        own = part if isinstance(part, Mapping) else {name: part}
         if entries and (both := entries.keys() & own.keys()):
             raise ValueError(f"the data and the label both have {min(both)!r}; rename one")
         entries.update(own)
@@ -108,7 +110,7 @@ def data_names(columns: Columns) -> list[str]:
 
 
 def types_of(columns: Columns, names: Iterable[str]) -> Types | None:
-    """Those of some fields of a table, and None if it is no table."""
+    """The types of the named fields, or None if the columns are not from a table."""
     types = columns.roles.types
     return None if types is None else {name: types[name] for name in names if name in types}
 
@@ -135,7 +137,7 @@ def columns_of(
 
 
 def _sample_types(columns: Columns, data_name: str, label_name: str) -> Types | None:
-    """The types of a table's fields, once those of the data are one value, and those of the label another."""
+    """A table's types, regrouped for columns that hold all the data in one field and all the labels in another."""
     roles, types = columns.roles, {}
     for name, own, kind in (
         (data_name, data_names(columns), roles.data_type),
@@ -202,8 +204,8 @@ def _plain_value(value: Any, kind: FieldType) -> Any:
 def _by_row(columns: Columns, names: Sequence[str], kind: type | None) -> Iterable[Any]:
     if not names:
         return [{} if kind is dict else () for _ in range(len(columns))]
-    if len(names) == 1 and kind is None:
-        return unmasked(columns.fields[names[0]])
+    if (sole := _sole_name(names, kind)) is not None:
+        return unmasked(columns.fields[sole])
     rows = zip(*(unmasked(columns.fields[name]) for name in names), strict=True)
     if kind in (None, dict):
         return [dict(zip(names, row, strict=True)) for row in rows]
@@ -229,13 +231,15 @@ def without_errors(columns: Columns) -> Columns:
 def only(columns: Columns, wanted: Fields) -> Columns:
     """Some of the fields. A name may also be that of an entry in the samples' dicts."""
     columns = columns.completed()
-    labels, errors = columns.roles.label if wanted.labels else (), dict(columns.errors)
+    labels = columns.roles.label if wanted.labels else ()
+    errors = dict(columns.errors)
     fields = {name: columns.fields[name] for name in labels}
     is_by_field = columns.roles.data_type is dict or not columns.roles.is_bare  # A bare row may have a key "data".
     for name in wanted.names:
-        fields[name] = (
-            columns.fields[name] if name in columns.fields and is_by_field else _entries(columns, name, errors)
-        )
+        if is_by_field and name in columns.fields:
+            fields[name] = columns.fields[name]
+        else:
+            fields[name] = _entries(columns, name, errors)
         if wanted.fill_null is not None:
             fields[name] = _filled(fields[name], wanted.fill_null)
     types = None if columns.roles.types is None else _types_by_name(columns.roles.types, fields)
@@ -244,7 +248,7 @@ def only(columns: Columns, wanted: Fields) -> Columns:
 
 
 def _types_by_name(types: Types, names: Iterable[str]) -> Types:
-    """A name that is no field's is that of an entry."""
+    """Look each name up among the fields, and then among the entries of those that are structs."""
     entries = {name: kind for each in types.values() if isinstance(each, Mapping) for name, kind in each.items()}
     return {name: types.get(name, entries.get(name, UNKNOWN)) for name in names}
 
@@ -277,9 +281,7 @@ def in_common_form(columns: Columns) -> Columns:
     if not len(columns):
         return columns
     columns = columns.completed()
-    items, roles, types = columns_of(samples_of(columns)), columns.roles, _sample_types(columns, "data", "label")
-    return replace(
-        items,
-        errors=columns.errors,
-        roles=items.roles._replace(layouts=roles.layouts, types=types, is_bare=roles.is_bare),
-    )
+    items = columns_of(samples_of(columns))
+    types = _sample_types(columns, "data", "label")
+    roles = items.roles._replace(layouts=columns.roles.layouts, types=types, is_bare=columns.roles.is_bare)
+    return replace(items, errors=columns.errors, roles=roles)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from aioiter._core.arrays import placeholder_rows
 from aioiter._core.buffers import BufferPool
 from aioiter._core.columns import NOT_NUMBERS, TEXT, UNKNOWN, Column, Columns, FieldType, Numbers
 from aioiter._items.samples import data_names, is_absent, tuple_of
@@ -24,7 +25,10 @@ class UnequalSamples(ValueError):
 
 
 def spread(columns: Columns) -> Columns:
-    """Sound rows, with a field for each entry of their dicts or part of their longer tuples, and none for `()`."""
+    """Give each entry of the samples' dicts, or each part of a tuple that is no pair, a field of its own.
+
+    The rows must be sound. A field that holds only `()` is dropped.
+    """
     roles = columns.roles
     types = dict(roles.types or {})
     data, data_type = _spread(columns, data_names(columns), roles.data_type, "data", types)
@@ -47,7 +51,7 @@ def spread(columns: Columns) -> Columns:
 def _spread(
     columns: Columns, names: list[str], kind: type | None, role: str, types: dict[str, FieldType]
 ) -> tuple[dict[str, Column], type | None]:
-    """A table's rows may differ in their keys. The types of their entries are added to `types`."""
+    """Spread the data or the labels. A table's rows may differ in their keys; the entries' types go into `types`."""
     fields = {name: columns.fields[name] for name in names}
     column = fields[names[0]] if len(names) == 1 and kind is None else None
     if not isinstance(column, list) or not column:
@@ -160,7 +164,7 @@ def compact(columns: Columns) -> Columns:
     sound = columns
     if columns.errors:
         rows = columns.sound_rows()
-        sound = columns.take(rows[np.minimum(rows.searchsorted(np.arange(len(columns))), len(rows) - 1)])
+        sound = columns.take(rows[placeholder_rows(rows, len(columns))])
     sound = spread(sound)
     for name, column in sound.fields.items():
         with contextlib.suppress(UnequalSamples):

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from aioiter._core.arrays import Indices
+from aioiter._core.arrays import Indices, placeholder_rows
 from aioiter._core.cancel import CancelToken
 from aioiter._core.columns import Column, Columns
 from aioiter._core.errors import FormatError, with_location
@@ -31,7 +31,7 @@ class BatchTransform(ABC):
     If a subclass overrides `__call__` and inherits `transform_batch`, a batcher calls it with each sample instead.
     """
 
-    # True lets it move to worker processes unasked, and None lets it go along with one that does.
+    # With True, a batcher may move it to worker processes unasked. With None, it moves only if another stage does.
     suits_processes: bool | None = False
 
     @abstractmethod
@@ -42,7 +42,7 @@ class BatchTransform(ABC):
 def as_batch_transform(
     transform: Any, *, reports: bool = False, awaiting: Callable[[Any], BatchTransform] | None = None
 ) -> BatchTransform | None:
-    """From one transform, a list of them, or None. If it `reports`, any exception is only that of its own row."""
+    """Combine a transform, a list of them, or None. With `reports`, an exception fails only the row that raised it."""
     stages: list[BatchTransform] = []
     for each in listed(transform):
         if is_awaited(each):
@@ -61,11 +61,11 @@ def as_batch_transform(
 
 
 def with_rng(function: Callable[..., Any]) -> Transform:
-    """One that is called with a sample and a generator, whether or not `function` takes the second."""
+    """Adapt `function` to be called with a sample and a generator, whether or not it takes the generator."""
     is_module = any(kind.__module__ == "torch.nn.modules.module" for kind in type(function).__mro__)
     try:
         parameters = inspect.signature(function.forward if is_module else function).parameters  # type: ignore[attr-defined]
-    except (TypeError, ValueError):  # Some functions of C's do not say.
+    except (TypeError, ValueError):  # Some functions that are written in C have no signature.
         return function
     places = [each for each in parameters.values() if each.kind <= each.VAR_POSITIONAL]
     if len(places) < 2:
@@ -85,7 +85,9 @@ def _call_with_sample(function: Callable[..., Any], keyword: str | None, sample:
 
 
 def listed(transform: Any) -> list[Any]:
-    return [] if transform is None else list(transform) if isinstance(transform, list | tuple) else [transform]
+    if transform is None:
+        return []
+    return list(transform) if isinstance(transform, list | tuple) else [transform]
 
 
 def is_awaited(transform: Any) -> bool:
@@ -104,7 +106,7 @@ class EachSample(BatchTransform):
     """Calls a function on one sample after another."""
 
     function: Transform
-    row_errors: type[Exception]  # Any other is the whole batch's.
+    row_errors: type[Exception]  # These fail only their row. Any other exception fails the whole batch.
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         results: list[Sample | Exception] = []
@@ -121,7 +123,7 @@ class EachSample(BatchTransform):
 
 @dataclass(frozen=True)
 class Isolating(BatchTransform):
-    """If a transform raises, it is given each row alone."""
+    """If a transform raises on a batch, runs it again on each row alone, to find the rows at fault."""
 
     transform: BatchTransform
 
@@ -150,7 +152,8 @@ def row_by_row(work: Callable[[Indices], Columns], keys: Column, cancel: CancelT
         try:
             alone = work(row).completed()
             results.append(alone.errors[0] if alone.errors else samples_of(alone)[0])
-            like = like if alone.errors else alone
+            if not alone.errors:
+                like = alone
         except Exception as error:
             cancel.raise_if_cancelled()
             results.append(error)
@@ -209,7 +212,9 @@ class Chain(BatchTransform):
     @property
     def suits_processes(self) -> bool | None:  # type: ignore[override]
         verdicts = {stage.suits_processes for stage in self.stages}
-        return False if False in verdicts else True if True in verdicts else None
+        if False in verdicts:
+            return False
+        return True if True in verdicts else None
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         keys, rows = columns.keys, np.arange(len(columns))
@@ -224,5 +229,5 @@ class Chain(BatchTransform):
                 sound = columns.sound_rows()
                 columns, seeds, rows = columns.take(sound), seeds.take(sound), rows[sound]
         if errors:  # Each bad row gets a neighbour as its placeholder.
-            columns = columns.take(np.minimum(rows.searchsorted(np.arange(len(keys))), len(rows) - 1))
+            columns = columns.take(placeholder_rows(rows, len(keys)))
         return replace(columns, keys=keys, errors=errors)

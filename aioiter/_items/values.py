@@ -1,6 +1,6 @@
 """Stack the values of a table's column. Its type decides how, and no value or kind of value ever changes.
 
-What cannot be stacked on those terms stays a list, where the user's own arrays would be an error.
+A column that cannot be stacked on those terms stays a list. For the user's own arrays, that would be an error.
 """
 
 from __future__ import annotations
@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from aioiter._core.arrays import Array, in_native_byte_order
+from aioiter._core.arrays import EXACT_IN_FLOAT64, Array, in_native_byte_order
 from aioiter._core.columns import NOT_NUMBERS, UNKNOWN, Column, Columns, FieldType, Numbers
 
-_EXACT_IN_FLOAT64 = 2**53
 _SEQUENCES = {list, np.ndarray}
 _PLAIN = {NoneType, bool, int, float, str, bytes, list, dict}
 _MAY_CAST = {"ii", "iu", "ui", "uu", "if", "uf", "ff"}  # From one of NumPy's kinds to another.
@@ -29,7 +28,7 @@ def exact_array(values: Any) -> Array:
     first = values
     for _ in array.shape:
         first = first[0]
-    large = np.abs(array) >= _EXACT_IN_FLOAT64
+    large = np.abs(array) >= EXACT_IN_FLOAT64
     if not _is_integer(first) and not large.any():
         return array
     objects = np.array(values, object)
@@ -46,7 +45,7 @@ def _is_integer(value: Any) -> bool:
 
 
 def type_of(values: list[Any]) -> FieldType:
-    """For a column that has no schema."""
+    """Infer the type of a column that has no schema from its values."""
     first = values[0] if values else None
     if type(first) is dict and first and all(type(each) is dict and each.keys() == first.keys() for each in values):
         return {name: type_of([each[name] for each in values]) for name in first}
@@ -67,7 +66,7 @@ def type_of(values: list[Any]) -> FieldType:
 
 
 def type_for(name: str, columns: Columns) -> FieldType | None:
-    """None unless the field is a table's column. A data frame's objects may also be anything of the user's own."""
+    """The type of a table's column. None for any other field, and for a data frame's column of arbitrary objects."""
     kind, column = (columns.roles.types or {}).get(name), columns.fields[name]
     if kind == UNKNOWN and isinstance(column, list) and not all(map(_is_stored_value, column)):
         return None
@@ -81,12 +80,12 @@ def _is_stored_value(value: Any) -> bool:
 
 
 def _first(array: Array) -> Any:
-    """What stands for all of its items."""
+    """Enough of an array's items to show their type: the first, or all of them if they are objects."""
     return array[:1] if array.ndim and not array.dtype.hasobject else array.flat
 
 
 def common_type(one: FieldType, other: FieldType) -> FieldType:
-    """One that suits the values of both."""
+    """A type that suits the values of both types."""
     if one == other or other == UNKNOWN:
         return one
     if one == UNKNOWN:
@@ -105,7 +104,7 @@ def common_type(one: FieldType, other: FieldType) -> FieldType:
 
 
 def common_types(one: Mapping[str, FieldType], other: Mapping[str, FieldType]) -> dict[str, FieldType]:
-    """For rows, which may differ in their columns."""
+    """The common type of each column. A column that only one side has keeps its type."""
     return {name: common_type(one.get(name, UNKNOWN), other.get(name, UNKNOWN)) for name in {**one, **other}}
 
 
@@ -186,7 +185,7 @@ def _as_array(values: list[Any], kind: Numbers) -> Array | None:
 
 
 def _preferring(array: Array, dtype: str) -> Array:
-    """In the column's own type if every value fits that. Floats stay floats, and booleans stay booleans."""
+    """Cast to the column's own type if every value fits that. Floats stay floats, and booleans stay booleans."""
     if not dtype or array.dtype == dtype or array.dtype.kind + np.dtype(dtype).kind not in _MAY_CAST:
         return array
     with np.errstate(all="ignore"):
