@@ -48,7 +48,7 @@ def _as_small_integers(values: Array) -> Indices:
 
 
 def one_for_each_sample(name: str, values: Any, count: int) -> Array:
-    """Check the user's values, or the labels."""
+    """Check that the user's values, or a reader's labels, have one finite, non-null value for each sample."""
     array = np.asarray(values)
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.shape != (count,):

@@ -13,13 +13,13 @@ from aioiter._core.arrays import NO_POSITIONS, Indices
 
 Lengths: TypeAlias = Callable[[Indices], Indices]
 
-_STRIDE = 64  # Only every so many documents have their place noted, which keeps that small.
+_STRIDE = 64  # Only one document in this many has its token offset stored, which saves memory.
 _AT_ONCE = 1 << 20
 _ROWS_A_POOL = 128
 
 
 class Pieces(NamedTuple):
-    """The stretches of documents that fill some rows, one row after another. A document's `eos` counts as its last."""
+    """The stretches of documents that fill some rows, row after row. An `eos` counts as its document's last token."""
 
     rows: Indices
     documents: Indices
@@ -79,9 +79,13 @@ class EndToEnd:
         return np.add.reduceat(lengths, np.arange(0, len(lengths), _STRIDE))
 
     def _mark(self, parts: Indices) -> None:
-        """Threads may race here. They write the same values, and one part's never mislead a search in another."""
-        if len(parts := np.unique(parts[~self._is_marked[parts]])):
-            self._lengths(self._edges[parts])  # In one call, a source opens them side by side.
+        """Compute the marks of these parts, where that has not been done.
+
+        Threads may race here. They write the same values, and a part's marks never mislead a search in another part.
+        """
+        parts = np.unique(parts[~self._is_marked[parts]])
+        if len(parts):
+            self._lengths(self._edges[parts])  # Asking for all parts at once lets the source open them concurrently.
         for part in parts.tolist():
             first, end = self._first_strides[part : part + 2]
             self._marks[first + 1 : end] = self._part_starts[part] + self._stride_totals(part)[:-1].cumsum()
@@ -112,11 +116,12 @@ class WholeDocuments:
     def __init__(self, lengths: Indices, length: int, too_long: str, check: Callable[[], None]) -> None:
         self._cut = None if lengths.max(initial=0) <= length else _cut_to_fit(lengths, length, too_long)
         lengths = lengths if self._cut is None else self._cut.ends - self._cut.starts
-        self._lengths, totals = lengths, lengths.cumsum()
-        self._members, sizes = np.empty(len(lengths), np.int64), [np.zeros(1, np.int64)]
-        pools = np.unique(
-            [0, *totals.searchsorted(np.arange(0, totals[-1:].sum(), _ROWS_A_POOL * length)[1:]), len(lengths)]
-        )
+        self._lengths = lengths
+        self._members = np.empty(len(lengths), np.int64)
+        sizes = [np.zeros(1, np.int64)]
+        totals = lengths.cumsum()
+        pool_starts = np.arange(0, totals[-1:].sum(), _ROWS_A_POOL * length)  # In tokens.
+        pools = np.unique([0, *totals.searchsorted(pool_starts[1:]), len(lengths)])
         for first, end in itertools.pairwise(pools.tolist()):
             check()
             rows = _best_fit(lengths[first:end], length)

@@ -141,7 +141,8 @@ class SampleSeeds:
 
     def rng(self, row: int) -> np.random.Generator:
         if (generator := self._generators[row]) is None:
-            seed_sequence: Any = _Seed(state := self._states[row])
+            state = self._states[row]
+            seed_sequence: Any = _Seed(state)
             bits = np.random.SFC64(seed_sequence)
             bits.state = {"bit_generator": "SFC64", "state": {"state": state}, "has_uint32": 0, "uinteger": 0}
             generator = self._generators[row] = np.random.Generator(bits)
@@ -160,7 +161,7 @@ class SampleSeeds:
 
 
 class _Seed(ISpawnableSeedSequence):
-    """Several times quicker to make than NumPy's SeedSequence, which it becomes only to spawn."""
+    """A seed that is several times quicker to make than NumPy's `SeedSequence`. It makes one only to spawn."""
 
     def __init__(self, words: Words) -> None:
         self._words = words

@@ -77,7 +77,7 @@ class Schedule:
 
     @property
     def needs_length(self) -> bool:
-        """Whether it takes the epoch's length to know that its samples can be spread over the ranks."""
+        """Whether the epoch's length must be known in advance, to check that its samples spread over the ranks."""
         return self.last_batch == "keep" and self.batch_size == 1 < self.world_size
 
     @property
@@ -117,7 +117,8 @@ class Schedule:
             size = min(size, count - cursor.slot - (self.world_size if steps_left > 1 else 0))
         each, larger = divmod(size, self.world_size)
         first = cursor.slot + self.rank * each + min(self.rank, larger)
-        slots, slot = range(first, first + each + (self.rank < larger)), cursor.slot + size
+        slots = range(first, first + each + (self.rank < larger))
+        slot = cursor.slot + size
         if steps_left == 1:
             after = self._end(cursor.epoch, slot, count)
         else:
@@ -125,7 +126,8 @@ class Schedule:
             after = Cursor(
                 cursor.epoch, slot, cursor.steps + 1, False, self.global_batch_size - size, left_over, cursor.layouts
             )
-        pad, carried = len(range(max(first, count), slots.stop)), len(range(first, min(slots.stop, 0)))
+        pad = len(range(max(first, count), slots.stop))
+        carried = len(range(first, min(slots.stop, 0)))
         return BatchSlice(slots, pad, carried, after)
 
     def _end(self, epoch: int, slot: int, count: int) -> Cursor:

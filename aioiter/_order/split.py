@@ -33,19 +33,20 @@ def _are_counts(sizes: Sequence[Any]) -> bool:
 
 def deal(count: int, sizes: Sequence[Any], seed: int, labels: Array | None) -> Array:
     """The number of each sample's part. With `labels`, every part has each label's share, to about one sample."""
-    if not _are_counts(sizes):
+    if _are_counts(sizes):
+        ends = list(accumulate(sizes))
+        if ends[-1] != count:
+            raise ValueError(f"the counts in sizes add up to {ends[-1]:,}, but there are {count:,} samples")
+    else:
         ends = [round(count * float(total) / float(sum(sizes))) for total in accumulate(sizes)]
-    elif (ends := list(accumulate(sizes)))[-1] != count:
-        raise ValueError(f"the counts in sizes add up to {ends[-1]:,}, but there are {count:,} samples")
     parts = np.empty(count, np.min_scalar_type(len(sizes)))
     if labels is not None and count:
         parts[_interleaved(labels, seed)] = np.arange(len(sizes), dtype=parts.dtype).repeat(np.diff(ends, prepend=0))
         return parts
     permutation = Permutation(count, "split", seed)
     for at in range(0, count, _AT_ONCE):
-        parts[at : at + _AT_ONCE] = np.searchsorted(
-            ends, permutation[np.arange(at, min(at + _AT_ONCE, count))], "right"
-        )
+        places = permutation[np.arange(at, min(at + _AT_ONCE, count))]
+        parts[at : at + _AT_ONCE] = np.searchsorted(ends, places, "right")
     return parts
 
 
@@ -58,7 +59,6 @@ def _interleaved(labels: Array, seed: int) -> Indices:
         rows = np.arange(at, min(at + _AT_ONCE, len(labels)))
         group = groups.starts.searchsorted(rows, "right") - 1
         within, sizes = rows - groups.starts[group], groups.sizes[group]
-        places[groups.member(group, within)] = (
-            permute_each(within, sizes, words_for(group, key)) + phases[group]
-        ) / sizes
+        turns = permute_each(within, sizes, words_for(group, key))
+        places[groups.member(group, within)] = (turns + phases[group]) / sizes
     return places.argsort(kind="stable")

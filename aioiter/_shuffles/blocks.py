@@ -52,14 +52,15 @@ class BlockShuffle(Order):
         length = sequence.count
         if epoch.finished:  # Samples that roll over were in no window.
             return EpochOrder(length, sequence.positions)
-        window_length, first = max(self.window_bytes // sample_bytes, 1), 0
+        window_length = max(self.window_bytes // sample_bytes, 1)
+        first = 0
         for number, layout in enumerate(epoch.layouts):
             dealt = _Dealt(sequence, window_length, layout, _key(epoch, number))
             sequence, first = _Rest(dealt, layout.end - first), layout.end
-        schedule, count = epoch.schedule, len(epoch.layouts)
-        carried = 0 if count else epoch.carried
+        schedule = epoch.schedule
+        carried = 0 if epoch.layouts else epoch.carried
         layout = Layout(schedule.batch_size, schedule.world_size, schedule.drops_remainder, carried, length)
-        dealt = _Dealt(sequence, window_length, layout, _key(epoch, count))
+        dealt = _Dealt(sequence, window_length, layout, _key(epoch, len(epoch.layouts)))
         return _own_order(dealt, schedule.rank, first, self.window_bytes)
 
 
@@ -83,7 +84,8 @@ class BlockSequence:
     def __init__(self, shuffle: BlockShuffle, source: Source, count: int, key: tuple[int | str, ...]) -> None:
         facts = source.describe()
         sample_bytes, edges = facts.sample_bytes, facts.block_edges()
-        self.count, self._storage_order = count, facts.storage_order()
+        self.count = count
+        self._storage_order = facts.storage_order()
         # A window always mixes many blocks, however small it or the data is.
         window_length = max(shuffle.window_bytes // sample_bytes, 1)
         self._length = max(min(shuffle.block_bytes // sample_bytes, min(window_length, count) // 16), 1)
@@ -123,11 +125,12 @@ class _Dealt:
     def __init__(self, sequence: Lineup, window_length: int, layout: Layout, key: tuple[int | str, ...]) -> None:
         self.sequence, self._layout, self._key = sequence, layout, key
         left_over = (sequence.count + layout.carried) % (layout.batch_size * layout.world_size)
-        self.dealt = max(sequence.count - left_over * layout.drops_remainder, 0)
+        self.dealt = max(sequence.count - left_over, 0) if layout.drops_remainder else sequence.count
         self.shares = self.dealt_before(np.int64(self.dealt), np.arange(layout.world_size))
         self.share_starts = np.cumsum(self.shares) - self.shares
         windows = np.maximum(-(-self.shares // window_length), 1)
-        self.window_lengths = np.maximum(-(-self.shares // windows), 1)  # All are alike, so none is ill mixed.
+        # A rank's windows are about equally long, since a short last one would be poorly mixed.
+        self.window_lengths = np.maximum(-(-self.shares // windows), 1)
 
     def positions(self, draws: Indices) -> Indices:
         mixed = draws.copy()
@@ -166,10 +169,11 @@ class _Dealt:
 
 
 class _Rest:
-    """What a layout had not given after so many draws: of each rank, the rest of one window and all later ones."""
+    """The samples that a layout has left after `draws` draws: each rank's unfinished window and its later ones."""
 
     def __init__(self, dealt: _Dealt, draws: int) -> None:
-        self._dealt, self.count = dealt, dealt.sequence.count - draws
+        self._dealt = dealt
+        self.count = dealt.sequence.count - draws
         self._given = dealt.dealt_before(np.int64(draws), np.arange(len(dealt.shares)))
         left = dealt.shares - self._given
         self._ends = left.cumsum()

@@ -37,7 +37,7 @@ class ShuffleBuffer(Generic[T]):
         )
 
     def push(self, item: T) -> list[T]:
-        """The item that comes out, once the buffer is full."""
+        """Add an item. Once the buffer is full, a random one comes out; until then, the list is empty."""
         self._held.append(item)
         return [self._draw()] if len(self._held) >= self._size else []
 

@@ -45,11 +45,13 @@ class GroupShuffle(DrawnOrder):
             raise ValueError(f"GroupShuffle's size, {self.size}, must divide the batch size, {schedule.batch_size}")
 
     def arrange(self, epoch: Epoch) -> EpochOrder:
-        is_given = self.groups is not None
-        values = (
-            one_for_each_sample("groups", self.groups, epoch.count) if is_given else labels_for(epoch, "GroupShuffle")
-        )
-        groups, length, batch = group_by(values), self.length(epoch), epoch.schedule.global_batch_size
+        if self.groups is None:
+            values = labels_for(epoch, "GroupShuffle")
+        else:
+            values = one_for_each_sample("groups", self.groups, epoch.count)
+        groups = group_by(values)
+        length = self.length(epoch)
+        batch = epoch.schedule.global_batch_size
         if len(groups.sizes) < batch // self.size:
             raise ValueError(
                 f"a batch of {batch} in runs of {self.size} needs {batch // self.size} groups, but there are only "

@@ -59,15 +59,16 @@ class MixShuffle(DrawnOrder):
             raise ValueError(f"MixShuffle has {len(shares)} shares, but the concat has {parts} parts")
         groups = group_by(numbers)
         group_of = np.full(parts, -1)
-        group_of[numbers[groups.member(np.arange(len(groups.sizes)), np.zeros_like(groups.sizes))]] = np.arange(
-            len(groups.sizes)
-        )
+        group_numbers = np.arange(len(groups.sizes))
+        first_members = groups.member(group_numbers, np.zeros_like(groups.sizes))
+        group_of[numbers[first_members]] = group_numbers
         if len(empty := np.flatnonzero((group_of < 0) & (shares > 0))):
             raise ValueError(f"part {empty[0]} of the concat has a share, but no sample")
         if self.within is not None:
             lineup = _MixedBlocks(self.within, shares, numbers, self.length(epoch), epoch)
             return self.within.deal(lineup, epoch.source.describe().sample_bytes, epoch)._replace(digest=digest(shares))
-        pattern, key = _Pattern(shares, self.length(epoch), epoch), key_for("mix", epoch.seed, epoch.number)
+        pattern = _Pattern(shares, self.length(epoch), epoch)
+        key = key_for("mix", epoch.seed, epoch.number)
 
         def positions(draws: Indices) -> Indices:
             part, turn = pattern.look_up(draws)
@@ -124,11 +125,12 @@ class _Pattern:
 
 
 class _MixedBlocks:
-    """The parts' own rows of blocks, finely interleaved, so that any stretch of it is a stretch of each."""
+    """Interleaves the parts' block sequences finely, so that any stretch of the result holds a stretch of each."""
 
     def __init__(self, shuffle: BlockShuffle, shares: Array, parts: Array, count: int, epoch: Epoch) -> None:
         self.count = count
-        self._parts: list[tuple[int, int, Selection]] = []  # With its number, and its share of what the earlier leave.
+        # Each entry has a part's number, its share of the draws that the earlier parts leave, and its samples.
+        self._parts: list[tuple[int, int, Selection]] = []
         left = sum(map(Fraction, shares.tolist()))
         for number in np.flatnonzero(shares).tolist():
             share, members = Fraction(shares[number]), np.flatnonzero(parts == number)

@@ -48,7 +48,7 @@ class EpochOrder(NamedTuple):
     length: int
     positions: Callable[[Indices], Indices]
     windows: Windows | None = None
-    digest: str = ""  # Of the user's values that the order was made from.
+    digest: str = ""  # A checksum of the user's values that the order was made from.
     edges: Callable[[Indices], Indices] | None = None
 
 

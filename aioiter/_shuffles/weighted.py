@@ -35,7 +35,8 @@ class WeightedShuffle(DrawnOrder):
     def arrange(self, epoch: Epoch) -> EpochOrder:
         key = key_for("weighted", epoch.seed, epoch.number)
         if isinstance(self.weights, str):
-            groups = group_by(labels := labels_for(epoch, 'WeightedShuffle("balanced")'))
+            labels = labels_for(epoch, 'WeightedShuffle("balanced")')
+            groups = group_by(labels)
 
             def balanced(draws: Indices) -> Indices:
                 chosen = below(words_for(2 * draws, key), len(groups.sizes))
