@@ -38,7 +38,7 @@ class _Message(NamedTuple):
 
 
 class _About(NamedTuple):
-    """What a batch needs before it."""
+    """The messages that must be read before a batch can be."""
 
     schema: bytes  # As a message.
     dictionaries: list[_Message]  # In the order of the file.
@@ -85,7 +85,7 @@ class Arrow(Table):
 
 
 def _read_batch(block: Block, stored: memoryview, pyarrow: Any) -> Any:
-    """From a stream that is put together of just the messages that it needs."""
+    """Read one batch, from a stream that is put together from just the messages that it needs."""
     schema, dictionaries, is_stream = block.about
     if is_stream:
         dictionaries = dictionaries[: bisect.bisect(dictionaries, block.offset, key=lambda each: each.offset)]
@@ -106,7 +106,8 @@ def _walk_stream(file: File) -> tuple[bytes, list[_Message]]:
         if offset + _USUAL_HEADER_BYTES > start + len(held) and start + len(held) < file.size:
             is_small = len(messages) > 1 and messages[-1].size < _SMALL_MESSAGE_BYTES
             start, held = offset, file.read(offset, _READ_AHEAD_BYTES if is_small else _USUAL_HEADER_BYTES)
-        if (message := _message_at(file, offset, held[offset - start : offset - start + _USUAL_HEADER_BYTES])) is None:
+        message = _message_at(file, offset, held[offset - start : offset - start + _USUAL_HEADER_BYTES])
+        if message is None:
             break
         if message.kind not in ((_DICTIONARY, _RECORD_BATCH) if messages else (_SCHEMA,)):
             raise FormatError("the file is damaged: this message is out of place", offset=offset)
@@ -162,7 +163,7 @@ def _schema_message(footer: bytes, table: int) -> bytes:
 
 
 def _message_at(file: File, offset: int, head: bytes) -> _Message | None:
-    """From the bytes at its start. None for the end mark."""
+    """Parse the message at `offset`, whose first bytes are `head`. None for the end mark."""
     header_bytes = int.from_bytes(head[4:8], "little")
     if len(head) < 8 or offset + 8 + header_bytes > file.size:
         raise FormatError(f"the file is truncated: it has no end mark; {_AGAIN}", offset=offset)
@@ -186,7 +187,8 @@ def _rows(header: bytes, batch: int, body_bytes: int) -> int:
     """An empty batch is never decoded, so its first column must agree here that it is empty."""
     if not (rows := flatbuffers.scalar(header, batch, 0, "<Q")):
         columns = flatbuffers.structs(header, batch, 1, "<QQ")
-        if columns[0][0] if columns else body_bytes:
+        claimed = columns[0][0] if columns else body_bytes
+        if claimed:
             raise struct.error
     if rows >= 2**31:
         raise struct.error

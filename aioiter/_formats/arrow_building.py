@@ -1,4 +1,4 @@
-"""From Python's values and our columns to Arrow's arrays, with no value changed. What would be is a `Misfit`."""
+"""Turn Python's values and our columns into Arrow's arrays. A value that would have to change raises `Misfit`."""
 
 from __future__ import annotations
 
@@ -188,7 +188,7 @@ def _numbers(values: list[Any], kind: Any) -> Any:
 
 
 def _scalar_type(values: list[Any]) -> Any:
-    """For values of one class and time zone."""
+    """The Arrow type for values that all have one class and one time zone."""
     import pyarrow
 
     present = [each for each in values if each is not None]
@@ -202,8 +202,7 @@ def _scalar_type(values: list[Any]) -> Any:
     if isinstance(first, datetime.time) and first.tzinfo is not None:
         raise Misfit("is a time of day with a zone, which Parquet has no type for")
     kind = pyarrow.array(present).type
-    if any(
-        getattr(each, "nanosecond", 0) or getattr(each, "nanoseconds", 0) for each in present if hasattr(first, "unit")
-    ):
+    is_pandas = hasattr(first, "unit")  # Only pandas' times have nanoseconds.
+    if is_pandas and any(getattr(each, "nanosecond", 0) or getattr(each, "nanoseconds", 0) for each in present):
         return pyarrow.timestamp("ns", kind.tz) if pyarrow.types.is_timestamp(kind) else pyarrow.duration("ns")
     return kind

@@ -41,12 +41,12 @@ def is_list(kind: Any) -> bool:
 
 
 def stored_type(kind: Any) -> Any:
-    """That of a dictionary's values, or else the type itself."""
+    """The type of a dictionary's values. Any other type is returned as it is."""
     return kind.value_type if hasattr(kind, "index_type") else kind
 
 
 def extension_of(field: Any) -> str | None:
-    """One that pyarrow has not been told of shows only in the field's metadata."""
+    """The name of a field's extension type. One that is not registered with pyarrow shows only in the metadata."""
     if name := getattr(field.type, "extension_name", None):
         return str(name)
     name = (field.metadata or {}).get(b"ARROW:extension:name")
@@ -59,7 +59,7 @@ def is_tensor(field: Any) -> bool:
 
 
 def without_views(kind: Any) -> Any:
-    """The type with plain text and bytes for views of them, which pyarrow cannot gather, measure or store in part."""
+    """Replace string and binary views with plain types, as pyarrow cannot gather, measure or partly store views."""
     import pyarrow
 
     def changed(field: Any) -> Any:
@@ -88,8 +88,9 @@ def type_of_field(field: Any) -> FieldType:
     if pyarrow.types.is_run_end_encoded(kind):
         kind = kind.value_type
     if is_tensor(field):
-        extra = len(kind.shape) - 1 if extension_of(field) == TENSOR_TYPE else 0
-        kind, depth = kind.storage_type if hasattr(kind, "storage_type") else kind, extra
+        if extension_of(field) == TENSOR_TYPE:
+            depth = len(kind.shape) - 1
+        kind = getattr(kind, "storage_type", kind)
     if pyarrow.types.is_null(kind):
         return UNKNOWN
     if pyarrow.types.is_struct(kind) and kind.num_fields:
@@ -109,8 +110,8 @@ def schema_of(fields: Iterable[Any], prefix: str = "") -> dict[str, str]:
 
     found: dict[str, str] = {}
     for field in fields:
-        kind, name = getattr(field.type, "storage_type", field.type), prefix + field.name
-        kind = stored_type(kind)
+        name = prefix + field.name
+        kind = stored_type(getattr(field.type, "storage_type", field.type))
         if pyarrow.types.is_struct(kind):
             found |= {name: "struct"} | schema_of(kind, f"{name}.")
         elif hasattr(kind, "value_field"):
@@ -121,7 +122,7 @@ def schema_of(fields: Iterable[Any], prefix: str = "") -> dict[str, str]:
 
 
 def given_schema(schema: Any) -> Any:
-    """From the argument `schema`."""
+    """Turn the user's `schema` argument into a pyarrow schema."""
     with needs_extra("parquet", "schema="):
         import pyarrow
     usual = {str: "string", int: "int64", float: "double", bool: "bool", bytes: "binary"}

@@ -32,14 +32,17 @@ from aioiter._formats.arrow_schemas import (
 )
 from aioiter._formats.fields import Inputs
 
-# Parts of these sizes stay apart, which saves copying them. Rows that were taken are seldom taken from again.
+# Parts at least this large stay separate chunks, which saves copying them. The limit is lower for rows that were
+# taken, since those are seldom taken from again.
 _LARGE_JOINED_BYTES, _LARGE_TAKEN_BYTES = 512 << 10, 16 << 10
 _CONVERSION_ERRORS = OverflowError, ValueError, LookupError, NotImplementedError, RecursionError
 
 
 @dataclass(frozen=True, eq=False)
 class ArrowColumn(LazyColumn):
-    """A copy of long values costs as much as unpacking them, so a new order waits until they are Python's objects.
+    """A column that is still in Arrow.
+
+    Copying long values costs as much as unpacking them, so a permutation is applied only once they are unpacked.
 
     Attributes:
         stored: An array, which may be in chunks.
@@ -198,7 +201,7 @@ def columns_from(batch: Any, inputs: Inputs, keys: Column) -> Columns:
 
 
 def as_table(columns: Columns) -> Columns:
-    """With the types of its fields, and the step that unpacks those that are in Arrow."""
+    """Add the fields' types to the columns, and a pending step that unpacks the fields that are still in Arrow."""
     in_arrow = _in_arrow(columns)
     types = {
         name: type_of_field(in_arrow[name].field) if name in in_arrow else _type_of_numbers(np.asarray(column).dtype)
@@ -221,7 +224,10 @@ def _type_of_numbers(dtype: np.dtype[Any]) -> Numbers:
 
 @dataclass(frozen=True)
 class _Unpack:
-    """Two of these are equal only if their columns can be joined in Arrow. Other tables are unpacked first."""
+    """The pending step that unpacks Arrow's columns.
+
+    Two steps are equal only if their columns can be joined in Arrow. `Columns.join` unpacks other tables first.
+    """
 
     types: tuple[tuple[str, Any], ...]
 
@@ -233,7 +239,7 @@ class _Unpack:
 
 
 def values_of(column: ArrowColumn, errors: dict[int, Any], first: int = 0) -> list[Any]:
-    """A value that Python cannot hold is its row's error. Such rows are found by halving."""
+    """Unpack a column. A value that Python cannot hold becomes its row's error; such rows are found by bisection."""
     try:
         values = [value for each in _chunks(column.stored) for value in _values(each, column.field)]
         return values if column.order is None else [values[row] for row in column.order.tolist()]
@@ -271,7 +277,7 @@ def _values(array: Any, field: Any) -> list[Any]:
 
 
 def _numbers(array: Any) -> Array:
-    """Where there is a null, any number stands. pyarrow's own `to_numpy` would import pandas."""
+    """Copy numbers to NumPy, with an arbitrary value for each null. pyarrow's `to_numpy` would import pandas."""
     dtype, buffer = number_type(array.type), array.buffers()[1]
     assert dtype is not None
     if not len(array):
@@ -283,7 +289,7 @@ def _numbers(array: Any) -> Array:
 
 
 def _number_lists(array: Any) -> list[Any]:
-    """Each is an array, unless it holds a null."""
+    """Unpack lists of numbers. Each becomes an array, unless it holds a null."""
     flat, lengths = array.flatten(), array.value_lengths()
     sizes = np.where(_numbers(lengths.is_null()), 0, _numbers(lengths)) if array.null_count else _numbers(lengths)
     ends = np.cumsum(sizes, dtype=np.int64)
@@ -300,7 +306,7 @@ def _number_lists(array: Any) -> list[Any]:
 
 
 def _tensors(array: Any, field: Any) -> list[Any] | None:
-    """The quick way, for those of one shape that hold no null."""
+    """Unpack tensors all at once. None unless they have one shape and hold no null."""
     flat, shape = array, [len(array)]
     while is_list(flat.type) and len(flat) and not flat.null_count:
         lengths = _numbers(flat.value_lengths())
@@ -322,7 +328,7 @@ def _shaped(field: Any, stored: Array) -> Array:
 
 
 def _tensor(field: Any, value: Any) -> Any:
-    """One that holds a null stays as it is, unless NaN can stand for that."""
+    """Turn one tensor into an array. If it holds a null that NaN cannot stand for, it stays as it is."""
     numbers = type_of_field(field)
     assert isinstance(numbers, Numbers)
     if numbers == NOT_NUMBERS or (not numbers.dtype.startswith("float") and None in np.array(value, object)):

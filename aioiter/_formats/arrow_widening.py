@@ -1,4 +1,7 @@
-"""One Arrow type for values of several, and casts to it that change no value. pyarrow's own parse, cut and round."""
+"""Find one Arrow type for values of several types, and cast to it without changing a value.
+
+pyarrow's own casts will not do, since they parse text, truncate and round.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class Misfit(ValueError, TypeError):
 
 
 def by_rows(work: Callable[[int], Any], count: int) -> Any:
-    """`work(count)`, which takes so many of the first rows. Its `Misfit` gets the first row that causes one."""
+    """Call `work(count)`, which handles the first `count` rows. If it raises `Misfit`, find the first row at fault."""
 
     def misfit_of(rows: int) -> Misfit | None:
         try:
@@ -62,14 +65,10 @@ def _family(kind: Any) -> str:
     if is_list(kind):
         return "list"
     name = str(kind).removeprefix("large_").removeprefix("fixed_size_")
-    return next(
-        (
-            each
-            for each in ("string", "binary", "decimal", "date", "time", "duration", "map", "struct")
-            if name.startswith(each)
-        ),
-        name,
-    )
+    for family in "string", "binary", "decimal", "date", "time", "duration", "map", "struct":
+        if name.startswith(family):
+            return family
+    return name
 
 
 def widened(one: Any, other: Any) -> Any:
@@ -123,7 +122,7 @@ def _widened_struct(one: Any, other: Any) -> Any:
 
 
 def without_entries(kind: Any, path: tuple[str, ...] = ()) -> tuple[str, ...] | None:
-    """The path of the first struct that has none."""
+    """The path of the first struct that has no entries, or None if there is no such struct."""
     import pyarrow
 
     is_struct = pyarrow.types.is_struct(kind)
@@ -135,7 +134,7 @@ def without_entries(kind: Any, path: tuple[str, ...] = ()) -> tuple[str, ...] | 
 
 
 def without_placeholders(kind: Any) -> Any:
-    """For Arrow itself, whose structs may be empty."""
+    """Remove the `NO_ENTRY` placeholders. Unlike Parquet, Arrow can store an empty struct."""
     import pyarrow
 
     if pyarrow.types.is_struct(kind):

@@ -56,7 +56,7 @@ class Inputs(NamedTuple):
         return Inputs(None if self.data is None else data, label)
 
     def only(self, fields: Fields) -> Inputs:
-        """Whatever is wanted is decoded as labels are. A name may be the sample's or the file's."""
+        """The inputs for just these fields, each decoded like a label. A name may be the sample's or the file's."""
         if self.data is None and "data" in fields.names:
             return self
         stored = dict(self.named)

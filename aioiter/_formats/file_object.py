@@ -26,8 +26,7 @@ class FileObject(io.RawIOBase):
         return self._at
 
     def read(self, size: int = -1) -> bytes:
-        content = self.read_buffer(size)
-        return bytes(content)
+        return bytes(self.read_buffer(size))
 
     def read_buffer(self, size: int) -> bytes | memoryview:
         """pyarrow calls this where it can do without a copy."""

@@ -85,9 +85,16 @@ def _jpeg(data: bytes) -> ImageHeader:
 def jpeg_without_extras(data: bytes) -> bytes:
     """A JPEG whose header is sound, without the stray bytes and the metadata that a decoder might complain of."""
     at, kept = 2, [data[:2]]
-    while (marker := data[(at := data.index(0xFF, at)) + 1]) != _SCAN:
-        end = at + 1 if marker == 0xFF or marker in _WITHOUT_LENGTH else at + 2 + int.from_bytes(data[at + 2 : at + 4])
-        if end > at + 1 and not 0xE0 <= marker < _ADOBE:
+    while True:
+        at = data.index(0xFF, at)
+        marker = data[at + 1]
+        if marker == _SCAN:
+            break
+        if marker == 0xFF or marker in _WITHOUT_LENGTH:
+            at += 1
+            continue
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if not 0xE0 <= marker < _ADOBE:
             kept.append(data[at:end])
         at = end
     return b"".join([*kept, data[at:]])

@@ -76,7 +76,7 @@ class _ArrayScanner:
 
     def __init__(self) -> None:
         self.fed, self._nesting = 0, _Nesting()
-        self._start: int | None = None  # Of the record under way.
+        self._start: int | None = None  # Where the record under way starts.
         self._has_content = self._has_rows = self._is_closed = self._has_failed = False
 
     @property
@@ -88,7 +88,9 @@ class _ArrayScanner:
         return self.fed
 
     def feed(self, chunk: bytes) -> ScannedRecords:
-        first, self.fed, found = self.fed, self.fed + len(chunk), Findings()
+        first = self.fed
+        self.fed += len(chunk)
+        found = Findings()
         if not chunk and not self._is_closed:
             found.add(self._start or 0, 0, CUT_OFF)
         end = 0 if self._is_closed or not chunk else self._scan(chunk, first, found)
@@ -114,13 +116,15 @@ class _ArrayScanner:
         else:
             for start, size in zip(starts.tolist(), sizes.tolist(), strict=False):
                 found.add(start, size, _fault(size))
-        self._start, end = int(starts[-1]), int(closing.min(initial=len(chunk)))
-        self._has_rows |= bool(len(commas))
-        self._has_content = (self._has_content and not len(commas)) or bool(
-            chunk[max(self._start - first, 0) : end].strip()
-        )
+        self._start = int(starts[-1])
+        end = int(closing.min(initial=len(chunk)))
+        if len(commas):
+            self._has_rows = True
+            self._has_content = False
+        self._has_content = self._has_content or bool(chunk[max(self._start - first, 0) : end].strip())
         if len(closing):
-            self._is_closed, size = True, (first + end - self._start) * self._has_content
+            self._is_closed = True
+            size = first + end - self._start if self._has_content else 0
             if self._has_content or self._has_rows:
                 found.add(self._start, size, _fault(size))
         return end + 1

@@ -1,9 +1,9 @@
-"""JSON that `json.loads` turns back into the same values, but that arrays and tuples come back as lists."""
+"""Write JSON that `json.loads` turns back into the same values, except that arrays and tuples become lists."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from aioiter._formats.arrow_widening import Misfit
@@ -24,7 +24,7 @@ _NESTS = dict, list, tuple, Mapping
 
 
 def json_text(value: Any, *, takes_nan: bool = False) -> str:
-    """Only some parsers read NaN and Infinity."""
+    """Encode a value. NaN and Infinity are refused without `takes_nan`, since only some parsers read them."""
     try:
         text = (_NAN_ENCODER if takes_nan else _ENCODER).encode(value)
     except (TypeError, ValueError, RecursionError):
@@ -56,11 +56,14 @@ def _require_text_keys(value: Any) -> None:
 
 
 def _misfit_in(value: Any, depth: int = 0) -> Misfit:
-    """For a value that cannot be encoded: the part of it that cannot."""
-    entries = (
-        value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list | tuple) else ()
-    )
-    for key, each in entries if depth < 32 else ():
+    """The error for a value that cannot be encoded, which names the part of it that is at fault."""
+    entries: Iterable[tuple[Any, Any]] = ()
+    if depth < 32:  # A value may contain itself.
+        if isinstance(value, Mapping):
+            entries = value.items()
+        elif isinstance(value, list | tuple):
+            entries = enumerate(value)
+    for key, each in entries:
         try:
             _ENCODER.encode(each)
         except (TypeError, ValueError, RecursionError):

@@ -57,7 +57,7 @@ class _Known:
         self.rows = 0
 
     def learn(self, rows: list[Any]) -> None:
-        """From sound rows, until there have been `TYPED_ROWS`."""
+        """Learn the types from sound rows, until `TYPED_ROWS` of them have been seen."""
         rows = rows[: TYPED_ROWS - self.rows]
         self.rows += len(rows)
         if self.has_objects is False:
@@ -67,7 +67,10 @@ class _Known:
         for row in rows:
             for name, value in row.items():
                 columns.setdefault(name, []).append(value)
-        types = {name: type_of(values + [None] * (len(values) < len(rows))) for name, values in columns.items()}
+        for values in columns.values():
+            if len(values) < len(rows):  # A row that lacks the key counts as a null.
+                values.append(None)
+        types = {name: type_of(values) for name, values in columns.items()}
         self.types = common_types(self.by_name, types)
         self.names.update(types)
 
@@ -108,7 +111,7 @@ class Jsonl(RecordFormat):
         return True
 
     def index_names(self, name: str) -> list[str]:
-        """The second is where releases up to 0.3.0 kept it."""
+        """The index is in the side folder. Releases up to 0.3.0 kept it under the second name."""
         base = os.path.basename(name)
         return [f"{name.removesuffix(base)}{SIDE_FOLDER}/{base}.lines", f"{name}.lines.idx"]
 
@@ -133,7 +136,7 @@ class Jsonl(RecordFormat):
         return replace(self, inputs=inputs.only(fields), may_lack=fields.may_lack)
 
     def fresh(self) -> Jsonl:
-        """For another data set."""
+        """A copy that has learnt nothing yet, for use on another data set."""
         return replace(self, known=_Known())
 
     def unseen_names(self) -> set[str]:
@@ -141,14 +144,16 @@ class Jsonl(RecordFormat):
         return {name for _, name in self.inputs.named} - self.known.names
 
     def begin(self, head: bytes) -> None:
-        """From the first bytes of the data."""
+        """Decide from the first bytes of the data whether its rows are objects."""
         if self.known.has_objects is None:
             self.known.has_objects = not (self.has_lines and _OTHER_VALUE.match(head))
 
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
-        (parse, not_json), view, inputs = _parser(), buffer.data, self.inputs
+        parse, not_json = _parser()
+        view, inputs = buffer.data, self.inputs
         rows: list[Any] = []
-        errors, incomplete = {}, dict.fromkeys(np.flatnonzero(sizes == 0).tolist(), 1)
+        errors = {}
+        incomplete = dict.fromkeys(np.flatnonzero(sizes == 0).tolist(), 1)
         for start, end in zip(starts.tolist(), (starts + sizes).tolist(), strict=True):
             try:
                 rows.append(parse(view[start:end]))
@@ -200,7 +205,7 @@ def one_array(path: str | None = None) -> FormatError:
 
 
 def _parse_again(line: bytes, unit: str) -> Any:
-    """What only Python's own parser takes, such as NaN or half an emoji, or else why the line has no value."""
+    """Retry a line with Python's parser, which also takes NaN and lone surrogates. Returns the value or an error."""
     try:
         return json.loads(line.decode("utf-8-sig", "surrogatepass"))
     except UnicodeDecodeError:
@@ -221,7 +226,8 @@ def _error_for(found: Any, names: set[str], unit: str) -> FormatError:
         return missing("field", min(names - found.keys()), found)
     if isinstance(found, FormatError):
         return found
-    return FormatError(f"the {unit} is no object, but {found!r:.40}" + f". {_ADVICE}" * (unit == "line"))
+    advice = f". {_ADVICE}" if unit == "line" else ""
+    return FormatError(f"the {unit} is no object, but {found!r:.40}{advice}")
 
 
 def as_array(value: Any) -> Any:
@@ -242,7 +248,8 @@ class LineScanner:
 
     def __init__(self, limit: int) -> None:
         self.fed, self._limit = 0, limit
-        self._start, self._has_content = 0, False  # Of the line under way.
+        self._start = 0  # Where the line under way starts.
+        self._has_content = False  # Whether that line is more than blanks so far.
 
     @property
     def keep_from(self) -> int:

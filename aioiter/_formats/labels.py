@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from aioiter._core.arrays import Array
+from aioiter._core.arrays import EXACT_IN_FLOAT64, Array
 from aioiter._core.errors import FormatError
 
 FILLER = -1
@@ -116,10 +116,8 @@ def parse_objects(label: bytes) -> tuple[Array, Flaw | None]:
     if not is_finite.all():
         row, why = is_finite.argmin(), "is not finite"
     elif is_inside_out.any():
-        row, why = (
-            is_inside_out.argmax(),
-            "is inside out; it must be xmin, ymin, xmax, ymax, and not have a width and a height",
-        )
+        row = is_inside_out.argmax()
+        why = "is inside out; it must be xmin, ymin, xmax, ymax, and not have a width and a height"
     else:
         row, why = (is_sound | is_filler).argmin(), "has no area"
     box = ", ".join(f"{value:g}" for value in objects[row, 1:5].tolist())
@@ -143,7 +141,7 @@ def pack_exactly(values: Sequence[float]) -> bytes:
     except (OverflowError, struct.error):
         raise ValueError(f"labels are stored as float32, which cannot hold {max(values, key=abs)}") from None
     for value, kept in zip(values, struct.unpack(f"<{len(values)}f", packed), strict=True):
-        if value != kept and (isinstance(value, int) or (value.is_integer() and abs(value) <= 2**53)):
+        if value != kept and (isinstance(value, int) or (value.is_integer() and abs(value) <= EXACT_IN_FLOAT64)):
             raise ValueError(f"labels are stored as float32, which cannot hold {value:.0f}: it would become {kept:.0f}")
     return packed
 

@@ -60,12 +60,12 @@ class Manifest(NamedTuple):
 
 
 def shard_digest(size: int, head: bytes, tail: bytes) -> str:
-    """Of a shard as it is stored: its size, and its first and last `DIGEST_END_BYTES`."""
+    """A checksum of a shard as it is stored: its size, and its first and last `DIGEST_END_BYTES`."""
     return hashlib.blake2b(size.to_bytes(8) + head + tail, digest_size=8).hexdigest()
 
 
 def manifest_name(before: str, after: str) -> str:
-    """For shards whose names have this before and after their number. DuckDB would take a .json for data."""
+    """The manifest of shards named `before`, a number and `after`. It is no .json, which DuckDB would read as data."""
     return f"{SIDE_FOLDER}/{before}N{after}.manifest"
 
 

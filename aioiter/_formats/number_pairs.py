@@ -13,7 +13,7 @@ from aioiter._formats.diagnose import signature
 from aioiter._formats.lines import whole_lines
 
 _INT64_MAX = 2**63 - 1
-_COPIED_BYTES = 2 << 20  # A copy of more would raise the peak by more than it saves.
+_COPIED_BYTES = 2 << 20  # Copying a larger index would raise the peak memory by more than it saves.
 # A comma or semicolon is no separator after a blank one: "7<TAB>1,024" must not read as offset 1.
 _LINE = re.compile(
     rb"""\s* ("?)([-+]?\d{1,19})\1 (?: \s+ ("?)(\d{1,19})\3 (?:\ *\t.*|\ +(?!\d{3}\b).*)?
@@ -32,7 +32,8 @@ def parse_pairs(chunks: Iterable[bytes], max_second: int, meaning: str) -> tuple
             pairs = _parse_each_line(text, first_line, max_second, meaning)
         keys += pairs[:, 0].tobytes()
         offsets += pairs[:, 1].tobytes()
-    if len(keys) < _COPIED_BYTES:  # Growing leaves holes in the heap. Once copied, they serve for the next index.
+    # Growing leaves holes in the heap. A copy frees the grown buffers, so that the next index can reuse their memory.
+    if len(keys) < _COPIED_BYTES:
         keys, offsets = keys.copy(), offsets.copy()
     return np.frombuffer(keys, np.int64), np.frombuffer(offsets, np.int64)
 

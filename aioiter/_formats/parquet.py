@@ -24,7 +24,7 @@ _FETCHED_AT_ONCE = 64 << 20  # The columns of a larger row group are fetched as 
 
 
 class _Latest(dict[str, tuple[Any, int]]):
-    """What was last made of files' footers, with the footers' sizes. A pickled copy starts empty."""
+    """A cache of the latest files' footers, raw or parsed, each with its size. A pickled copy starts empty."""
 
     def __init__(self, limit: int) -> None:
         self._limit, self._total = limit, 0
@@ -32,7 +32,9 @@ class _Latest(dict[str, tuple[Any, int]]):
     def keep(self, name: str, value: Any, nbytes: int) -> None:
         self[name] = value, nbytes
         self._total += nbytes
-        for oldest in list(self)[:-_ALWAYS_KEPT] if self._total > self._limit else ():
+        if self._total <= self._limit:
+            return
+        for oldest in list(self)[:-_ALWAYS_KEPT]:
             if self._total > self._limit // 2:
                 self._total -= self.pop(oldest, (None, 0))[1]
 
@@ -42,7 +44,8 @@ class _Latest(dict[str, tuple[Any, int]]):
 
 @dataclass(frozen=True)
 class Parquet(Table):
-    # A row group seldom costs a request for its footer. Parsed, that is many times larger, so fewer are kept.
+    # Footers are cached, so that a row group seldom needs a request for one. Parsed footers are many times larger, so
+    # fewer of those are kept.
     _footers: _Latest = field(default_factory=partial(_Latest, _KEPT_FOOTER_BYTES), repr=False, compare=False)
     _parsed: _Latest = field(default_factory=partial(_Latest, _PARSED_FOOTER_BYTES), repr=False, compare=False)
 
@@ -161,10 +164,13 @@ def _read_footer(file: File) -> bytes:
 
 def _leaves(schema: Any, inputs: Inputs) -> list[int]:
     """The numbers of the stored columns that make up the wanted fields. A name with a dot makes paths ambiguous."""
-    names, leaves, first = set(wanted_names(schema, inputs)), list[int](), 0
+    names = set(wanted_names(schema, inputs))
+    leaves: list[int] = []
+    first = 0
     for each in schema:
         count = _leaf_count(each.type)
-        leaves += range(first, first + count) if each.name in names else ()
+        if each.name in names:
+            leaves += range(first, first + count)
         first += count
     return leaves
 

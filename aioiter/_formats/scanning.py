@@ -72,8 +72,8 @@ class HeaderScanner:
         self._limit = min(MAX_RECORD_BYTES if max_record_bytes is None else max_record_bytes, MAX_RECORD_BYTES)
         self._next = 0  # The offset of the next header.
         self._held = b""  # The bytes from there up to `fed`.
-        self._start: int | None = None  # Of the record or the damage that is under way.
-        self._fault: str | None = None  # What is wrong with that.
+        self._start: int | None = None  # Where the record or the damage that is under way starts.
+        self._fault: str | None = None  # What is wrong with it, if anything.
 
     @property
     def keep_from(self) -> int:

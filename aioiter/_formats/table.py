@@ -28,10 +28,12 @@ class _Fullest:
         self._latest: Any = None
 
     def kept(self, schema: Any) -> Any:
-        """The same schema, as an object that most files share."""
+        """Return the previous file's schema object if it equals this one, so that most files share one in memory."""
         latest = self._latest
-        self._latest = latest = latest if latest is not None and schema.equals(latest, True) else schema
-        return latest
+        if latest is not None and schema.equals(latest, True):
+            schema = latest
+        self._latest = schema
+        return schema
 
     def learn(self, fields: list[Any]) -> None:
         for each in fields:
@@ -95,7 +97,7 @@ class Table(Format):
         return pyarrow.schema([each.with_name(name) for name, each in fields.items()], schema.metadata)
 
     def _types_for(self, schema: Any) -> dict[str, Any]:
-        """Those that columns get in place of their own."""
+        """The types that columns are cast to: the user's, and those that other files show where one has only nulls."""
         return self._fullest.filled() | dict(self.types)
 
     def _cast(self, batch: Any) -> Any:

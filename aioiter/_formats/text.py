@@ -97,7 +97,10 @@ def last_line_end(content: bytes) -> int:
 
 
 def _count_line_ends(content: bytes) -> int:
-    return content.count(b"\n") + (b"\r" in content and content.count(b"\r") - content.count(b"\r\n"))
+    count = content.count(b"\n")
+    if b"\r" in content:
+        count += content.count(b"\r") - content.count(b"\r\n")
+    return count
 
 
 def _count_lines(block: bytes) -> int:

@@ -59,7 +59,7 @@ def npy_header(head: bytes, file_bytes: int) -> NpyHeader:
 
 @dataclass(frozen=True)
 class Tokens(Format):
-    """`dtype` is for flat files. Any other says its own, which must then agree."""
+    """`dtype` is the type of a flat file's tokens. Other files state their own, and `dtype` must then agree."""
 
     inputs: Inputs = Inputs()  # noqa: RUF009
     dtype: np.dtype[Any] | None = None
@@ -149,8 +149,10 @@ def _megatron_documents(index: File, file_bytes: int) -> tuple[np.dtype[Any], In
         size = np.dtype(kind).itemsize
         return np.frombuffer(index.read(start + size * first, size * (end - first)), kind).astype(np.int64)
 
-    dtype, offsets = np.dtype(TYPE_CODES[code]), np.empty(bounds - 1, np.int64)
-    sizes, reached, offset = np.empty(bounds - 1, np.uint32), 0, 0
+    dtype = np.dtype(TYPE_CODES[code])
+    offsets = np.empty(bounds - 1, np.int64)
+    sizes = np.empty(bounds - 1, np.uint32)
+    reached = offset = 0  # The sequences and the bytes that the documents so far cover.
     for at in range(0, bounds - 1, _AT_ONCE):
         edges = numbers(bounds_at, "<i8", at, min(at + _AT_ONCE + 1, bounds))
         if edges[0] != reached or edges[-1] > sequences or not is_ascending(edges):

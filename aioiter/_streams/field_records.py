@@ -91,7 +91,7 @@ class JsonlStream(_FieldStream):
 
 
 def _requiring_names(parser: Parser, stored: Jsonl, name: str) -> Parser:
-    """A key that no row has had by the end is a mistake in its name."""
+    """Run the parser, and raise at its end if no row had one of the named keys, which is then surely misspelt."""
     yield from parser
     if stored.known.rows and (unseen := stored.unseen_names()):
         raise with_location(missing("field", min(unseen), stored.known.names), path=name)

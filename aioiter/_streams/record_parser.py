@@ -31,11 +31,13 @@ class RecordParser:
         max_record_bytes: int,
         decode: Callable[[Array, Indices, Indices, Indices], Decoded] | None = None,
     ) -> None:
-        self._name, self._format, self._decode_rows = name, record_format, decode or record_format.decode_records
+        self._name = name
+        self._format = record_format
+        self._decode_rows = decode or record_format.decode_records
         self._scanner = record_format.scanner(max_record_bytes)
         self._buffer = bytearray()  # It ends where the scanner has got to.
         self._count = self._sound = self._sound_bytes = 0
-        self._lines = 0  # Those before the buffer.
+        self._lines = 0  # How many lines came before the buffer.
         self._stretch: FormatError | None = None  # Damage that has been reported, and whose end has not been seen.
         self._warnings = Warnings()
         self._ended = False
@@ -46,7 +48,8 @@ class RecordParser:
             not self._ended and len(chunk) < HEAD_BYTES and (len(chunk) < 8 or self._format.record_bytes(chunk) is None)
         ):
             chunk += yield from self._next_chunk()
-        inflater = Inflater(kind) if (kind := compression_around(self._format, chunk)) else None
+        kind = compression_around(self._format, chunk)
+        inflater = Inflater(kind) if kind else None
         with errors_in(self._name):
             if inflater is None:
                 self._format.check_start(chunk[:HEAD_BYTES])
@@ -72,7 +75,8 @@ class RecordParser:
         first = self._scanner.fed - len(self._buffer)
         items = self._decode(found, first) if len(found.starts) else [NO_ROWS]
         if done := self._scanner.keep_from - first:
-            self._lines += self._buffer.count(b"\n", 0, done) if self._format.has_lines else 0
+            if self._format.has_lines:
+                self._lines += self._buffer.count(b"\n", 0, done)
             self._buffer = self._buffer[done:]  # This copies, since views of the old one may live on in an error.
         return items
 

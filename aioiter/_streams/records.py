@@ -86,7 +86,8 @@ class _Decoder:
             check_layouts(decoded.columns)
         if self._faces is not False:
             self._find_ranges(decoded.columns, buffer, starts, sizes, ids)
-        if self._faces if self._ids is None else self._ids:
+        keys_are_ids = self._faces if self._ids is None else self._ids
+        if keys_are_ids:
             decoded.columns.keys = ids
         return decoded
 
@@ -95,7 +96,8 @@ class _Decoder:
         sound = [row for row in range(len(packed)) if row not in packed.errors and row not in incomplete]
         if not sound:
             return
-        label, contents = packed.fields["label"][sound[0]], [packed.fields["data"][row] for row in sound[:2]]
+        label = packed.fields["label"][sound[0]]
+        contents = [packed.fields["data"][row] for row in sound[:2]]
         if self._faces is None and not ids[sound[0]] and is_range(label, contents[0]) and all(contents[1:]):
             self._faces = True
         is_vector = frames.has_vector_label(buffer.data[starts[sound[0]] :])
@@ -105,7 +107,7 @@ class _Decoder:
         )
 
     def _find_ranges(self, columns: Columns, buffer: Array, starts: Indices, sizes: Indices, ids: Indices) -> None:
-        """Leave out a face set's records that are no images. If that was not known to be one, they are errors."""
+        """Leave out a face set's header and ranges. In a stream not known to be a face set, they are errors."""
         rows = np.flatnonzero((sizes > 0) & (sizes <= _RANGE_RECORD_BYTES))
         packed = self._packed.decode_records(buffer, starts[rows], sizes[rows], rows).columns
         for row, label, content in zip(rows.tolist(), packed.fields["label"], packed.fields["data"], strict=True):

@@ -36,7 +36,7 @@ class Stream:
         ]
         self._is_async = any(chunks.is_async for chunks in self._chunk_readers)
         self._loop = LoopCalls()
-        self._rows = NO_ROWS  # The latest that were parsed. `_items` has those that are not yet delivered.
+        self._rows = NO_ROWS  # The rows that were parsed last. `_items` has those that are not yet delivered.
         self._items: deque[SampleOrError] = deque()
         self._wanted: Items[bytes] | None = None
         self._failure: BaseException | None = None
@@ -66,7 +66,10 @@ class Stream:
             self._busy = True
             await checkpoint()
             while self._needs_more():
-                await (self._loop.serve_until(self._wanted.request(self._loop)) if self._wanted else checkpoint())
+                if self._wanted:
+                    await self._loop.serve_until(self._wanted.request(self._loop))
+                else:
+                    await checkpoint()
                 self._parse()
         finally:
             self._busy = False
@@ -148,5 +151,5 @@ NO_ROWS = Columns({}, [])  # A parser yields this to give the event loop a turn.
 
 
 def pieces(chunk: bytes) -> list[bytes]:
-    """The empty chunk that marks the end is one piece too."""
+    """Cut a chunk into pieces to parse. The empty chunk that marks the end gives one empty piece."""
     return [chunk[at : at + PIECE_BYTES] for at in range(0, len(chunk) or 1, PIECE_BYTES)]

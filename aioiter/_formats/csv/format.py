@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_schemas import arrow_errors, wanted_names
 from aioiter._formats.csv.inference import Inference, converted
@@ -88,7 +90,7 @@ def _read_heading(file: File) -> Heading:
 
 @contextlib.contextmanager
 def _errors_from(offset: int) -> Iterator[None]:
-    """For errors whose offsets are within a block."""
+    """Turn an error's offset within the block that starts at `offset` into one within the file."""
     try:
         yield
     except FormatError as error:
@@ -103,17 +105,20 @@ def _parse(block: bytes, heading: Heading, wanted: list[str]) -> dict[Any, Any]:
     dialect, count = heading.dialect, len(heading.names)
     starts, ends, has_blanks = dialect.rows(block)
     counts = dialect.cell_counts(block, starts, ends)
-    for row in (counts != count).nonzero()[0][:1].tolist():
+    misfits = np.flatnonzero(counts != count)
+    if len(misfits):
+        row = misfits[0]
         reason = f"the row has {counts[row]:,} {'cell' if counts[row] == 1 else 'cells'}, but the heading has {count:,}"
-        advice = f". Put quotes around a cell that holds {dialect.separator!r}. {TITLE_ADVICE}"
-        raise FormatError(reason + advice * bool(counts[row] > count), offset=int(starts[row]))
+        if counts[row] > count:
+            reason += f". Put quotes around a cell that holds {dialect.separator!r}. {TITLE_ADVICE}"
+        raise FormatError(reason, offset=int(starts[row]))
     numbers = {name: at for at, name in reversed(list(enumerate(heading.names)))}
     chosen: dict[Any, str] = {name: str(numbers[name]) for name in wanted} | {at: str(at) for at in heading.nameless}
     if not len(starts):
         return dict.fromkeys(chosen, pyarrow.nulls(0, pyarrow.string()))
     if has_blanks:  # pyarrow passes over only those lines that are wholly empty.
         block = b"\n".join(block[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
-    # In memory of Arrow's own, as its threads must not need the GIL to free it.
+    # Copy the block into Arrow's own memory, since Arrow's threads must not need the GIL to free it.
     buffer = pyarrow.allocate_buffer(len(block))
     memoryview(buffer).cast("B")[:] = block
     table = pyarrow.csv.read_csv(

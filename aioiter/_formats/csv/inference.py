@@ -1,9 +1,10 @@
-"""The types of CSV's columns. One is booleans or numbers only if all of its cells are, and none is lost by that."""
+"""Infer CSV's column types. A column is boolean or numeric only if all its cells are, and converting loses nothing."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from aioiter._core.arrays import EXACT_IN_FLOAT64
 from aioiter._formats.arrow_schemas import number_type
 
 _NULL = r"^(null|NA|)$"
@@ -13,7 +14,6 @@ _PATTERNS = {
     "int64": rf"^{_WHOLE}$",
     "double": rf"(?i)^(({_WHOLE}(\.[0-9]*)?|-?\.[0-9]+)(e[-+]?[0-9]+)?|nan|-?inf(inity)?)$",
 }
-_EXACT_IN_FLOAT64 = 2**53
 
 
 class Inference:
@@ -80,7 +80,7 @@ def _too_small_for(integers: Any) -> set[str]:
         ends = compute.min_max(integers.cast("int64")).as_py().values()
     except pyarrow.ArrowInvalid:
         return {"int64", "double"}
-    return {"double"} if any(abs(each or 0) > _EXACT_IN_FLOAT64 for each in ends) else set()
+    return {"double"} if any(abs(each or 0) > EXACT_IN_FLOAT64 for each in ends) else set()
 
 
 def _are_floats(values: Any) -> bool:

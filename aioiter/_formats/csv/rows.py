@@ -69,7 +69,7 @@ class Dialect(NamedTuple):
         return places.compress(self._quotes(content).searchsorted(places) % 2 == 0)
 
     def _quotes(self, content: Array) -> Indices:
-        """Those that open and close cells, in turn. One in the middle of a plain cell, as in `5" pipe`, is text."""
+        """The places of the quotes that open and close cells. One inside a plain cell, as in `5" pipe`, is text."""
         places = np.flatnonzero(content == _QUOTE) if self.has_quotes else NO_POSITIONS
         starts_cell = _is_among(content[places - 1], [ord(self.separator), *_LINE_ENDS]) | (places == 0)
         if (starts_cell | (content[places - 1] == _QUOTE))[::2].all():
@@ -107,7 +107,10 @@ def parse_heading(block: bytes, *, is_tsv: bool) -> Heading:
         raise FormatError("the file is empty: it has no heading", offset=0)
     bare = _QUOTED.sub(b"", block[start:end]).decode(errors="replace")
     separator = "\t" if is_tsv and "\t" in bare else max(_SEPARATORS, key=bare.count)
-    separator = named[1].decode() if named else separator if separator in bare else "|"
+    if named:
+        separator = named[1].decode()
+    elif separator not in bare:
+        separator = "|"
     if separator not in bare and not named:
         separator = "\t" if is_tsv else ","
         _require_one_column(block[end:], start, "" if is_tsv else "\t;")

@@ -69,7 +69,7 @@ class Tar(RecordFormat):
 
     def decode_records(self, buffer: Array, starts: Indices, sizes: Indices, keys: Indices) -> Decoded:
         if not self.keys_only and not self.decodes and (common := common_fields(buffer, starts, sizes)) is not None:
-            with contextlib.suppress(FormatError):  # The rows that it is about are found below.
+            with contextlib.suppress(FormatError):  # The loop below then finds the rows at fault.
                 return Decoded(self._from_common(buffer.data, *common), {})
         names, incomplete = [""] * len(starts), {}
         wanted = (["data"] if self.inputs.data is None else []) + [name for name, _ in self.inputs.named]
@@ -92,9 +92,11 @@ class Tar(RecordFormat):
         if self.inputs.data is None:
             columns.fields["data"][row] = {field: self._value(field, content) for field, content in fields.items()}
         for each, wanted in self.inputs.data or ():
-            columns.fields[each][row] = self._value(field := _choose(wanted, fields), fields[field])
+            field = _choose(wanted, fields)
+            columns.fields[each][row] = self._value(field, fields[field])
         for each, wanted in self.inputs.label:
-            content = bytes(fields[field := _choose(wanted, fields)])
+            field = _choose(wanted, fields)
+            content = bytes(fields[field])
             columns.fields[each][row] = np.int64(_class_of(content)) if field == "cls" else self._value(field, content)
 
     def _value(self, field: str, content: bytes | memoryview) -> Any:
@@ -108,9 +110,11 @@ class Tar(RecordFormat):
             rows = zip(*(slices(view, *place) for place in places.values()), strict=True)
             data["data"] = [dict(zip(places, row, strict=True)) for row in rows]
         for each, wanted in self.inputs.label:
-            data[each] = texts = slices(view, *places[field := _choose(wanted, places)])
+            field = _choose(wanted, places)
+            data[each] = texts = slices(view, *places[field])
             if field == "cls":
-                is_plain = b"".join(texts).isdigit() and min(lengths := set(map(len, texts))) > 0 and max(lengths) < 19
+                lengths = set(map(len, texts))
+                is_plain = b"".join(texts).isdigit() and min(lengths) > 0 and max(lengths) < 19
                 data[each] = np.array(list(map(int if is_plain else _class_of, texts)), np.int64)
         return Columns(data, keys, roles=self.inputs.roles)
 
@@ -124,7 +128,8 @@ def sample_members(stored: bytes | memoryview, *, first_only: bool = False) -> l
             break
         member = members.read_member(stored, at)
         if member.key is not None:
-            if member.key != (key := key or member.key):
+            key = key or member.key
+            if member.key != key:
                 raise unfitting_index(f"it takes {key!r:.100} and {member.key!r:.100} for one sample")
             if found.setdefault(member.field.lower(), member) is not member:
                 raise FormatError(members.field_twice(key, member.field))
@@ -134,7 +139,7 @@ def sample_members(stored: bytes | memoryview, *, first_only: bool = False) -> l
                 return [member]
         at = member.end
     if at > len(stored) or not found:
-        raise Incomplete(at + BLOCK * (not found))
+        raise Incomplete(at if found else at + BLOCK)
     return list(found.values())
 
 

@@ -34,7 +34,10 @@ _SAME_KEY = re.compile(
 
 def parse_index(chunks: Iterable[bytes], file_bytes: int) -> Blocks:
     """A sample's range reaches back to the one before it, so that reading it shows any that the index left out."""
-    title, ends, keys, others = None, list[int](), set[bytes](), 0
+    title = None
+    ends: list[int] = []
+    keys: set[bytes] = set()
+    others = 0  # The lines that list no sample.
     for first, text in whole_lines(chunks):
         for number, line in enumerate(text.split(b"\n"), first):
             words = line.split()

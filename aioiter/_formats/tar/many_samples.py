@@ -26,7 +26,9 @@ def common_fields(
     """The keys, and where each field starts and ends in each row. None means that the rows are not so regular."""
     if len(starts) < _FEWEST_ROWS or not sizes.all():
         return None
-    at, ends, keys, fields = starts, starts + sizes, b"", dict[str, tuple[Indices, Indices]]()
+    at, ends = starts, starts + sizes
+    keys = b""
+    fields: dict[str, tuple[Indices, Indices]] = {}
     while (at < ends).all():
         blocks = gather(buffer, at, BLOCK)
         if (lengths := _content_sizes(blocks)) is None:
@@ -34,9 +36,8 @@ def common_fields(
         begins = at + BLOCK
         at = begins + (lengths + BLOCK - 1 & -BLOCK)
         if blocks[0, 156] == ord("x"):  # Python's tarfile writes one of these for the fraction of a second.
-            if (longest := int(lengths.max())) > BLOCK or not _TIMES_ONLY.fullmatch(
-                gather(buffer, begins, longest + 1).tobytes()
-            ):
+            longest = int(lengths.max())
+            if longest > BLOCK or not _TIMES_ONLY.fullmatch(gather(buffer, begins, longest + 1).tobytes()):
                 return None
             continue
         names = np.ndarray(len(blocks), "S100", blocks, strides=(BLOCK,)).tolist()
@@ -45,7 +46,8 @@ def common_fields(
             return None
         joined, ending = b"\0".join([*names, b""]), f".{field}\0".encode(errors="surrogateescape")
         stems = joined.replace(ending, b"\0")
-        if len(joined) - len(stems) != len(names) * (len(ending) - 1) or stems != (keys := keys or stems):
+        keys = keys or stems
+        if len(joined) - len(stems) != len(names) * (len(ending) - 1) or stems != keys:
             return None
         fields[field.lower()] = begins, begins + lengths
     listed = keys.decode(errors="surrogateescape").split("\0")[:-1]
@@ -56,7 +58,7 @@ def common_fields(
 
 
 def _content_sizes(blocks: Array) -> Indices | None:
-    """None unless all are sound headers of one type."""
+    """The size that each header states, or None unless all are sound headers of one type."""
     digits = blocks[:, _DIGITS] - ord("0")
     sizes, stored, own = np.einsum("rd,dn->nr", digits, _WEIGHTS).astype(np.int64)
     # The checksum is six digits, a zero and a space, and is taken as if it were eight spaces.

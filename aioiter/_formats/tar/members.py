@@ -26,8 +26,8 @@ class Member(NamedTuple):
     """`key` is None for what belongs to no sample: a folder, metadata or a hidden file."""
 
     key: str | None
-    field: str  # As it is spelt.
-    start: int  # Of its content.
+    field: str  # In the case that the archive has.
+    start: int  # Where its content starts.
     size: int
     is_link: bool = False
 

@@ -20,7 +20,8 @@ class SampleScanner(HeaderScanner):
     def __init__(self, max_record_bytes: int | None) -> None:
         super().__init__(max_record_bytes)
         self._end, self._key = 0, ""
-        self._fields: dict[str, int] = {}  # Where each was. Copies share these dicts, so refeeding must change nothing.
+        # Checkpoints share these two dicts, so feeding the same bytes again must leave them unchanged.
+        self._fields: dict[str, int] = {}  # Where each field of the current sample started.
         self._keys: dict[int, int] = {}  # Where each sample started, by the hash of its key.
         self._has_ended = False
         self._zeros = 0  # The bytes since the last block that was not all zeros.
@@ -30,7 +31,9 @@ class SampleScanner(HeaderScanner):
             if data.startswith(ZERO_BLOCK, at):
                 if self._zeros == 0 and (not self._fault or self._key):
                     self._close(found)
-                self._next, self._has_ended, self._zeros = self._next + BLOCK, True, self._zeros + BLOCK
+                self._next += BLOCK
+                self._zeros += BLOCK
+                self._has_ended = True
                 continue
             if self._has_ended and self._start is None:
                 self._start, self._key, self._fault = self._next, "", _AFTER_THE_END
@@ -41,7 +44,8 @@ class SampleScanner(HeaderScanner):
                 return
             except FormatError as error:
                 self._start = self._next if self._start is None else self._start
-                self._fault, self._next = self._fault or error.reason, self._next + BLOCK
+                self._fault = self._fault or error.reason
+                self._next += BLOCK
                 continue
             if member.key is not None:
                 self._add(member.key, member.field, first + member.end, found)

@@ -37,7 +37,8 @@ def _example_class() -> Any:
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
         for number, (name, spelt) in enumerate(fields.items(), 1):
-            label, kind = kinds.LABEL_REPEATED if spelt[0] == "*" else kinds.LABEL_OPTIONAL, spelt.lstrip("*")
+            label = kinds.LABEL_REPEATED if spelt[0] == "*" else kinds.LABEL_OPTIONAL
+            kind = spelt.lstrip("*")
             if kind in _MESSAGES:
                 message.field.add(name=name, number=number, label=label, type=kinds.TYPE_MESSAGE, type_name=f".{kind}")
             else:
@@ -78,7 +79,8 @@ def encode_example(features: Mapping[str, Any], kinds: dict[str, str] | None = N
     """`kinds` has the kind that each feature had in earlier records of the file, and gains those that are new."""
     if not all(isinstance(name, str) for name in features):
         raise TypeError(f"the names of features must be strings, not {list(features)!r:.80}")
-    kinds, example = {} if kinds is None else kinds, _example_class()()
+    kinds = {} if kinds is None else kinds
+    example = _example_class()()
     example.features.SetInParent()
     for name in sorted(features):
         feature = example.features.entries.add(name=name.encode()).value

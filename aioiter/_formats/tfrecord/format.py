@@ -47,8 +47,9 @@ class TFRecord(RecordFormat):
     def parse_index(self, chunks: Iterable[bytes], file_bytes: int) -> Blocks:
         offsets, sizes = parse_pairs(chunks, MAX_RECORD_BYTES, "an offset and a size")
         ends = sizes.cumsum()
-        for row in np.flatnonzero((offsets != ends - sizes) | (sizes < frames.FRAME_BYTES))[:1].tolist():
-            raise unfitting_index(f"its entry {row + 1} is no record that starts where the one before it ends")
+        misfits = np.flatnonzero((offsets != ends - sizes) | (sizes < frames.FRAME_BYTES))
+        if len(misfits):
+            raise unfitting_index(f"its entry {misfits[0] + 1} is no record that starts where the one before it ends")
         if (listed := int(sizes.sum())) != file_bytes:
             raise unfitting_index(f"it lists {listed:,} bytes, and the shard has {file_bytes:,}")
         return Blocks(offsets, sizes.astype(np.uint32))

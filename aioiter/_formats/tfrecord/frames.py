@@ -31,7 +31,7 @@ def crc32c() -> Callable[[Any], int]:
 
 
 def masked(crc: Any) -> Any:
-    """Of one checksum, or of an array of them."""
+    """Apply TFRecord's mask to one checksum, or to an array of them."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -114,7 +114,8 @@ class FrameScanner(HeaderScanner):
                 found.add(first + at, 0, too_large)
                 at += size
             else:
-                self._start, self._fault, at = first + at, None, at + size
+                self._start, self._fault = first + at, None
+                at += size
         self._next = first + at
 
     def _finish(self, found: Findings) -> None:

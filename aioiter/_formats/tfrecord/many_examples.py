@@ -61,7 +61,8 @@ class _Walker:
 
     def find(self, begins: Indices, ends: Indices, names: Collection[str]) -> dict[str, tuple[Indices, Indices]]:
         """Where each row's message for each feature starts and ends."""
-        (at, _), rows = self.field(begins, _FIRST, ends), np.arange(len(begins))
+        at, _ = self.field(begins, _FIRST, ends)
+        rows = np.arange(len(begins))
         found = {name: (np.zeros_like(rows), np.zeros_like(rows)) for name in names}
         while len(rows):
             entries, at = self.field(at, _FIRST, ends, is_last=False)
@@ -88,11 +89,10 @@ class _Walker:
         starts, _ = self.field(self.field(starts, kind, ends)[0], _FIRST, ends)
         if kind == _FIRST:
             return slices(self.buffer.data, starts, ends)
-        values, after = (
-            (self._words[starts].view("<f4"), starts + 4)
-            if kind == _SECOND
-            else self.varint(starts, self.words(starts))
-        )
+        if kind == _SECOND:
+            values, after = self._words[starts].view("<f4"), starts + 4
+        else:
+            values, after = self.varint(starts, self.words(starts))
         if np.count_nonzero(after != ends):
             raise _Unusual
         return values
