@@ -1,1 +1,1 @@
-"""A format on a source of bytes."""
+"""Readers, the sources behind them, and their views."""

@@ -62,7 +62,7 @@ def open_as(names: ShardNames, stored: Format, files: Files, cancel: CancelToken
 
 
 def format_of_all(path: str, names: list[str], formats: Sequence[Format], files: Files, cancel: CancelToken) -> Format:
-    """That of the first file, which all others must be of too. `path` is what stood for them."""
+    """The one format that all these files must share. Errors name `path`, the folder or pattern that gave them."""
     firsts = {re.sub(r"[0-9]+", "0", name): name for name in reversed(names)}
     examples = {kind_by_name(name, formats) or name: name for name in firsts.values()}
     by_name = {each.name: each for each in formats}

@@ -46,7 +46,8 @@ class ArrayReader(Reader):
         label_dtype: DTypeLike | None = None,
         label_layout: Layouts = None,
     ) -> None:
-        data, label = _by_name("data", data), {} if label is None else _by_name("label", label)
+        data = _by_name("data", data)
+        label = {} if label is None else _by_name("label", label)
         if not data or data.keys() & label.keys():
             raise ValueError(f"there must be data, and every name must differ, not {list(data)} and {list(label)}")
         layouts = _layouts("layout", layout, data, label) | _layouts("label_layout", label_layout, label, {})
@@ -130,9 +131,10 @@ class _Arrays(Source):
     def sizes(self, positions: Indices) -> Array:
         sizes = np.zeros(len(positions), np.int64)
         for each, mean in zip(self._inputs.values(), self._sizes, strict=True):
-            sizes += (
-                list(map(len, take(each.values, positions))) if isinstance(each.values, list) and len(sizes) else mean
-            )
+            if isinstance(each.values, list) and len(sizes):
+                sizes += list(map(len, take(each.values, positions)))
+            else:
+                sizes += mean
         return sizes
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:

@@ -31,7 +31,7 @@ _UNKNOWN = np.iinfo(np.int64).max
 
 
 class _Extent(NamedTuple):
-    """It is replaced as a whole, so that readers need no lock, and a failure or a fork sees no half-made step."""
+    """The blocks known so far. It is replaced whole, so readers need no lock, and no failure or fork sees half of it."""
 
     entries: Entries
     spare: Entries  # The arrays that `entries` is the start of.
@@ -77,7 +77,7 @@ class Catalog:
         self._expansion = (1, 1) if stored.is_sequential else (self._decoded_bytes(), shards.infos[self._model].size)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Unless all are filled in, a copy opens its shards for itself."""
+        """Unless every shard's entries are filled in, a pickled copy gets none, and opens the shards for itself."""
         unfilled = {} if self._are_all_filled else {"_extent": None, "_is_filled": np.zeros_like(self._is_filled)}
         return vars(self) | {"_fillings": {}, "_scans": {}} | unfilled
 
@@ -92,7 +92,7 @@ class Catalog:
 
     @property
     def entries(self) -> Entries:
-        """Those that are known so far. They mean nothing for a shard that is not open."""
+        """The entries that are known so far. Those of a shard that is not open hold arbitrary values."""
         return self._extent.entries
 
     @property
@@ -110,7 +110,7 @@ class Catalog:
         return int(self.shards.sizes.sum()) * decoded // max(stored, 1)
 
     def _decoded_bytes(self) -> int:
-        """Of the shard that stands for the others."""
+        """The decoded size of the model shard, from which that of the others is estimated."""
         facts, (first, end) = self.facts(), self.firsts[self._model : self._model + 2]
         stated = 0 if facts.rows is None else int(np.sum(facts.rows)) * (facts.row_bytes or 0)
         return stated or int(self.entries.sizes[first:end].sum(dtype=np.int64))
@@ -128,7 +128,7 @@ class Catalog:
         return positions if self.edges is None else self.edges.searchsorted(positions, "right") - 1
 
     def take(self, blocks: Indices, cancel: CancelToken) -> Entries:
-        """This opens the shards that hold them."""
+        """The entries of these blocks. This opens the shards that hold them."""
         if not self._are_all_filled:
             self.open(self.shards_of(blocks), cancel)
         return self.entries.take(blocks)
@@ -161,7 +161,7 @@ class Catalog:
         return np.full(len(positions), stated.max()) if are_alike else stated[self.blocks_of(positions)]
 
     def note_decoded(self, position: int, rows: int, nbytes: int) -> None:
-        """Some rows from this position on have turned out to take so much memory."""
+        """Record that `rows` rows from this position on took `nbytes` of memory when decoded. `growth` uses this."""
         decoded, stated = self._measured
         self._measured = decoded + nbytes, stated + rows * int(self._stated_bytes(np.array([position]))[0])
 
@@ -207,7 +207,7 @@ class Catalog:
         return self.is_complete or has_enough or (self.first_damaged is not None and not allow_damage)
 
     def _room(self, count: int) -> _Extent:
-        """For the entries of all listed shards."""
+        """Allocate the entries of all shards that a manifest lists, to be filled in as each is opened."""
         is_sequential = self._format.is_sequential
         sizes = np.uint32 if is_sequential else size_type(self.shards.sizes.max())
         entries = Entries.empty(count, sizes, has_keys=is_sequential)

@@ -29,7 +29,7 @@ class ChosenBlocks:
         self.entries = catalog.take(numbers, cancel)
         self._sizes = np.minimum(self.entries.sizes, first_read or 2**62, dtype=np.int64)
         self._fetched: tuple[Array, Indices, Indices] | None = None
-        self._fetches: list[tuple[Indices, Array, Indices, Indices]] = []  # Its parts add theirs.
+        self._fetches: list[tuple[Indices, Array, Indices, Indices]] = []  # Shared with its parts, which add theirs.
         self._among: tuple[ChosenBlocks, int] | None = None  # The blocks that this one is fetched with, and its place.
         self._fetching = threading.Lock()
 

@@ -76,7 +76,9 @@ def dumped(pieces: Iterable[Columns], *, has_keys: bool) -> Iterator[bytes | mem
     def chunk_of(piece: Columns) -> object:
         nonlocal waiting
         arrays = {name: each for name, each in piece.fields.items() if isinstance(each, np.ndarray)}
-        waiting += piece.nbytes - is_table(piece) * sum(each.nbytes for each in arrays.values())
+        waiting += piece.nbytes
+        if is_table(piece):  # A table's arrays are written at once, so they do not wait in memory.
+            waiting -= sum(each.nbytes for each in arrays.values())
         look = piece.pending, list(piece.fields), [each.dtype for each in arrays.values()]
         return (look, waiting // _SECTION_BYTES) if piece.fields else object()
 
@@ -223,7 +225,7 @@ def _side_by_side(arrays: list[Any], count: int, row_type: np.dtype[Any]) -> mem
 
 
 def _apart(layout: _Layout, rows: Array, columns: Columns, *, has_nulls: bool) -> Columns:
-    """With a field of its own for each array again."""
+    """Undo `_side_by_side`: give each array in `rows` a field of its own, beside those of `columns`."""
     fields = dict(columns.fields)
     rows = rows.view(layout.row_type)
     nulls = np.unpackbits(rows[_NULLS], axis=1, bitorder="little").view(bool) if has_nulls else None

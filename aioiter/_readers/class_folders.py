@@ -28,26 +28,31 @@ class ClassFolders(NamedTuple):
 
     def report(self) -> list[str]:
         """A line for each reason."""
-        return [
-            f"left out {len(paths):,} {reason}: {', '.join(paths[:_EXAMPLES])}{', ...' * (len(paths) > _EXAMPLES)}"
-            for reason, paths in self.left_out.items()
-        ]
+        lines = []
+        for reason, paths in self.left_out.items():
+            more = ", ..." if len(paths) > _EXAMPLES else ""
+            lines.append(f"left out {len(paths):,} {reason}: {', '.join(paths[:_EXAMPLES])}{more}")
+        return lines
 
 
 def class_folders(tree: Tree, classes: Sequence[str] | None) -> ClassFolders:
     """With no class folders, there are no classes, and each label is 0."""
-    for path in (path for path in tree.broken if not is_named_as_image(path)):  # Reading such an image says so.
+    for path in tree.broken:
+        if is_named_as_image(path):  # A broken link to an image is reported when that image is read.
+            continue
         if "/" not in path or "." not in os.path.basename(path):
             reason = "this is a broken link or a special file, where a folder of images may be meant; mend or remove it"
             raise FormatError(reason, path=join(tree.root, path))
-    root, left_out = tree.root, defaultdict(list, {why: list(paths) for why, paths in tree.left_out.items()})
+    root = tree.root
+    left_out = defaultdict(list, {why: list(paths) for why, paths in tree.left_out.items()})
     found: dict[str, list[str]] = defaultdict(list)
     for path in tree.files:
         if is_named_as_image(path):
             found[path.partition("/")[0] if "/" in path else ""].append(path)
         else:
             left_out["files that are not named as images"].append(path)
-    if (loose := found.pop("", None)) and (found or classes is not None):
+    loose = found.pop("", None)
+    if loose and (found or classes is not None):
         reason = "this image is in no class folder, so it has no label. Move it into one, or away"
         raise FormatError(reason, path=join(root, loose[0]))
     if loose:

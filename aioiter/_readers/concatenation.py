@@ -75,12 +75,13 @@ class _Concatenation(Source):
         self._types: Lazy[Types | None] = Lazy()
         self._are_alike = len({(*example.fields, *example.roles[2:4]) for example in examples.values()}) <= 1
         self._label_types: dict[str, np.dtype[Any]] = {}
-        for name in next(iter(stacked.values())).roles.label if stacked else ():
+        label_names = next(iter(stacked.values())).roles.label if stacked else ()
+        for name in label_names:
             columns = [example.fields[name] for example in stacked.values()]
             types = {np.asarray(column).dtype for column in columns if _kind(column) == "numbers"}
             if len(types) > 1 or (types and offset_labels):
                 self._label_types[name] = np.result_type(*types)
-        if offset_labels and stacked and not next(iter(stacked.values())).roles.label:
+        if offset_labels and stacked and not label_names:
             raise ValueError("offset_labels=True needs readers that have labels, such as those with label=")
         self._offsets = self._find_offsets(cancel) if offset_labels else [0] * len(self._parts)
 
@@ -107,8 +108,9 @@ class _Concatenation(Source):
         return int(self._edges[-1])
 
     def count(self, cancel: CancelToken, limit: int | None = None, *, allow_damage: bool = False) -> int:
-        for part in self._parts if limit is None and not allow_damage else ():
-            part.count(cancel)
+        if limit is None and not allow_damage:
+            for part in self._parts:
+                part.count(cancel)  # This raises if damage puts the part's count in doubt.
         return self.known_count
 
     def read(self, positions: Indices, cancel: CancelToken) -> Columns:
@@ -123,7 +125,7 @@ class _Concatenation(Source):
 
     def read_fields(self, fields: Fields, positions: Indices | None, cancel: CancelToken) -> Columns:
         wanted = or_all(positions, self, cancel)
-        if fields.names and self._own_types:  # It is enough that one part has a key.
+        if fields.names and self._own_types:  # If any part has the field, the others may lack it.
             firsts = (
                 self._parts[number].read_fields(fields, np.zeros(1, np.int64), cancel) for number in self._own_types
             )
@@ -187,10 +189,9 @@ class _Concatenation(Source):
 def _common_fields(one: Types, other: Types) -> Types:
     """Rows that are dicts may differ in their keys."""
     common = common_types(one, other)
-    for name in one.keys() & other.keys() & {"data"}:
-        mine, theirs = one[name], other[name]
-        if isinstance(mine, Mapping) and isinstance(theirs, Mapping):
-            common[name] = common_types(mine, theirs)
+    mine, theirs = one.get("data"), other.get("data")
+    if isinstance(mine, Mapping) and isinstance(theirs, Mapping):
+        common["data"] = common_types(mine, theirs)
     return common
 
 

@@ -47,7 +47,7 @@ class FrameRows:
 
     @property
     def types(self) -> Types:
-        """As those of a field "data" that holds its items."""
+        """The table's types, given as those of one field "data" whose values are the rows."""
         return {"data": _arrow_type(self._table)}
 
 
@@ -115,8 +115,8 @@ def _values(column: Any, field: Any) -> Column:
     for chunk in getattr(column, "chunks", [column]):
         own = column_of(chunk, field)
         values += values_of(own, errors) if isinstance(own, ArrowColumn) else list(unmasked(own))
-    for error in errors.values():
-        raise error
+    if errors:
+        raise next(iter(errors.values()))
     return values
 
 
@@ -134,7 +134,7 @@ def _by_name(names: list[str], columns: list[Column]) -> dict[str, Column]:
 
 
 def schema_of(table: Any) -> Any:
-    """The Arrow schema of a table in memory, or None if it is none or has none."""
+    """The Arrow schema of a table in memory, or None if this is no table or has no schema."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(table).__mro__}
     if "pyarrow" in libraries:
         return getattr(table, "schema", None)
@@ -145,8 +145,7 @@ def schema_of(table: Any) -> Any:
     if "pandas" in libraries and hasattr(table, "columns"):
         import pyarrow
 
-        with contextlib.suppress(
-            pyarrow.ArrowException, OverflowError
-        ):  # Writing then names the row that does not fit.
+        # After a failure here, writing names the row that does not fit.
+        with contextlib.suppress(pyarrow.ArrowException, OverflowError):
             return pyarrow.Schema.from_pandas(table, preserve_index=False)
     return None

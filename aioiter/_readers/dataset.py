@@ -1,4 +1,4 @@
-"""The one door: any data set as it lies, with a plain dict for each row."""
+"""`dataset`, which opens a data set of any format and gives a plain dict for each row."""
 
 from __future__ import annotations
 
@@ -66,8 +66,10 @@ class Dataset(Reader):
         if source is not None and source.known_count is not None:
             facts.append(f"{source.known_count:,} rows")
         schema = None if source is None else source.describe().schema()
-        if names := self._columns if schema is None else schema.names:
-            facts.append(f"columns {', '.join(names[:_SHOWN_COLUMNS])}{', ...' * (len(names) > _SHOWN_COLUMNS)}")
+        names = self._columns if schema is None else schema.names
+        if names:
+            more = ", ..." if len(names) > _SHOWN_COLUMNS else ""
+            facts.append(f"columns {', '.join(names[:_SHOWN_COLUMNS])}{more}")
         return f"<{', '.join([self._spelling, *facts])}>"
 
     @property

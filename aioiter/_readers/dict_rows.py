@@ -63,7 +63,8 @@ class RowsOpening:
         self._images: FolderImages | None = None
         self.path = self._names.paths[0]
         chosen = "".join(f", {argument}={value!r}" for argument, value in (("split", split), ("name", name)) if value)
-        self.spelling = f"dataset({str(self.path)!r}{', ...' * (len(self._names.paths) > 1)}{chosen})"
+        more = ", ..." if len(self._names.paths) > 1 else ""
+        self.spelling = f"dataset({str(self.path)!r}{more}{chosen})"
         self.about: list[str] = []
 
     def run(self, cancel: CancelToken) -> Source:
@@ -109,13 +110,14 @@ class RowsOpening:
         if columns is not None and source.count(cancel, 1, allow_damage=True):
             first = np.zeros(1, np.int64)
             known = set(column_names(_DictRows(source, None), cancel))
-            for name in (name for name in columns if name not in known):  # A later row may have it.
-                require_sound(source.read_fields(Fields((name,)), first, cancel), source, first)
+            for name in columns:
+                if name not in known:  # A later row may have it. If none does, this raises.
+                    require_sound(source.read_fields(Fields((name,)), first, cancel), source, first)
         return _DictRows(source, columns)
 
 
 class _DictRows(Changed):
-    """Its states are those of its parent, which has the same positions."""
+    """A view whose rows are plain dicts. It keeps its parent's positions, so saved states suit both."""
 
     def __init__(self, parent: Source, columns: tuple[str, ...] | None) -> None:
         super().__init__(parent, partial(_as_dicts, columns), _never, owns_parent=True, keeps_schema=True)

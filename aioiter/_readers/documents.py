@@ -23,7 +23,7 @@ from aioiter._threads.forks import ProcessLocal
 
 
 class Documents:
-    """Those that a function of the user's has made are kept, as it may be slow and a document lies in many rows."""
+    """Reads documents. Those that a `map` makes are kept, as it may be slow and a document can span many rows."""
 
     def __init__(self, source: Source, count: int, *, keeps: bool) -> None:
         self._source = source

@@ -29,7 +29,7 @@ class Entries(NamedTuple):
 
     @classmethod
     def joined(cls, indexes: list[Blocks]) -> Entries:
-        """Of the shards from number 0 on. This empties the list as it goes, so that little is ever held twice."""
+        """Join the indexes of the first shards. This empties the list as it goes, so that little is ever held twice."""
         if len(indexes) == 1:
             only = indexes.pop()
             return cls(np.asarray(only.offsets), np.asarray(only.sizes), only.keys)

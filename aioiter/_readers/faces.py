@@ -45,7 +45,7 @@ class FaceLayout(NamedTuple):
 
 
 def has_range_at_one_end(files: Files, shard: Shard, stored: RecordIO, cancel: CancelToken) -> bool:
-    """That is how a face set with no index shows."""
+    """Whether the first or the last record holds a range, which is the sign of a face set that has no index."""
     tail = files.read_at(shard.file, max(shard.file.size - 44, 0), 44, cancel)
     last = tail[max(tail.rfind(frames.MAGIC_BYTES), 0) :]
     second = shard.head[stored.record_bytes(shard.head) or 0 :]

@@ -26,8 +26,11 @@ class SourceHandle:
     """A reader's source, opened or not. Batchers, iterators and views use a reader through this."""
 
     def __init__(self, name: Hashable, open_source: Callable[[CancelToken], Source], *, is_async: bool) -> None:
-        # `str` drops a link's secret, which only `open_source` may keep.
-        self.name = object() if name is None else str(name) if isinstance(name, str) else name
+        if name is None:
+            name = object()
+        elif isinstance(name, str):
+            name = str(name)  # This drops a link's secret, which only `open_source` may keep.
+        self.name = name
         self._open_source = open_source
         self.is_async = is_async  # Reading runs async code of the user's, so only awaited calls can read.
         self.maps: tuple[Any, ...] = ()  # The `Mapper` of each `map` that its samples go through.
@@ -44,7 +47,7 @@ class SourceHandle:
         return max(usable_cores(), 1, *(each.function.workers or 1 for each in self.maps))
 
     def open(self, cancel: CancelToken) -> Source:
-        """Blocks the first time. Only closing stops that, or a caller with short timeouts would never get further."""
+        """The first call blocks. Only closing cancels it, or a caller with short timeouts could never open it."""
         try:
             self._closing.raise_if_cancelled()
             source = self._source.get(lambda: self._open_and_check(cancel))
@@ -72,7 +75,7 @@ class SourceHandle:
         return JobQueue(executor().waiting if has_latency else executor().reading, limit, self.name, event_loop)
 
     def call(self, work: Callable[[Source, CancelToken], T]) -> T:
-        """Ctrl-C cannot interrupt a read from a hung mount, so the main thread, which gets it, only waits."""
+        """The main thread hands `work` to a worker and waits, as Ctrl-C cannot interrupt a read from a hung mount."""
         if threading.current_thread() is not threading.main_thread() or worker.is_worker:
             return self._run(work, NEVER_CANCELLED)
         future: Future[T] = self.queue().submit(self._run, work)

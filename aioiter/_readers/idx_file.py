@@ -58,7 +58,7 @@ class IdxFile:
         return self._memory is not None and self._in_memory is None
 
     def digest(self, cancel: CancelToken) -> str:
-        """Of the items at both ends, so that it is the same however the file is compressed."""
+        """A digest of the items at both ends, which is the same however the file is compressed."""
         count = min(-(-DIGEST_END_BYTES // max(self.header.item_bytes, 1)), self.whole_items)
         ends = np.concatenate([np.arange(count), np.arange(self.whole_items - count, self.whole_items)])
         is_at_hand = self.is_loaded or not self.header.item_bytes

@@ -134,9 +134,10 @@ class FolderImages(NamedTuple):
 
     def _with(self, source: Source, image: str, columns: dict[str, Array], *, are_labels: bool) -> Source:
         types = {name: type_of(values.tolist()) for name, values in columns.items()}
-        roles = Roles(tuple(columns), label_type=dict if columns else None)
-        if not are_labels:
-            roles = Roles(("label",) * bool(self.classes), data_type=dict)
+        if are_labels:
+            roles = Roles(tuple(columns), label_type=dict if columns else None)
+        else:
+            roles = Roles(("label",) if self.classes else (), data_type=dict)
         step = partial(_with_columns, image, roles._replace(types=types))
         return Changed(source, step, partial(operator.ne, KEYS), labels=columns, owns_parent=True)
 
@@ -144,7 +145,7 @@ class FolderImages(NamedTuple):
 def packed_classes(
     root: str, classes: list[str] | None, skips: bool, files: Files, cancel: CancelToken
 ) -> ClassFolders:
-    """For `aioiter pack`, which stores a label for each image. If it `skips`, those that have none are left out."""
+    """The labelled images for `aioiter pack`. With `skips`, those in no class folder are left out, not an error."""
     tree, _ = _one_tree([root], [files_of(files, root, Asked([], as_one_set=classes is None), cancel)])
     if skips and (loose := [path for path in tree.files if "/" not in path and is_named_as_image(path)]):
         tree.left_out["images that are in no class folder"] = loose
@@ -164,7 +165,7 @@ def _with_columns(image: str, roles: Roles, listed: Columns, columns: dict[str, 
 
 
 def _one_tree(paths: list[str], found: list[Found]) -> tuple[Tree, Tree]:
-    """That of the images, and that of all their splits. Several paths stand for the folder that they share."""
+    """The tree of the images, and the tree of all splits. Several paths give one tree under their shared folder."""
     trees = [each.images for each in found if each.images]
     if len(trees) < len(found):
         raise FormatError("some of the paths are images and some are not", path=paths[0])

@@ -46,8 +46,11 @@ def described_images(images: Tree, whole: Tree, files: Files, cancel: CancelToke
             continue
         own = _rows_of(name, files, cancel)
         key = min((key for row in own for key in row if key.endswith(_NAME)), key=len, default=None)
-        for position, row in enumerate(own if key else ()):
-            path = _path_in(folder, listed := row.pop(key or _NAME, None))
+        if key is None:
+            continue
+        for position, row in enumerate(own):
+            listed = row.pop(key, None)
+            path = _path_in(folder, listed)
             if path not in present:
                 raise FormatError(f"its {key} is {listed!r:.200}, but there is no such file", path=name, key=position)
             named.update(_path_in(folder, value) for other, value in row.items() if other.endswith(_NAME))
@@ -57,10 +60,10 @@ def described_images(images: Tree, whole: Tree, files: Files, cancel: CancelToke
     if not rows:
         return None
     named.update(paths)
-    for path in (path for path in images.files if is_named_as_image(path) and prefix + path not in named):
-        raise FormatError(
-            "the metadata does not list this image; list it, or move it away", path=join(images.root, path)
-        )
+    for path in images.files:
+        if is_named_as_image(path) and prefix + path not in named:
+            reason = "the metadata does not list this image; list it, or move it away"
+            raise FormatError(reason, path=join(images.root, path))
     columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
     if clash := columns.keys() & {"image", "path"}:
         raise FormatError(f"the column {min(clash)!r} is the image's own; rename it", path=join(whole.root, tables[0]))

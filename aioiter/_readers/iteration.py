@@ -50,8 +50,11 @@ class _Runs:
         completes: bool = True,
         most: int | None = None,
     ) -> None:
-        self._completes, self._consumer = completes, Consumer()
-        self._source, self._edges, facts = source, [start], source.describe()
+        self._completes = completes
+        self._consumer = Consumer()
+        self._source = source
+        self._edges = [start]
+        facts = source.describe()
         plan = self._plan = facts.plan
         self._most = most or (_REMOTE_RUN_SAMPLES if plan.has_latency else _LOCAL_RUN_SAMPLES)
         jobs = plan.jobs_of(self._most * facts.sample_bytes)
@@ -59,7 +62,8 @@ class _Runs:
         self._prefetcher: Prefetcher[_Run] = Prefetcher(jobs + 1, (jobs + 1) * plan.job_bytes)
         self._sizes: list[int] = []
         # A walk that begins part way may soon jump, as a DataLoader's worker does, so it reads further only slowly.
-        self._is_tentative, self._most_jobs = start > 0, jobs + 1
+        self._is_tentative = start > 0
+        self._most_jobs = jobs + 1
         self.close = weakref.finalize(self, self._queue.close)
 
     def get(self, number: int) -> Future[_Run]:
@@ -111,7 +115,7 @@ def _read_run(source: Source, run: range, completes: bool, cancel: CancelToken) 
 def pieces_of(
     handle: SourceHandle, cancel: CancelToken, *, completes: bool = True, most: int | None = None
 ) -> Iterator[Columns]:
-    """For a worker thread: all rows in order, with the bad ones among them. A piece has at `most` so many."""
+    """For a worker thread: all rows in order, with the bad ones among them. No piece has more than `most` rows."""
     runs = _Runs(handle, handle.open(cancel), 0, cancel.event_loop, completes=completes, most=most)
     for number in itertools.count():
         rows, failure = runs.get(number).result(cancel)
@@ -205,7 +209,7 @@ class Followed:
         self._samples: SampleIterator | None = None
 
     def sample_at(self, position: int) -> Sample | None:
-        """None leaves the read to the caller, who then meets any error too."""
+        """The sample from the read-ahead. After None, the caller must read it, and so gets any error itself."""
         source = self._handle.opened
         if source is None or not source.describe().plan.has_latency or self._handle.maps:
             return None

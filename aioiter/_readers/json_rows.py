@@ -76,7 +76,7 @@ class JsonRows(FileSource):
             self.format.known.names.update(itertools.chain.from_iterable(row for row in rows if type(row) is dict))
 
     def _first_rows(self, most_rows: int, most_bytes: int, cancel: CancelToken) -> Iterator[list[Any]]:
-        """The sound ones. A shard that cannot be opened ends them, as its error belongs to its own rows."""
+        """Yield the first sound rows. Stop at a shard that cannot be opened, whose error belongs to its own rows."""
         whole = self.decoded_as(replace(self.format, inputs=Inputs()))
         start = nbytes = 0
         while start < most_rows and nbytes < most_bytes:

@@ -56,7 +56,7 @@ class KeptTokens:
         return bool(self._places.min(initial=0) >= 0)
 
     def get(self, lengths: Mapping[int, int]) -> dict[int, Document]:
-        """Those that it has, of the documents at these positions."""
+        """The documents that are kept, among those asked for. `lengths` has the length of each by its position."""
         found = {}
         with self._lock():
             files, starts, tail = self._segments
@@ -77,7 +77,12 @@ class KeptTokens:
 
     def _append(self, position: int, matrix: Array, cancel: CancelToken) -> None:
         low, high = matrix.min(initial=0), matrix.max(initial=0)
-        kind = 0 if low >= 0 and high < 2**16 else 1 if low >= -(2**31) and high < 2**31 else 2
+        if low >= 0 and high < 2**16:
+            kind = 0
+        elif low >= -(2**31) and high < 2**31:
+            kind = 1
+        else:
+            kind = 2
         content = matrix.astype(_TYPES[kind]).tobytes()
         with self._lock():
             _, starts, tail = self._segments

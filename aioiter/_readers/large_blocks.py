@@ -74,7 +74,7 @@ class LargeBlocks:
         return self._stored.get(partial(StoredRows, self._catalog, self._format, decode))
 
     def _from_store(self, positions: Indices, cancel: CancelToken) -> Columns:
-        """Reads that nobody has announced fill the disk only with data that fits it whole.
+        """Without a call of `expect_scattered_reads`, rows are decoded to the disk only if all of them fit there.
 
         The exception is data that is larger in memory than its files say. A block shuffle's windows then cannot be
         held, and their blocks pass through the disk.
@@ -88,7 +88,7 @@ class LargeBlocks:
                 self._recent().clear()  # Later reads do not use those rows.
             return stored.read(positions, cancel)
         except StorageError as error:
-            # A read in order is of a later epoch than the one that announced scattered reads, and it can work.
+            # A read in order needs no disk. It belongs to a later epoch than the one that announced scattered reads.
             if error.errno != errno.ENOSPC or (stored.must_fit and not is_ascending(positions)):
                 raise
         self._has_room = False  # Such reads are then only slow.

@@ -53,8 +53,9 @@ class Mapper:
         return list(dict.fromkeys([*self.names, *(name for row in rows for name in row.entries)]))
 
     def _kept(self, row: _Row) -> dict[str, Any] | FormatError:
-        for name in (name for name in self.keep if name not in row.entries and not self.names):
-            return missing("field", name, row.entries)
+        for name in self.keep:
+            if name not in row.entries and not self.names:
+                return missing("field", name, row.entries)
         return {name: row.entries[name] for name in self.keep if name in row.entries}
 
 
@@ -139,8 +140,9 @@ def _json_columns(source: Source, wanted: tuple[str, ...], cancel: CancelToken) 
     if not isinstance(known, Mapping) or not known:
         return ()
     first = np.zeros(1, np.int64)
-    for name in (name for name in wanted if name not in known):
-        require_sound(source.read_fields(Fields((name,)), first, cancel), source, first)
+    for name in wanted:
+        if name not in known:
+            require_sound(source.read_fields(Fields((name,)), first, cancel), source, first)
     return tuple(known)
 
 

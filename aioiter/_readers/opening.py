@@ -164,7 +164,7 @@ class _ShardOpener:
         )
 
     def like(self, first: Shard, wanted: _Wanted, cancel: CancelToken) -> Shard | None:
-        """From its index alone, with no request for its head. None if anything suggests that it differs."""
+        """Open a shard from its index alone, without reading its head. None if it may differ from `first`."""
         is_usual = wanted.given_index is True and not wanted.membership and plain_name(wanted.name) == wanted.name
         if not is_usual or first.compressed_bytes or first.index_name is None:
             return None
@@ -198,7 +198,7 @@ class _ShardOpener:
             raise wanted.membership.misfit(f"it inflates to {shard.file.size:,} bytes")
         shard.blocks = self._blocks(shard.file, None if wanted.is_vouched_for else shard.head, index_file, cancel)
         shard.index_name = index_file and index_file.name
-        # If a writer has swapped the file and its index meanwhile, this raises. A server's answers do so unasked.
+        # If a writer has swapped the file and its index meanwhile, this raises. Remote reads check that anyway.
         if index_file and not scheme_of(wanted.name):
             files.stat(wanted.name, cancel)
         is_blank = not shard.is_counted and not any(shard.head)

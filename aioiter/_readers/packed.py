@@ -55,13 +55,14 @@ class Packing:
 
 
 class Packed(View):
-    """Its positions are rows, so the facts that go by position are its own."""
+    """Its positions are packed rows, not the parent's samples, so it replaces every fact that goes by position."""
 
     def __init__(self, parent: SourceHandle, packing: Packing, cancel: CancelToken) -> None:
         super().__init__(parent.open(cancel))
         self._packing, self._buffers = packing, BufferPool()
         self._count = count = self.parent.count(cancel)
-        self._documents, self._too_long = Documents(self.parent, count, keeps=bool(parent.maps)), 0
+        self._documents = Documents(self.parent, count, keeps=bool(parent.maps))
+        self._too_long = 0
         self._told = None if packing.lengths is None else _checked_lengths(packing.lengths, count)
         self._stored = stored = self.parent.describe().sequences
         if self._told is None and stored is None:
@@ -250,7 +251,7 @@ class Packed(View):
 
 
 def _repeated(value: int, count: int, dtype: np.dtype[Any]) -> Array:
-    """In this type if the value fits it, since parts of one type are joined sooner."""
+    """`count` copies of a value, in `dtype` if it fits, since parts of one type are quicker to join."""
     return np.full(count, value, dtype if np.can_cast(np.min_scalar_type(value), dtype) else np.int64)
 
 

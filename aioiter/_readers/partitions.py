@@ -58,15 +58,16 @@ def _not_stored(values: dict[str, Column], source: Source) -> dict[str, Column]:
 
 
 def _base_folder(paths: list[str], shards: list[str]) -> str:
-    """With its slash. A path is a file, a folder or a pattern."""
+    """The folder that all paths share, with its trailing slash. Each path is a file, a folder or a pattern."""
     files = set(shards)
     folders = []
     for path in paths:
         folder = os.path.join(path, "")
-        is_folder = path not in files and any(name.startswith(folder) for name in shards)
-        folders.append(
-            folder if is_folder else os.path.join(os.path.dirname(path) if path in files else fixed_part(path), "")
-        )
+        if path in files:
+            folder = os.path.join(os.path.dirname(path), "")
+        elif not any(name.startswith(folder) for name in shards):
+            folder = os.path.join(fixed_part(path), "")
+        folders.append(folder)
     return shared_folder(folders)
 
 
@@ -195,8 +196,9 @@ def _added(columns: Columns, values: dict[str, Column], inputs: Inputs) -> Colum
         own = {name: key for name, key in own.items() if name in inputs.roles.label}
         lists = [values[key] if isinstance(values[key], list) else np.asanyarray(values[key]).tolist() for key in keys]
         for row, *cells in zip(fields["data"], *lists, strict=True):
-            for key, cell in zip(keys, cells, strict=True) if isinstance(row, dict) else ():
-                row.setdefault(key, cell)
+            if isinstance(row, dict):
+                for key, cell in zip(keys, cells, strict=True):
+                    row.setdefault(key, cell)
         if isinstance(known := types["data"], Mapping):
             types["data"] = {**known, **{key: _type_of(values[key]) for key in keys if key not in known}}
     for name, key in own.items():

@@ -126,7 +126,9 @@ def _filled(runs: Iterator[Columns], most_bytes: int) -> Iterator[Columns]:
         while len(rows):
             taken = min(len(rows), room, max(bytes_left // each_bytes, 1))
             held.append(rows.take(slice(taken)))
-            rows, room, bytes_left = rows.take(slice(taken, None)), room - taken, bytes_left - taken * each_bytes
+            rows = rows.take(slice(taken, None))
+            room -= taken
+            bytes_left -= taken * each_bytes
             if not room or bytes_left < each_bytes:
                 yield Columns.join(held)
                 held, room, bytes_left = [], _MOST_SAMPLES, most_bytes

@@ -62,11 +62,12 @@ def formats_that_pick(inputs: Inputs) -> list[Format]:
 
 def built_in_format_of(name: str, files: Files, cancel: CancelToken, named: str | None = None) -> Format:
     formats = formats_named(named)
-    if stored := formats[0] if len(formats) == 1 else recognise_format(files, name, formats, cancel):
+    stored = formats[0] if len(formats) == 1 else recognise_format(files, name, formats, cancel)
+    if stored:
         return stored
     head = files.read_at(files.stat(name, cancel), 0, HEAD_BYTES, cancel)
     if head.startswith(b"\0\0") or compression_of(head) or head[2:4] == b"\0\0":
-        return Idx()  # It says best what is wrong with such a file.
+        return Idx()  # The IDX parser gives the clearest error for such a file.
     known = ", ".join(each.name for each in formats)
     raise FormatError(f"not a file of a known format ({known}): {describe(head)}", path=name)
 

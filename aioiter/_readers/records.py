@@ -111,7 +111,7 @@ def open_records(
     def labelled(form: LabelForm) -> FileSource:
         return packed.decoded_as(replace(stored, label_form=form, label_dtype=labels.dtype, layouts=labels.layouts))
 
-    files.each(look_into, len(shards) * may_be_faces, cancel)
+    files.each(look_into, len(shards) if may_be_faces else 0, cancel)
     indexed = [number for number, shard in enumerate(shards) if may_be_faces and shard.is_counted]
     packed = FileSource(files, shards, stored, cancel)
     if not stored.header:

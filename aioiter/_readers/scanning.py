@@ -51,7 +51,8 @@ class ShardScan:
         self._all_found: list[ScannedRecords] = []
         self.found: list[ScannedRecords] = []  # What `take_found` has not taken yet.
         self.has_damage = self.is_finished = False
-        self._count, self._skips = 0, False  # Where records are large, only their headers are read.
+        self._count = 0
+        self._skips = False  # Where records are large, only their headers are read.
 
     @property
     def share_done(self) -> float:

@@ -17,7 +17,7 @@ from aioiter._readers.excerpts import Excerpt, excerpt_of
 from aioiter._readers.source import Source, or_all
 from aioiter._threads.forks import Lazy
 
-# It is given some rows, and the view's own labels for those.
+# A step takes some rows and the view's own labels for them, and returns the changed rows.
 ColumnStep: TypeAlias = Callable[[Columns, dict[str, Array]], Columns]
 
 

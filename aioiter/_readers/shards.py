@@ -78,7 +78,7 @@ class Shards:
         return shard
 
     def take_blocks(self, number: int) -> Blocks:
-        """Those of an open shard, which keeps only what else they say, so that nothing large is held twice."""
+        """Hand over an open shard's blocks. It drops their offsets, sizes and keys, so that those are held once."""
         shard = self._shards[number]
         blocks = shard.blocks
         assert blocks is not None

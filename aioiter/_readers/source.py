@@ -37,7 +37,7 @@ class Source(ABC):
         return source
 
     def __init_subclass__(cls) -> None:
-        """A fingerprint that was ignored would let a state of other data load."""
+        """Refuse facts given as attributes. Nothing reads those, and an ignored fingerprint lets a wrong state load."""
         if ignored := vars(cls).keys() & _FACTS:
             raise TypeError(f"nothing reads {cls.__name__}.{min(ignored)}; give it as a field of `describe()`")
 
@@ -71,7 +71,7 @@ class Source(ABC):
         return kept_fields(self, fields, positions, cancel)
 
     def excerpt(self, positions: Indices) -> Callable[[], Iterator[Columns]] | None:
-        """What another machine calls to read these samples, if that is less than the samples. This does no I/O."""
+        """A function with which another machine reads these samples, or None to send the samples. This does no I/O."""
         return None
 
     def contents(self, cancel: CancelToken) -> list[str]:

@@ -32,7 +32,7 @@ from aioiter._storage.scratch import Scratch
 from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import Lazy, ProcessLocal, process_lock
 
-HELD_BYTES = 32 << 20  # A data set of up to this size stays in memory, as do four such in one process.
+HELD_BYTES = 32 << 20  # A data set of up to this size stays in memory. A process holds four times as much.
 _SEGMENT_BYTES = 32 << 20
 _MOST_SEGMENTS = 16384  # Linux allows a process about 65,000 mappings.
 _DECODERS = 8
@@ -144,7 +144,7 @@ class StoredRows:
 
     def _copied(self, number: int, blocks: Indices, shards: Indices, cancel: CancelToken) -> _Segment:
         scratch = self._scratch.get(self._open_scratch)
-        # A manifest names the folder, but only each shard's own version shows that a copy is of today's rows.
+        # The folder may be named after a manifest, which misses a changed shard. So the name has the shards' versions.
         version = version_name(
             self._files, f"{blocks[0]} {len(blocks)}", [self._catalog.shards.infos[at] for at in shards]
         )

@@ -49,7 +49,8 @@ def open_selection(parent: SourceHandle, chosen: slice | Array, cancel: CancelTo
         if len(chosen) != count:
             raise PositionError(f"the mask has {len(chosen):,} values, but there are {count:,} samples")
         return Selection(source, np.flatnonzero(chosen))
-    low, high = int(chosen.min(initial=0)), int(chosen.max()) if len(chosen) else -1
+    low = int(chosen.min(initial=0))
+    high = int(chosen.max()) if len(chosen) else -1
     if low < -count or high >= count:
         raise PositionError(f"position {high if high >= count else low} is out of range for {count:,} samples")
     positions = chosen.astype(np.int64, copy=False)
