@@ -154,9 +154,10 @@ def _create(name: str, claim: Claim, replaced: os.stat_result | None) -> io.File
 
 
 def _copy_permissions(existing: os.stat_result, name: str) -> None:
-    for owner in (-1, existing.st_uid) if hasattr(os, "chown") else ():
-        with contextlib.suppress(OSError):  # Only root may give a file away, and bucket mounts have no owners.
-            os.chown(name, owner, existing.st_gid)
+    if hasattr(os, "chown"):
+        for owner in -1, existing.st_uid:  # With -1, only the group is set.
+            with contextlib.suppress(OSError):  # Only root may give a file away, and bucket mounts have no owners.
+                os.chown(name, owner, existing.st_gid)
     with contextlib.suppress(OSError):
         os.chmod(name, stat.S_IMODE(existing.st_mode))
 

@@ -36,7 +36,7 @@ class Claim:
         self._owner = os.getpid()
         self._owned: set[str] = set()
         try:
-            # Without a mark, nothing is cleared, and writing reports what is wrong.
+            # If the mark cannot be made, nothing is cleared, and the write itself will report the cause.
             with uninterrupted(), contextlib.suppress(OSError):
                 self._hold_mark()
         except BaseException:
@@ -119,7 +119,7 @@ class Claim:
                 os.close(descriptor)
 
     def _is_alone(self) -> bool:
-        """If so, other writers wait until the lock is changed."""
+        """Try to lock the mark exclusively. After a success, other writers wait until the lock is shared or freed."""
         assert self._descriptor is not None
         if sys.platform == "win32":
             return False

@@ -29,7 +29,9 @@ _ITEMS_AT_ONCE, _BYTES_AT_ONCE, _TABLE_ROWS_AT_ONCE = 256, 4 << 20, 1 << 16
 
 
 def encoded_items(items: Iterable[Any], output: Output) -> Runs:
-    encode, run, held = output.encoder(), list[Sample](), 0
+    encode = output.encoder()
+    run: list[Sample] = []
+    held = 0
     for position, item in enumerate(items):
         sample = kept(item, position)
         if isinstance(sample, FormatError):
@@ -61,7 +63,7 @@ def encoded_rows(reader: Reader, output: Output, workers: Workers, cancel: Cance
     handle = handle_of(reader)
     source = handle.open(cancel)
     if (schema := _copied_schema(source, output)) is None:
-        # What is made ahead of the shard under way is lost in a kill too.
+        # A kill also loses the rows that were encoded ahead, so a write that can resume encodes few ahead.
         most_bytes = output.shard_bytes // 8 if resumes and output.shard_bytes else None
         yield from each_piece(handle, partial(_encoded, output.encoder()), workers, "writing", cancel, most_bytes)
         return
@@ -72,7 +74,7 @@ def encoded_rows(reader: Reader, output: Output, workers: Workers, cancel: Cance
 
 
 def _copied_schema(source: Source, output: Output) -> Any:
-    """That of a table whose rows can stay in Arrow on their way, or else None."""
+    """The source's schema if it is a table that goes to Parquet, as its rows can then stay in Arrow. Else None."""
     return source.describe().schema() if isinstance(output, ParquetOutput) else None
 
 
@@ -81,7 +83,7 @@ def _encoded(encode: Callable[[list[Sample]], list[Any]], columns: Columns) -> t
 
 
 def take_up(reader: Reader, output: Output, cancel: CancelToken, *, resumes: bool) -> Reader:
-    """Have the output note what it is writing. Returns the rows that are not in the shards which it has taken over."""
+    """Give the output its schema and start its journal. Returns the rows that a resumed write has yet to store."""
     source = handle_of(reader).open(cancel)
     if (schema := _copied_schema(source, output)) is not None:
         assert isinstance(output, ParquetOutput)

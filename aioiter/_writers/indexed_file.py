@@ -109,5 +109,5 @@ def _with_finder(stored: Format, ask: Callable[[IndexFinder], list[str]]) -> lis
             return ask(IndexFinder(files, stored))
         return []
 
-    with uninterrupted():  # Looking takes the folder's lock, which a traceback could otherwise keep.
+    with uninterrupted():  # The search takes the folder's lock, which an interrupt's traceback could keep held.
         return Opener(ReadOptions()).open_with(run, NEVER_CANCELLED)

@@ -50,7 +50,8 @@ def write_index(name: str, stored: Format, path: str, files: Files, cancel: Canc
 
 def write_record_index(name: str, found: Survey, path: str) -> bool:
     """A .rec is keyed by its ids if those are unique, and else by position. Returns whether it is by its ids."""
-    for position, reason in found.damage.items():
+    if found.damage:
+        position, reason = next(iter(found.damage.items()))
         raise FormatError(
             f"{reason}; `aioiter unpack` salvages the rest", path=name, offset=int(found.offsets[position])
         )
@@ -81,7 +82,7 @@ def manifest_entry(path: str, stored: Format, files: Files, cancel: CancelToken)
 
 
 def by_manifest(shards: Sequence[ListedShard]) -> dict[str, list[ListedShard]]:
-    """Of the numbers in a name, the one that most shards differ in is the shard's."""
+    """Group shards by manifest. Of several numbers in a name, the shard's is the one that gives the largest set."""
     votes = Counter(each for shard in shards for each in manifest_names(shard.name))
     sets: dict[str, list[ListedShard]] = {}
     for shard in shards:

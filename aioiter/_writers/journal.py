@@ -44,8 +44,9 @@ class Journal:
                 with contextlib.suppress(ValueError):
                     lines.append(json.loads(line))
         about, *entries = lines or [self._about]
-        for what in (what for what in self._about if entries and about.get(what) != self._about[what]):
-            raise ValueError(f"the write that was interrupted had {what} than this one has. {START_AGAIN}")
+        for what, digest in self._about.items():
+            if entries and about.get(what) != digest:
+                raise ValueError(f"the write that was interrupted had {what} than this one has. {START_AGAIN}")
         shards = {}
         for number, names, listed, ends, state in entries:
             if not all(map(self._claim.is_temporary, names)):
@@ -55,7 +56,8 @@ class Journal:
 
     def start_from(self, shards: list[Finished]) -> None:
         """Take the journal over, with just these shards in it."""
-        self._is_ours, temporary = True, self._claim.temporary_name(self.path)
+        self._is_ours = True
+        temporary = self._claim.temporary_name(self.path)
         self._append(temporary, "w", [self._about, *([number, *each] for number, each in enumerate(shards))])
         os.replace(temporary, self.path)
         self._claim.own(self.path)
@@ -95,7 +97,7 @@ def is_whole(shard: Finished, real_paths: list[str], claim: Claim) -> bool:
 
 
 def digest_of(value: Any) -> str:
-    """Equal values have the same one in every run, which their pickles need not."""
+    """A digest that is the same for equal values in every run, which a digest of their pickles need not be."""
     checksum = hashlib.blake2b(digest_size=8)
 
     def add(part: Any) -> None:

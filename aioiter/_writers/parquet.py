@@ -120,13 +120,15 @@ class ParquetOutput(Output):
 
     def _flush(self) -> None:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        for table in _with_fitting_dictionaries(self._table_of(waiting, self.count)) if waiting else ():
+        if not waiting:
+            return
+        for table in _with_fitting_dictionaries(self._table_of(waiting, self.count)):
             step = -(-len(table) // max(table.nbytes // self._group_bytes, 1))
             for at in range(0, len(table), step):
                 self.append(Record(table[at : at + step], rows=min(step, len(table) - at)))
 
     def _table_of(self, arrays: list[Any], first: int) -> Any:
-        """In the latest type. `first` is the position of their first row."""
+        """One table of these arrays, in the latest type. `first` is the position of their first row, for errors."""
         import pyarrow
 
         batches = []
@@ -258,7 +260,7 @@ def _still_true(metadata: dict[bytes, bytes], changed: list[str]) -> dict[bytes,
 
 
 def _with_fitting_dictionaries(table: Any) -> list[Any]:
-    """In parts, if its categories are more than their index can count. Nothing could read such a row group."""
+    """Split a table that has more categories than their index type can count, as nothing could read its row group."""
     import pyarrow
 
     try:
@@ -276,7 +278,9 @@ def _first_conformed(array: Any, kind: Any, count: int) -> Any:
 def _has_value(value: Any, path: tuple[str, ...]) -> bool:
     if isinstance(value, list | tuple) and path:
         return any(_has_value(each, path) for each in value)
-    return _has_value(value.get(path[0]), path[1:]) if path and isinstance(value, dict) else value not in (None, [])
+    if path and isinstance(value, dict):
+        return _has_value(value.get(path[0]), path[1:])
+    return value not in (None, [])
 
 
 @contextlib.contextmanager
@@ -301,7 +305,8 @@ def _empty_file(schema: Any, path: str) -> Any:
     try:
         pyarrow.parquet.ParquetWriter(sink, schema).close()
     except pyarrow.ArrowException as error:
-        for each in schema if len(schema) > 1 else ():
-            _empty_file(pyarrow.schema([each]), path)
+        if len(schema) > 1:  # Trying each field alone raises the error that names the right one.
+            for each in schema:
+                _empty_file(pyarrow.schema([each]), path)
         raise ValueError(f"{path}: Parquet cannot hold the field {schema.names[0]!r}: {error}") from None
     return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(sink.getvalue()))

@@ -45,7 +45,7 @@ class RecordOutput(Output):
             raise ValueError("with shard_bytes, each shard's index goes beside it, so index must be True or False")
         self._header = header
         self._keys: set[int] = set()
-        self._adopted = 0  # The records of an earlier write that it goes on from.
+        self._adopted = 0  # How many records were taken over from an interrupted write.
 
     @staticmethod
     def encode(sample: Sample) -> Sample:

@@ -257,7 +257,8 @@ class Output:
         if self._pattern is not None and len(self._files) == 1 and file.data.name == file.data.path:
             # This file system cannot rename, so the shards are in view from the start.
             # A manifest that is already there makes `_store` fail, and is not this writer's to remove.
-            self._has_marked_early, self._journal = not os.path.lexists(self._pattern.manifest), None
+            self._has_marked_early = not os.path.lexists(self._pattern.manifest)
+            self._journal = None
             if self._keeps_finished:
                 raise ValueError(f"resume=True needs a file system that can rename, unlike that of {self.path}")
             self._store(self._pattern, Manifest([], finished=False))
@@ -278,7 +279,8 @@ class Output:
         return list(map(digest_of, ends))
 
     def _replace_finished(self, number: int, file: IndexedFile) -> None:
-        earlier, self._finished[number] = self._files[number], file.finish()
+        earlier = self._files[number]
+        self._finished[number] = file.finish()
         self._files[number] = file
         self._note(number)
         earlier.data.discard()
@@ -300,7 +302,8 @@ class Output:
             with contextlib.suppress(OSError):
                 error.add_note(f"The shards that did not get their names are in {self.set_aside()}.")
             raise
-        for path in [path for path in pattern.existing() if os.path.basename(path) not in own][:1]:
+        if strays := [path for path in pattern.existing() if os.path.basename(path) not in own]:
+            path = strays[0]
             warn(
                 f"{path} is named like these shards but is not one of them, so readers refuse the set until it is gone"
             )
@@ -343,7 +346,7 @@ def stored_manifest(path: str) -> Manifest | None:
 
 
 def as_misfit(work: Callable[..., Any], *arguments: Any) -> Any:
-    """For work on one row, whose complaints `write` then gives that row's number."""
+    """Call `work` for one row, and turn its errors into a `Misfit`, to which `write` adds the row's number."""
     try:
         return work(*arguments)
     except Misfit:

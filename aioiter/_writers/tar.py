@@ -100,11 +100,9 @@ def _member(name: str, value: Any) -> tuple[str, Any]:
         np.save(file := io.BytesIO(), value, allow_pickle=False)
         return "npy", file.getvalue()
     is_class = name == "cls" and isinstance(value, int | np.integer)
-    return (
-        ("", value)
-        if is_class or isinstance(value, str | bytes | bytearray | memoryview)
-        else ("json", json_text(value, takes_nan=True))
-    )
+    if is_class or isinstance(value, str | bytes | bytearray | memoryview):
+        return "", value
+    return "json", json_text(value, takes_nan=True)
 
 
 def _member_name(key: str, field: str) -> str:

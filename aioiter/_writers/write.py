@@ -126,7 +126,10 @@ def _name_of(file: Any, stored: str | None, shard_bytes: int | None) -> str:
     if getattr(file, "encoding", None):
         raise TypeError('the file is open for text; open it with "wb"')
     own = getattr(file, "name", None)
-    name = f"file.{stored}" if stored else os.path.basename(own) if isinstance(own, str | os.PathLike) else ""
+    if stored:
+        name = f"file.{stored}"
+    else:
+        name = os.path.basename(own) if isinstance(own, str | os.PathLike) else ""
     kind = OUTPUTS.get(os.path.splitext(plain_name(name))[1].lower())
     if kind in (None, TokenOutput):
         raise ValueError('for an open file, pass format="jsonl", "rec", "tfrecord", "tar" or "parquet"')
@@ -150,7 +153,7 @@ def _checked(
         items = SequenceReader(items)
     is_async = is_awaited and isinstance(items, AsyncIterable) and not isinstance(items, Reader)
     if not is_async and (isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable)):
-        advice = ". Use awrite for an async one" * isinstance(items, AsyncIterable)
+        advice = ". Use awrite for an async one" if isinstance(items, AsyncIterable) else ""
         raise TypeError(f"write needs a reader or an iterable of items, not {shown(items)}{advice}")
     name = output_path("path", path)
     if shard_bytes is None and has_place_for_number(name):
@@ -194,7 +197,7 @@ class Job:
         return self._future
 
     def stop(self) -> float:
-        """Returns how long to wait for its end. Stopping part way through the renames would leave neither set."""
+        """Cancel, and return how long to wait. Renames get no limit, as half of them would leave neither set whole."""
         self.cancel.cancelled = True
         return math.inf if self._is_committing else _CLEAN_UP_SECONDS
 
@@ -205,7 +208,9 @@ class Job:
 
     def run(self, outputs: contextlib.ExitStack | None = None) -> int:
         """With `outputs`, the files get their names only when that is closed."""
-        output, keeps_keys, cancel = self.make_output(), True, self.cancel
+        output = self.make_output()
+        cancel = self.cancel
+        keeps_keys = True
         if isinstance(self.items, Reader):
             source = handle_of(self.items).open(cancel)
             if self.file is None:
@@ -238,7 +243,7 @@ class Job:
 
 
 def _as_they_come(groups: Iterable[list[Any]], output: Output, sent: OpenFile | None) -> Runs:
-    """Someone may be waiting at the other end of an open file, so that is not left to wait for later items."""
+    """Flush an open file after each group of items, as a reader may be waiting at its other end."""
     if sent is None or not output.format.is_sequential:
         yield from encoded_items(itertools.chain.from_iterable(groups), output)
         return

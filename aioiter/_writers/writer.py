@@ -87,7 +87,7 @@ def finish(writer: Writer) -> None:
 
 
 def _rescue(output: Output, owner: int) -> None:
-    """Nothing says that the data set is complete, so it must not take its name. But it may be hours of work."""
+    """Set aside an unclosed writer's files. They may be incomplete, so they get no real names, but may be costly."""
     if os.getpid() != owner:
         return
     try:
