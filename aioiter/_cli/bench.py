@@ -32,7 +32,7 @@ class _Way(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"shuffle={self.spelling}" + ", filling a cache" * self.is_cached
+        return f"shuffle={self.spelling}, filling a cache" if self.is_cached else f"shuffle={self.spelling}"
 
 
 class _Rate(NamedTuple):
@@ -65,7 +65,8 @@ def run(args: argparse.Namespace) -> int:
             rates = {_IN_ORDER: _measure(source, _IN_ORDER, cache)}
             plan = rates[_IN_ORDER].plan
             # The exact shuffle goes last, since on a slow mount its reads linger.
-            for way in _BLOCKS, *[_LARGE] * bool(plan and plan.slow_seeks), _CACHED, _EXACT:
+            block_ways = [_BLOCKS, _LARGE] if plan and plan.slow_seeks else [_BLOCKS]
+            for way in *block_ways, _CACHED, _EXACT:
                 bar.update()
                 rates[way] = _measure(source, way, cache)
         fits = source.size < shutil.disk_usage(cache).free // 2
@@ -86,10 +87,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_table(rates: dict[_Way, _Rate], *, shows_requests: bool) -> None:
-    print(f"{'':44}{'samples/s':>12}{'MB/s':>9}{'first batch s':>15}" + f"{'requests an epoch':>19}" * shows_requests)
+    requests_title = f"{'requests an epoch':>19}" if shows_requests else ""
+    print(f"{'':44}{'samples/s':>12}{'MB/s':>9}{'first batch s':>15}{requests_title}")
     for way, rate in rates.items():
         first = f"{rate.first_seconds:.2f}" if rate.first_seconds else "none came"
-        requests = f"{rate.requests_an_epoch:19,.0f}" * shows_requests
+        requests = f"{rate.requests_an_epoch:19,.0f}" if shows_requests else ""
         print(f"{way.name:44}{rate.samples:12,.0f}{rate.bytes / 1e6:9,.1f}{first:>15}{requests}")
 
 
@@ -100,11 +102,13 @@ def _measure(source: Input, way: _Way, cache: str) -> _Rate:
     collate = _unstacked if source.has_names and source.suffix != ".tfrecord" else None
     started, first, length = time.perf_counter(), 0.0, 0
     with reader, aioiter.Batcher(reader, args.batch_size, shuffle=way.shuffle, collate=collate) as batcher:
-        (giving_up := threading.Timer(_PATIENCE * args.seconds, batcher.close)).start()
+        giving_up = threading.Timer(_PATIENCE * args.seconds, batcher.close)
+        giving_up.start()
         try:
             for _ in batcher:
                 if not first:
-                    first, length = time.perf_counter() - started, len(reader) if scheme_of(args.file) else 0
+                    first = time.perf_counter() - started
+                    length = len(reader) if scheme_of(args.file) else 0
                 if time.perf_counter() - started > args.seconds and batcher.statistics().batches > 1:
                     break
         except ValueError:

@@ -63,8 +63,10 @@ class _Item(NamedTuple):
         """The data as bytes. An array keeps its shape and type as a .npy file."""
         if isinstance(self.data, bytes | None):
             return self.data
-        if isinstance(self.data, str | dict):
-            return self.data.encode() if isinstance(self.data, str) else as_file(self.data)[0]
+        if isinstance(self.data, str):
+            return self.data.encode()
+        if isinstance(self.data, dict):
+            return as_file(self.data)[0]
         np.save(file := io.BytesIO(), self.data, allow_pickle=False)
         return file.getvalue()
 
@@ -224,7 +226,9 @@ def _by_name(item: _Item, parts: Iterator[tuple[str, Any]]) -> dict[str, Any]:
 
 def _field_for(content: bytes) -> str:
     header = header_of(content)
-    return header.suffix[1:] if header else "npy" if content.startswith(_NUMPY_MAGIC) else "data"
+    if header:
+        return header.suffix[1:]
+    return "npy" if content.startswith(_NUMPY_MAGIC) else "data"
 
 
 def _write_idx(args: argparse.Namespace, items: Iterator[_Item]) -> int:

@@ -38,7 +38,7 @@ def check_outputs(force: bool, sources: Sequence[Input], suffix: str, paths: lis
 
 
 def common_suffix(sources: Sequence[Input]) -> str:
-    """That of the format to write. Arrow gives Parquet."""
+    """The suffix of the format to write, which all sources must share. Arrow is written as Parquet."""
     suffixes = {".parquet" if source.suffix == ".arrow" else source.suffix for source in sources}
     if len(suffixes) > 1 or not suffixes <= OUTPUTS.keys():
         names = " and ".join(sorted({source.name for source in sources}))
@@ -71,7 +71,7 @@ def _records(reader: Reader, has_header: bool, is_faces: bool) -> Iterator[Sampl
     for position, sample in enumerate(each(reader, "writing")):
         if isinstance(sample, FormatError):
             raise sample
-        key = sample.key if keeps_keys else position + is_faces
+        key = sample.key if keeps_keys else position + int(is_faces)  # In a face set, key 0 is the header.
         if not has_header:
             yield Sample(sample.data, (), key)
             continue
@@ -84,7 +84,7 @@ def _records(reader: Reader, has_header: bool, is_faces: bool) -> Iterator[Sampl
 
 
 def _ranges(labels: NDArray[Any]) -> Iterator[Sample]:
-    """Above 2**24 the numbers are rounded, as in every large face set."""
+    """Yield each identity's range, then the header. Above 2**24 the bounds are rounded, as in any large face set."""
     firsts = np.flatnonzero(np.diff(labels, prepend=np.nan) != 0)
     bounds, first_range = np.append(firsts, len(labels)).astype(np.int64) + 1, len(labels) + 1
     for number in range(len(firsts)):

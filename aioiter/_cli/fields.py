@@ -26,7 +26,7 @@ _USUAL_LABELS = "image/class/label", "label", "cls", "label.json"
 
 
 def fields_of(sample: Sample) -> Fields:
-    """Of a sample as a reader gives it by default. Bytes with no label are a TFRecord's."""
+    """The fields of a sample as a reader gives it by default. Bytes with no label are a TFRecord's payload."""
     if isinstance(sample.data, dict):
         return sample.data if isinstance(sample.label, tuple) else sample.data | {"label": sample.label}
     if not isinstance(sample.label, tuple):
@@ -40,7 +40,7 @@ def fields_of(sample: Sample) -> Fields:
 
 
 def record_fields(has_header: bool, sample: Sample) -> Fields:
-    """Of the whole payload of a .rec's record."""
+    """The fields of a .rec's record, from a sample whose data is the whole payload."""
     if not has_header:
         return {"data": sample.data}
     header, content = unpack(sample.data)

@@ -49,7 +49,8 @@ def _write_manifests(args: argparse.Namespace, folder: str, entries: list[Any]) 
         if earlier and not earlier.finished and not args.force:
             reason = "the set is unfinished, so it may mix old and new shards. To take them as they are, pass --force"
             raise FormatError(reason, path=path)
-        for gone in sorted({each.name for each in earlier.shards} - {each.name for each in entries}) if earlier else ():
+        listed = {each.name for each in earlier.shards} if earlier else set()
+        for gone in sorted(listed - {each.name for each in entries}):
             print(f"{one_line(path)}: {one_line(gone)} is no longer there")
         write_manifest(path, shards, earlier)
         print(f"{one_line(path)}: {len(shards):,} shards, {sum(each.records for each in shards):,} records")

@@ -30,15 +30,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     sets = list(sets_of(args, args.files))
-    splits, classes, columns, printed = Counter[str](), Counter[int](), dict[str, str](), 0
+    splits: Counter[str] = Counter()
+    classes: Counter[int] = Counter()
+    columns: dict[str, str] = {}
+    printed = 0
     is_one_file = [part.path for each in sets for part in each.parts] == args.files[:1]
     for data in sets:
         own_columns = _columns(data) if data.together else {}
         labels = {usual_labels(part.path) for part in data.parts if part.is_idx}
         for source in data.parts:
             with source, errors_in(source.path):
-                about = _about_idx if source.is_idx else _about_fields if source.has_names else _about_records
-                facts = {"path": source.path, "format": source.name, "bytes": source.size, **about(source)}
+                facts = {"path": source.path, "format": source.name, "bytes": source.size, **_about(source)}
                 counts = _class_counts(source)
             splits[data.split] += 0 if source.path in labels else facts["count"]
             classes += counts
@@ -70,7 +72,9 @@ def _columns(data: DataSet) -> dict[str, str]:
 
 def _print(args: argparse.Namespace, facts: dict[str, Any], *, after_others: bool) -> None:
     lines = [f"{name.replace('_', ' '):14}{_text(value)}" for name, value in facts.items()]
-    print(json.dumps(facts) if args.json else "\n".join([""] * after_others + lines))
+    if after_others:
+        lines.insert(0, "")
+    print(json.dumps(facts) if args.json else "\n".join(lines))
 
 
 def _class_counts(source: Input) -> Counter[int]:
@@ -98,8 +102,15 @@ def _about_classes(args: argparse.Namespace, counts: Counter[int]) -> dict[str, 
         return {}
     facts: dict[str, Any] = {"classes": len(counts), "class_sizes": _range(list(counts.values()))}
     if args.json or len(counts) <= _LISTED_CLASSES:
-        facts["class_counts"] = {f"{label}{':' * (not args.json)}": counts[label] for label in sorted(counts)}
+        colon = "" if args.json else ":"
+        facts["class_counts"] = {f"{label}{colon}": counts[label] for label in sorted(counts)}
     return facts
+
+
+def _about(source: Input) -> dict[str, Any]:
+    if source.is_idx:
+        return _about_idx(source)
+    return _about_fields(source) if source.has_names else _about_records(source)
 
 
 def _about_idx(source: Input) -> dict[str, Any]:
@@ -121,7 +132,8 @@ def _about_fields(source: Input) -> dict[str, Any]:
     for name, found in sorted(kinds.items()):
         shapes = sorted(set(found))
         described[name] = shapes[0] if len(shapes) == 1 else f"{shapes[0].partition('[')[0]} of varying length"
-        described[name] += f" (in {len(found):,})" * (len(found) < len(sampled))
+        if len(found) < len(sampled):
+            described[name] += f" (in {len(found):,})"
     facts = {"count": count, "index": source.index, "sampled": len(sampled)}
     return facts | {"features" if source.suffix == ".tfrecord" else "fields": described}
 

@@ -44,8 +44,12 @@ class Input(contextlib.ExitStack):
         self.format: Format | None = like.format if like else None
         if not (self.is_list or like or holds_images):
             self.format = with_files(partial(built_in_format_of, path, named=args.format))
-        self.name = self.format.name if self.format else "image list" if self.is_list else "images"
-        self.suffix = self.format.suffix if self.format else ".lst" * self.is_list
+        if self.format:
+            self.name, self.suffix = self.format.name, self.format.suffix
+        elif self.is_list:
+            self.name, self.suffix = "image list", ".lst"
+        else:
+            self.name, self.suffix = "images", ""
         if self.suffix == ".bin" and args.dtype:
             self.format = replace(cast(Any, self.format), dtype=args.dtype)
         self.is_rec, self.is_idx = self.suffix == ".rec", self.name == "IDX"
@@ -58,19 +62,19 @@ class Input(contextlib.ExitStack):
 
     @cached_property
     def indexes(self) -> list[str]:
-        """Every one that reading it may use, best first."""
+        """Every index that a reader might use for this file, best first."""
         if (stored := self.format) is None:
             return []
         return with_files(partial(indexes_beside, self.path, stored))
 
     @property
     def index(self) -> str | None:
-        """The one in use, where a format can also do without."""
+        """The index in use, for a format that can also be read without one. Otherwise None."""
         is_used = self.args.index is not False and self.format is not None and self.format.is_sequential
         return self.indexes[0] if is_used and self.indexes else None
 
     def files(self) -> list[str]:
-        """Those that no output may replace."""
+        """The files that this input reads, which no output may replace."""
         if self.is_list:
             return [self.path, *ListedImages(self.path, self.args.root).paths]
         return [self.path] if scheme_of(self.path) else [self.path, *self.indexes]
@@ -179,7 +183,7 @@ class ListedImages:
         return self.__getitems__([position])[0]
 
     def __getitems__(self, positions: list[int]) -> list[Sample]:
-        """The error names the first position. That is right, as the reader then asks for each alone."""
+        """An error names the first position. After one, the reader asks for each alone, and so finds the bad file."""
         images, first = self.images, positions[0]
         try:
             contents = self._files.read_whole([self.paths[at] for at in positions], CancelToken())

@@ -44,7 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         module.configure(command)
         command.set_defaults(run=module.run)
-    (handler := logging.StreamHandler()).setFormatter(_PlainText())
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainText())
     logging.basicConfig(handlers=[handler])
     progress.begin = late_progress_bar
     try:

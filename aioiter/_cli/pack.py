@@ -59,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
     notes: list[str] = []
     classes: list[str] = []
     classes_path = f"{os.path.splitext(index)[0]}.classes.txt"
-    if is_folder := os.path.isdir(args.source) or args.source.endswith("/"):
+    is_folder = os.path.isdir(args.source) or args.source.endswith("/")
+    if is_folder:
         given = read_classes(args.classes) if args.classes else None
         if not (args.classes and os.path.realpath(args.classes) == os.path.realpath(classes_path)):
             refuse_to_overwrite(args.force, classes_path)
@@ -82,21 +83,17 @@ def run(args: argparse.Namespace) -> int:
         writer = outputs.enter_context(aioiter.RecordWriter(args.output))
         written = _write(args, listed, writer, notes)
         if not written:
+            where = " in its class folders" if is_folder else ""
             said = "".join(f"; {note}" for note in notes[:5])
-            raise aioiter.FormatError(
-                f"there is no image to pack{' in its class folders' * is_folder}{said}", path=args.source
-            )
+            raise aioiter.FormatError(f"there is no image to pack{where}{said}", path=args.source)
         finish(writer)
-    for label in sorted(
-        {int(np.frombuffer(label, "<f4")[0]) for label in set(listed.images.labels)} if classes else ()
-    ):
-        print(f"{label}\t{one_line(classes[label])}")
+    if classes:
+        for label in sorted({int(np.frombuffer(packed, "<f4")[0]) for packed in set(listed.images.labels)}):
+            print(f"{label}\t{one_line(classes[label])}")
     for note in notes:
         print(one_line(note))
-    print(
-        f"{one_line(args.output)}: {written:,} records"
-        + f", with the class names in {one_line(classes_path)}" * is_folder
-    )
+    about_classes = f", with the class names in {one_line(classes_path)}" if is_folder else ""
+    print(f"{one_line(args.output)}: {written:,} records{about_classes}")
     return SOUND
 
 

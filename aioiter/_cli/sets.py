@@ -66,7 +66,7 @@ def inputs_of(args: argparse.Namespace, paths: list[str], *, joins_tables: bool 
 
 
 def files_under(args: argparse.Namespace, folder: str) -> list[Input]:
-    """Those of all splits, whether or not they are whole."""
+    """The files of all splits under a folder, with no check that their sets of shards are whole."""
     found = with_files(partial(_found, folder, _asked(args)._replace(takes_any=False, as_one_set=False)))
     return [Input(args, name) for name in found.names]
 

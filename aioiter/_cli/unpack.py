@@ -80,7 +80,8 @@ def _unpack_fields(source: Input, staging: Path, lost: list[int]) -> int:
     """A file is named by its sample's position and the plain letters of its field. The keys are listed in a file."""
     keys = {}
     for position, sample in _salvaged(source.rows(), lost):
-        keys[f"{position:09}"], taken = sample.key, set()
+        keys[f"{position:09}"] = sample.key
+        taken = set()
         for number, (field, value) in enumerate(sample.data.items()):
             content, suffix = as_file(value)
             name = re.sub(r"[^a-z0-9._-]", "_", field.lower())[:100] + suffix
@@ -102,7 +103,8 @@ def _unpack_records(source: Input, staging: Path, lost: list[int]) -> int:
     by_key = not source.index or len(np.unique(payloads.keys)) == len(payloads.keys)
     entries = []
     for position, sample in _salvaged(payloads.map(partial(_with_id, source.args.header)), lost):
-        (fields, id), key = sample[:2], sample.key if by_key else position
+        fields, id = sample.data, sample.label
+        key = sample.key if by_key else position
         content, label = fields["data"], fields.get("label", np.empty(0))
         if is_range(label.tobytes(), content) or (is_faces and id == 0):
             continue

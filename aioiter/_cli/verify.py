@@ -40,12 +40,16 @@ def _verify(args: argparse.Namespace, source: Input) -> int:
             raise UsageError("an IDX file holds no encoded images, so --decode does not apply")
         if source.is_idx:
             count, problems = len(source.stored()), list[FormatError]()
+        elif source.is_rec:
+            count, problems = _check_records(source)
+        elif source.is_list:
+            count, problems = _check_list(source)
         else:
-            check = _check_records if source.is_rec else _check_list if source.is_list else _check_fields
-            count, problems = check(source)
+            count, problems = _check_fields(source)
     for problem in problems:
         print(one_line(problem))
-    verdict = f"{len(problems):,} {'problem' if len(problems) == 1 else 'problems'}" if problems else "sound"
+    noun = "problem" if len(problems) == 1 else "problems"
+    verdict = f"{len(problems):,} {noun}" if problems else "sound"
     print(f"{one_line(source.path)}: {count:,} records, {verdict}")
     return BAD_DATA if problems else SOUND
 
@@ -119,7 +123,8 @@ def _box_faults(labels: list[bytes], in_pixels: bool) -> dict[int, str]:
         try:
             objects, flaw = parse_objects(label)
         except FormatError as error:
-            faults[position], malformed = error.reason, malformed + 1
+            faults[position] = error.reason
+            malformed += 1
         else:
             if flaw:
                 faults[position] = flaw.reason

@@ -31,7 +31,7 @@ _UNKNOWN = np.iinfo(np.int64).max
 
 
 class _Extent(NamedTuple):
-    """The blocks known so far. It is replaced whole, so readers need no lock, and no failure or fork sees half of it."""
+    """The blocks known so far. It is replaced whole, so reads need no lock, and no failure or fork sees half of it."""
 
     entries: Entries
     spare: Entries  # The arrays that `entries` is the start of.

@@ -126,10 +126,8 @@ def _name_of(file: Any, stored: str | None, shard_bytes: int | None) -> str:
     if getattr(file, "encoding", None):
         raise TypeError('the file is open for text; open it with "wb"')
     own = getattr(file, "name", None)
-    if stored:
-        name = f"file.{stored}"
-    else:
-        name = os.path.basename(own) if isinstance(own, str | os.PathLike) else ""
+    own_name = os.path.basename(own) if isinstance(own, str | os.PathLike) else ""
+    name = f"file.{stored}" if stored else own_name
     kind = OUTPUTS.get(os.path.splitext(plain_name(name))[1].lower())
     if kind in (None, TokenOutput):
         raise ValueError('for an open file, pass format="jsonl", "rec", "tfrecord", "tar" or "parquet"')
