@@ -12,8 +12,13 @@ from aioiter._formats.arrow_schemas import type_of_field
 from aioiter._formats.arrow_values import ArrowColumn, column_of, values_of
 
 
+def _libraries_of(value: Any) -> set[str]:
+    """The packages that define its class and the bases of that. This tells a table's kind without importing any."""
+    return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+
+
 def by_row(source: Any) -> Any:
-    library = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
+    library = _libraries_of(source)
     if "pandas" in library and hasattr(source, "iloc"):
         return _PandasRows(source)
     if "polars" in library and hasattr(source, "to_arrow"):
@@ -135,7 +140,7 @@ def _by_name(names: list[str], columns: list[Column]) -> dict[str, Column]:
 
 def schema_of(table: Any) -> Any:
     """The Arrow schema of a table in memory, or None if this is no table or has no schema."""
-    libraries = {kind.__module__.partition(".")[0] for kind in type(table).__mro__}
+    libraries = _libraries_of(table)
     if "pyarrow" in libraries:
         return getattr(table, "schema", None)
     if "datasets" in libraries and hasattr(table, "format") and table.format["type"] is None:

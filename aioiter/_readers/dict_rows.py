@@ -29,7 +29,7 @@ from aioiter._readers.image_folder import FolderImages
 from aioiter._readers.opening import ShardNames
 from aioiter._readers.recognising import FORMAT_NAMES, formats_named, formats_that_pick
 from aioiter._readers.selection import Changed
-from aioiter._readers.source import Source, find_types, require_sound
+from aioiter._readers.source import Source, find_types, require_field
 from aioiter._storage.files import Files, Opener
 from aioiter._storage.options import ReadOptions, read_options
 
@@ -108,11 +108,10 @@ class RowsOpening:
 
     def _as_rows(self, source: Source, columns: tuple[str, ...] | None, cancel: CancelToken) -> Source:
         if columns is not None and source.count(cancel, 1, allow_damage=True):
-            first = np.zeros(1, np.int64)
             known = set(column_names(_DictRows(source, None), cancel))
             for name in columns:
-                if name not in known:  # A later row may have it. If none does, this raises.
-                    require_sound(source.read_fields(Fields((name,)), first, cancel), source, first)
+                if name not in known:  # A later row may have it.
+                    require_field(source, name, cancel)
         return _DictRows(source, columns)
 
 

@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from aioiter._core.arguments import shown
 from aioiter._core.cancel import CancelToken
-from aioiter._core.columns import KEYS, TEXT, Columns, Fields, Roles
+from aioiter._core.columns import KEYS, TEXT, Columns, Roles
 from aioiter._core.errors import FormatError, missing
 from aioiter._items.samples import Sample, data_names, entries_of, items_of
 from aioiter._items.transforms import blamed, result_for, transformed
@@ -20,7 +18,7 @@ from aioiter._processes.messages import SentOnce
 from aioiter._readers.description import Fingerprint
 from aioiter._readers.handle import SourceHandle
 from aioiter._readers.selection import Changed
-from aioiter._readers.source import Source, find_types, require_sound
+from aioiter._readers.source import Source, find_types, require_field
 from aioiter._threads.turns import UserFunction
 
 
@@ -139,10 +137,9 @@ def _json_columns(source: Source, wanted: tuple[str, ...], cancel: CancelToken) 
     known = (find_types(source, cancel) or {}).get("data")
     if not isinstance(known, Mapping) or not known:
         return ()
-    first = np.zeros(1, np.int64)
     for name in wanted:
         if name not in known:
-            require_sound(source.read_fields(Fields((name,)), first, cancel), source, first)
+            require_field(source, name, cancel)
     return tuple(known)
 
 

@@ -160,8 +160,9 @@ class Packed(View):
         # A row that starts with an `eos` needs the token before it, whose label decides that of the `eos`.
         firsts, stops = np.minimum(starts, np.maximum(lengths - 1, 0)), np.minimum(ends, lengths)
         stretches, errors = self._stretches(documents, lengths, firsts, stops, cancel)
+        bad_rows = {int(rows[at]): error for at, error in errors.items()}
         if not stretches:
-            return Columns({}, positions.copy(), {int(rows[at]): error for at, error in errors.items()})
+            return Columns({}, positions.copy(), bad_rows)
         packing, sizes = self._packing, ends - starts
         main = main_field(stretches)
         if packing.whole and "labels" not in stretches:
@@ -176,7 +177,6 @@ class Packed(View):
         fields["position_ids"] = self._position_ids(np.stack([sizes, spare], axis=1).ravel(), len(positions))
         if "labels" in fields and main != "labels":  # A model would learn a first token from the document before it.
             np.copyto(np.asarray(fields["labels"]), IGNORED, where=np.equal(fields["position_ids"], 0))
-        bad_rows = {int(rows[at]): error for at, error in errors.items()}
         return Columns(fields, positions.copy(), bad_rows, Roles(data_type=dict, is_bare=self._is_bare))
 
     def _stretches(

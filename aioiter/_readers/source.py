@@ -161,6 +161,12 @@ def require_sound(columns: Columns, source: Source, positions: Indices | None = 
     return columns
 
 
+def require_field(source: Source, name: str, cancel: CancelToken) -> None:
+    """Raise if the source cannot give this field for its first row. JSON can if any row has it."""
+    first = np.zeros(1, np.int64)
+    require_sound(source.read_fields(Fields((name,)), first, cancel), source, first)
+
+
 def read_sound(source: Source, positions: Indices, cancel: CancelToken) -> Columns:
     return require_sound(source.read(positions, cancel).completed(), source, positions)
 

@@ -119,6 +119,11 @@ async def awrite(
     return future.result()
 
 
+def _output_for(name: str) -> type[Output] | None:
+    """The output that a name's suffix stands for, ignoring a suffix of compression."""
+    return OUTPUTS.get(os.path.splitext(plain_name(name))[1].lower())
+
+
 def _name_of(file: Any, stored: str | None, shard_bytes: int | None) -> str:
     """A name whose suffix gives the format of an open file."""
     if not inspect.iscoroutinefunction(file.write):
@@ -128,7 +133,7 @@ def _name_of(file: Any, stored: str | None, shard_bytes: int | None) -> str:
     own = getattr(file, "name", None)
     own_name = os.path.basename(own) if isinstance(own, str | os.PathLike) else ""
     name = f"file.{stored}" if stored else own_name
-    kind = OUTPUTS.get(os.path.splitext(plain_name(name))[1].lower())
+    kind = _output_for(name)
     if kind in (None, TokenOutput):
         raise ValueError('for an open file, pass format="jsonl", "rec", "tfrecord", "tar" or "parquet"')
     if shard_bytes is not None:
@@ -156,7 +161,7 @@ def _checked(
     name = output_path("path", path)
     if shard_bytes is None and has_place_for_number(name):
         shard_bytes = _DEFAULT_SHARD_BYTES
-    kind = OUTPUTS.get(os.path.splitext(plain_name(name))[1].lower())
+    kind = _output_for(name)
     if kind is None or (plain_name(name) != name and not kind.format.is_sequential):
         raise ValueError(f"{name} must end in one of {', '.join(OUTPUTS)}. The first four may be compressed")
     if schema is not None and kind is not ParquetOutput:
