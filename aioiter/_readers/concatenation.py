@@ -73,7 +73,8 @@ class _Concatenation(Source):
         tables = {number: example.roles.types for number, example in examples.items()}
         self._own_types = {} if None in tables.values() else cast(dict[int, Types], tables)
         self._types: Lazy[Types | None] = Lazy()
-        self._are_alike = len({(*example.fields, *example.roles[2:4]) for example in examples.values()}) <= 1
+        forms = {(*each.fields, each.roles.data_type, each.roles.label_type) for each in examples.values()}
+        self._are_alike = len(forms) <= 1
         self._label_types: dict[str, np.dtype[Any]] = {}
         label_names = next(iter(stacked.values())).roles.label if stacked else ()
         for name in label_names:

@@ -33,14 +33,20 @@ def chosen_config(card: str, wanted: str | None, root: str) -> tuple[str, dict[s
     configs = _configs(card, join(root, _NAME))
     if wanted is None:
         defaults = [name for name, each in configs.items() if each.get("default") is True]
-        wanted = defaults[0] if defaults else next(iter(configs)) if len(configs) == 1 else "default"
+        if defaults:
+            wanted = defaults[0]
+        elif len(configs) == 1:
+            wanted = next(iter(configs))
+        else:
+            wanted = "default"
         if configs and wanted not in configs:
             reason = f"the README lists several configurations: {', '.join(configs)}"
             raise FormatError(f"{reason}. Choose one with name= in aioiter.dataset", path=root)
     if not configs and wanted == "default":
         return "", {}
     config = configs[one_of("configuration", wanted, configs, root)]
-    for option in _READING_OPTIONS & config.keys():
+    if unsupported := _READING_OPTIONS & config.keys():
+        option = next(iter(unsupported))
         reason = f"the configuration {wanted!r} sets {option}, which aioiter does not follow. Name its files by a glob"
         raise FormatError(reason, path=join(root, _NAME))
     try:

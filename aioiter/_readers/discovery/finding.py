@@ -49,13 +49,13 @@ class Found(NamedTuple):
 
 
 def files_of_all(files: Files, paths: list[str], asked: Asked, cancel: CancelToken) -> list[Found]:
-    if scheme_of(paths[0]):  # That takes no request, so even the first file is opened beside the others.
+    if scheme_of(paths[0]):  # A URL's plan takes no request, so even the first file can open beside the others.
         files.decide_plan(paths[0], cancel)
     return files.each(lambda at: files_of(files, paths[at], asked, cancel), len(paths), cancel)
 
 
 def paths_of_split(paths: list[str], split: str | None) -> tuple[list[str], str | None]:
-    """Where several paths show their splits by their names, those of one. Then `split` is not to be applied again."""
+    """The paths to read, and the split still to choose. That is None if the paths' names have settled it."""
     if split is None or len(paths) < 2:
         return paths, split
     root = shared_folder(paths)
@@ -67,7 +67,7 @@ def paths_of_split(paths: list[str], split: str | None) -> tuple[list[str], str 
 
 
 def every_split(path: str, asked: Asked, files: Files, cancel: CancelToken) -> list[Found]:
-    """Or just the one that is asked for."""
+    """The files of every split of a path, or of just the split that is asked for."""
     try:
         return [files_of(files, path, asked, cancel)]
     except SeveralSplits as several:
@@ -136,7 +136,8 @@ def _without_side_files(files: Files, root: str, names: list[str], pattern: str,
     for name, path in zip(names, _relative(root, names), strict=True):
         folder, base = os.path.split(path)
         if base == os.path.basename(pattern):
-            kept += [] if is_side_file(f"{folder}/") else [name]
+            if not is_side_file(f"{folder}/"):
+                kept.append(name)
         elif not is_side_file(path) and not is_layout_file(files, name, cancel):
             kept.append(name)
     return kept
@@ -180,8 +181,9 @@ def _as_configured(
     ]
     names = list(dict.fromkeys(name for each in matched for name in each))
     said = f"the README says that the split {split!r} is"
-    for glob in (glob for glob, own in zip(globs[split], matched, strict=True) if not own):
-        raise FormatError(f"{said} {glob}, but no file matches", path=root)
+    for glob, own in zip(globs[split], matched, strict=True):
+        if not own:
+            raise FormatError(f"{said} {glob}, but no file matches", path=root)
     _require_no_logs(files, root, names, cancel)
     kinds = by_kind(files, names, asked.formats, cancel, takes_any=asked.takes_any)
     require_one_kind(kinds, root)
@@ -192,8 +194,9 @@ def _as_configured(
     if not data and asked == Asked(asked.formats):
         return None
     whole_globs = [join(root, glob) for glob in globs[split]]
-    for name in (name for name in names if name not in data and (name in whole_globs or not data)):
-        raise FormatError(f"{said} this file, but that is not of the format that is read", path=name)
+    for name in names:
+        if name not in data and (name in whole_globs or not data):
+            raise FormatError(f"{said} this file, but that is not of the format that is read", path=name)
     return Found(in_order_and_whole(files, [name for name in names if name in data], whole_globs, cancel), split)
 
 
@@ -231,5 +234,6 @@ def _no_data(tree: Tree, asked: Asked) -> Exception:
     others = tree.files or tree.folders
     if not others:
         return FileNotFoundError(errno.ENOENT, f"the folder holds no {wanted}", tree.root)
-    listed = f", only {', '.join(others[:10])}{', ...' * (len(others) > 10)}"
+    more = ", ..." if len(others) > 10 else ""
+    listed = f", only {', '.join(others[:10])}{more}"
     return FormatError(f"the folder holds no {wanted}{listed}", path=tree.root)

@@ -13,7 +13,7 @@ _LINK = re.compile(r"""(?:\]\(|src=["']?)(?:\./|\S*?/(?:resolve|blob)/[^/]+/)?([
 
 
 def without_figures(paths: list[str], card: str) -> list[str]:
-    """The images that a README shows are no data, unless they are samples from among others."""
+    """Leave out the images that a README shows, unless their folder has other images or nothing else is left."""
     shown = set(filter(is_named_as_image, _LINK.findall(card)))
     if not shown:
         return paths
@@ -50,5 +50,5 @@ def _past_wrappers(tree: Tree) -> tuple[Tree, list[str]]:
 
 
 def _folders_with_images(tree: Tree) -> list[str]:
-    """The names of those at its top. "" stands for the top itself."""
+    """The names of the top-level folders that have images at any depth. "" stands for images at the top itself."""
     return sorted({path.partition("/")[0] if "/" in path else "" for path in tree.files if is_named_as_image(path)})

@@ -32,7 +32,7 @@ def _head(files: Files, name: str, cancel: CancelToken) -> bytes:
 
 
 def is_layout_file(files: Files, name: str, cancel: CancelToken) -> bool:
-    """Whether it is one that `datasets` or the hub keeps. The rows about some states may be called state.json too."""
+    """Whether `datasets` or the hub keeps this file. Its content decides, as data may be called state.json too."""
     return bool(_LAYOUT_NAMES.fullmatch(_base(name))) and lone_object(content_of(files, name, cancel)) is not None
 
 
@@ -47,7 +47,8 @@ def without_notes(
             continue
         if _ARRAY.match(head):
             is_own = name in kinds.get(JsonArray.name, ()) or re.search(r"[0-9]\.json$", base)
-            notes |= {} if is_own else {name: None}
+            if not is_own:
+                notes[name] = None
         elif (keys := lone_object(content_of(files, name, cancel))) is not None:
             notes[name] = [] if _LAYOUT_NAMES.fullmatch(base) else keys
     rest = {kind: [name for name in own if name not in notes] for kind, own in kinds.items()}

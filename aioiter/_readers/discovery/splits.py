@@ -21,13 +21,13 @@ _TFDS_NAME = re.compile(r".+-(\w+)\.tfrecord-[0-9]+-of-[0-9]+")
 
 
 class SeveralSplits(FormatError):
-    """None was chosen. `names` has them all."""
+    """The data has several splits, and none was chosen. `names` lists them."""
 
     names: Sequence[str] = ()
 
 
 def usual_split(name: str) -> str | None:
-    """The one that the name of a file or a folder has a word for."""
+    """The split that a word in this name stands for, such as "validation" for "val", or None."""
     words = _WORD.findall(name.lower())
     return _WORDS[words[-1]] if words and "=" not in name else None
 
@@ -37,8 +37,8 @@ def by_split(
 ) -> dict[str, list[str]]:
     """The first scheme that any path follows is the data set's, and a path that does not follow it is an error.
 
-    A partition called "split" is a column like any other, unless a split is `wanted`. So is a usual word such as "dev"
-    a split of its own only then.
+    A partition called "split" is a column like any other, unless a split is `wanted`. Likewise, a word such as "dev"
+    is a split of its own, apart from "validation", only if it is the one that is `wanted`.
     """
     own_word = wanted.lower() if wanted and _WORDS.get(wanted.lower(), wanted.lower()) != wanted.lower() else None
 

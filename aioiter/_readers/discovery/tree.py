@@ -44,7 +44,7 @@ def is_side_file(path: str) -> bool:
 
 
 def require_no_log(files: Files, folder: str, cancel: CancelToken) -> None:
-    """Such a table keeps the files of rows that were deleted. This looks only at a folder that has been listed."""
+    """Refuse a table with a log, such as Delta's, as it keeps deleted rows. Only a listed folder is checked."""
     for name, (kind, live_files) in _LOGS.items():
         if not files.folders.showed(log := join(folder, name), default=False):
             continue
@@ -59,10 +59,11 @@ def require_no_log(files: Files, folder: str, cancel: CancelToken) -> None:
 
 
 def require_no_log_above(files: Files, folder: str, cancel: CancelToken) -> None:
-    """A partition may be part of such a table."""
+    """A folder named `key=value` may be a partition of a table with a log, so check the folders above it."""
     while "=" in os.path.basename(folder := folder.rstrip("/")):
         with contextlib.suppress(PermissionError):
-            files.folders.entries(folder := os.path.dirname(folder), cancel)
+            folder = os.path.dirname(folder)
+            files.folders.entries(folder, cancel)
             require_no_log(files, folder, cancel)
 
 
@@ -117,14 +118,16 @@ def _add(tree: Tree, files: Files, path: str, kind: str) -> None:
     elif "folder" not in kind:
         if not is_side_file(name):
             tree.files.append(path)
-            tree.broken += [path] * (kind == "other")
+            if kind == "other":
+                tree.broken.append(path)
     elif kind == "linked folder" and _leads_in_a_circle(files, tree.root, path):
         tree.left_out["links that lead in a circle"].append(path)
     elif name in _SIDE_FOLDERS:
         tree.left_out["folders that tools make"].append(path)
     else:
         tree.folders.append(path)
-        tree.links += [path] * (kind == "linked folder")
+        if kind == "linked folder":
+            tree.links.append(path)
 
 
 def _leads_in_a_circle(files: Files, root: str, link: str) -> bool:
