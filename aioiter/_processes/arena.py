@@ -115,10 +115,12 @@ class Borrower:
         self._memory, self._owner = memory, os.getpid()
         self._held: dict[int, Loan] = {}
         self._returned: deque[int] = deque()
-        self._has_lender, self._held_when_freed = True, 0
+        self._has_lender = True
+        self._held_when_freed = 0
 
     def borrow(self, loan: Loan) -> Array:
-        number, offset, size = self._held[loan[0]] = loan
+        number, offset, size = loan
+        self._held[number] = loan
         array = np.frombuffer(self._memory, np.uint8, size, offset)
         weakref.finalize(array, self._return, number).atexit = False
         _borrowed[id(array)] = array
@@ -161,8 +163,9 @@ def _before_fork() -> None:
 
 def _after_fork_in_parent() -> None:
     if found := _forking.pop(threading.get_ident(), None):
-        os.close(found[1])
-        _thread.start_new_thread(_hold_until_closed, (found[0], found[2]))
+        read_end, write_end, arrays = found
+        os.close(write_end)
+        _thread.start_new_thread(_hold_until_closed, (read_end, arrays))
 
 
 def _hold_until_closed(pipe: int, arrays: list[Array | None]) -> None:

@@ -75,10 +75,11 @@ class Shipment:
         with open(descriptor, "wb", closefd=False) as file:
 
             def set_aside(content: memoryview) -> bool:
-                if content.nbytes >= SMALLEST_BYTES:
-                    start = file.seek(-file.tell() % 64, os.SEEK_CUR)
-                    spans.append((start, start + file.write(content)))
-                return content.nbytes >= SMALLEST_BYTES
+                if content.nbytes < SMALLEST_BYTES:
+                    return False
+                start = file.seek(-file.tell() % 64, os.SEEK_CUR)
+                spans.append((start, start + file.write(content)))
+                return True
 
             self.message = dumps(self.function, set_aside), spans
         self.descriptors = [descriptor] if spans else []
@@ -97,7 +98,7 @@ class _Worker:
 
     def __init__(self, launcher: Launcher, number: int, shipment: Shipment) -> None:
         self.calls = 0
-        self._shipment = shipment if launcher.passes_function else None  # The one that it has.
+        self._shipment = shipment if launcher.passes_function else None  # The function that the process has now.
         self._sending = threading.Lock()
         self._latest: Future[bool] = Future()  # Whether the latest call has been answered.
         self._latest.set_result(True)
@@ -169,7 +170,7 @@ class _Worker:
 
 
 class WorkerProcesses:
-    """They start at the first call. A call goes to the least busy one, and is made again if that one dies."""
+    """Processes that start at the first call. A call goes to the least busy one, and is repeated if that one dies."""
 
     def __init__(self, count: int, launcher: Launcher) -> None:
         self._launcher = launcher
@@ -180,9 +181,10 @@ class WorkerProcesses:
     def call(self, shipment: Shipment, request: Any, cancel: CancelToken) -> Any:
         """With None for the request, the worker only loads the function."""
         try:
-            pickled, deaths = None if request is None else dumps(request), 0
+            pickled = None if request is None else dumps(request)
         except (TypeError, AttributeError, RuntimeError, pickle.PicklingError) as error:
             raise CannotSend(f"the samples cannot be sent to a worker process: {error}") from None
+        deaths = 0
         while deaths < _ATTEMPTS:
             cancel.raise_if_cancelled()
             worker = self._take_worker(shipment)
@@ -216,5 +218,6 @@ class WorkerProcesses:
 
 
 def _kill_all(workers: list[_Worker | None], owner: int) -> None:
-    for worker in filter(None, workers if os.getpid() == owner else []):
-        worker.kill()
+    if os.getpid() == owner:  # A forked child must leave its parent's workers alone.
+        for worker in filter(None, workers):
+            worker.kill()

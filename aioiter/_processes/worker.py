@@ -30,11 +30,13 @@ def serve(channel: socket.socket, parent: int, load: Callable[[], Callable[[Any]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to all, and it is the parent's to handle.
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError):
-        lender, function = _lender(receive(channel)[1]), None
+        lender = _lender(receive(channel)[1])
+        function = None
         while True:
             (job, request, returned), descriptors = receive(channel)
             if job is not None:
-                load, function = _loader(job[0], job[1], descriptors), None
+                load = _loader(job[0], job[1], descriptors)
+                function = None
             if lender is not None:
                 lender.take_back(returned)
             try:
@@ -84,7 +86,8 @@ def _pack(value: Any, lender: Lender | None) -> tuple[bool, bytes, list[Loan]]:
 
     def lend(content: memoryview) -> bool:
         loan = None if lender is None else lender.lend(content)
-        loans.extend([loan] if loan else [])
+        if loan is not None:
+            loans.append(loan)
         return loan is not None
 
     try:

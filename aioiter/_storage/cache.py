@@ -62,8 +62,10 @@ class CachedStore(StoreWrapper):
                 if not self._look_up(reads, number, block, pieces):
                     missing[number, block // run_length][block] = pieces
         runs = sorted(missing)
-        filled = 0 if reads.sparse else len(runs)
-        self._each(lambda at: self._fill(reads, *runs[at], run_length, missing[runs[at]], cancel), filled, plan, cancel)
+        to_fill = 0 if reads.sparse else len(runs)
+        self._each(
+            lambda at: self._fill(reads, *runs[at], run_length, missing[runs[at]], cancel), to_fill, plan, cancel
+        )
         left = [
             (number, block, piece)
             for number, run in runs
@@ -82,7 +84,7 @@ class CachedStore(StoreWrapper):
         return self._each(lambda at: self._read_whole(names[at], cancel), len(names), plan, cancel)
 
     def _read_whole(self, name: str, cancel: CancelToken) -> bytes:
-        """The files under the root are the blocks of one entry name. Each is known by its name, size and stamp."""
+        """Files under the root share one entry name. A hash of a file's name, size and stamp is its block number."""
         file = self._inner.stat(name, cancel)
         self._inner.release(file)
         traits = ascii((name.removeprefix(os.path.join(self._root, "")), file.size, *file.stamp)).encode()
@@ -102,7 +104,7 @@ class CachedStore(StoreWrapper):
         return parallel_map(work, count, self._helpers()[threads], threads, cancel)
 
     def _name(self, file: FileInfo, cancel: CancelToken) -> None:
-        # Times on object stores have whole seconds, so the first bytes help to tell twins apart.
+        # Times on object stores have whole seconds, so the first bytes help to tell versions apart.
         self._inner.read(head := single_read(file, 0, min(PAGE_BYTES, file.size)), cancel)
         name = entry_name(self._inner.location(file.name), file.size, *file.stamp, head.buffer.tobytes())
         self._names[file] = self._folder.protect(name)
@@ -144,5 +146,7 @@ def _cut_at_blocks(reads: Reads) -> dict[tuple[int, int], _Pieces]:
         while size:
             length = min(size, BLOCK_BYTES - at)
             blocks[number, block].append((at, start, length))
-            block, at, start, size = block + 1, 0, start + length, size - length
+            block, at = block + 1, 0
+            start += length
+            size -= length
     return blocks

@@ -106,7 +106,7 @@ class CacheFolder:
         return self.folder
 
     def count_in(self, path: str, size: int) -> bool:
-        """Make room for an entry that such a caller is about to add, and say whether there is any."""
+        """Make room for an entry that a caller of `prepare` is about to add, and return whether it fits."""
         with self._lock(), FileLock(self._file("lock"), _LOCK_SECONDS, self._file_mode):
             return self._make_room(path, size)
 
@@ -133,7 +133,7 @@ class CacheFolder:
             if name not in self._own:
                 used -= _remove(victim)
         fits = self._fits(used, size)
-        self._write_total(used + fits * size)
+        self._write_total(used + size if fits else used)
         return fits
 
     def _reserve(self, path: str, size: int) -> bool:

@@ -27,7 +27,7 @@ from aioiter._storage.store import FileInfo, Reads
 from aioiter._threads.cores import usable_cores
 from aioiter._threads.forks import Lazy, ProcessLocal
 
-# What reads the originals. It owns the copies, so each call passes it, and no circle of references keeps it alive.
+# The object that reads the originals and owns the copies. Each call passes it, as storing it would make a cycle.
 Owner = TypeVar("Owner")
 
 _ADVICE = "Set TMPDIR to a folder with room, or raise scratch_bytes if that is set"
@@ -52,9 +52,11 @@ class Copies(Generic[Owner]):
         self._turns = ProcessLocal(lambda: threading.Semaphore(max(usable_cores(), 2)))
         self._reader = BulkReader(waits=True)
         self._is_closed = False
-        self.scattered_bytes = 0  # Those of the originals, if a shuffle reads them a sample at a time.
+        self.scattered_bytes = 0  # The size of the original files, if a shuffle reads them a sample at a time.
         self.mirror: Mirror | None = None
-        self.closed_along: weakref.WeakSet[Any] = weakref.WeakSet()  # The copies that its views keep.
+        self.closed_along: weakref.WeakSet[Any] = (
+            weakref.WeakSet()
+        )  # Copies that views keep, which `close` also closes.
 
     def __len__(self) -> int:
         return len(self._recipes)
@@ -78,7 +80,7 @@ class Copies(Generic[Owner]):
             return FileInfo(original.name, os.fstat(descriptor).st_size, (version,))
 
     def require_room(self, nbytes: int, need: str, otherwise: str = "") -> None:
-        """For reads that jump between the copies, and would make a whole one again for every few records."""
+        """Raise unless `nbytes` fit. Otherwise reads that jump between the copies would keep making them again."""
         scratch = self._scratch.value
         if scratch is not None and nbytes > (room := scratch.room()):
             reason = f"{need}, which takes {nbytes / 1e6:,.0f} MB, but there is room for {room / 1e6:,.0f}"
@@ -95,8 +97,9 @@ class Copies(Generic[Owner]):
     def past_mirror(self, reads: Reads, cancel: CancelToken) -> Reads:
         """The reads that are left once the mirror has served what it can. Inflated files need none."""
         are_original = np.ones(len(reads.sizes), bool)
-        for run in equal_runs(reads.file_numbers) if self else ():
-            are_original[run] = reads.files[reads.file_numbers[run.start]] not in self
+        if self._recipes:
+            for run in equal_runs(reads.file_numbers):
+                are_original[run] = reads.files[reads.file_numbers[run.start]] not in self
         if self.mirror is None or not self.mirror.is_on or not are_original.any():
             return reads
         self.mirror.serve(originals := reads.take(are_original), cancel)

@@ -30,7 +30,7 @@ def recall(files: Files, kind: str, sources: Sequence[FileInfo]) -> bytes | None
 
 
 def scratch_for(files: Files, kind: str, sources: Sequence[FileInfo], *, may_keep: bool) -> Scratch:
-    """Other users can write to a shared cache, so that is not used."""
+    """A place for files derived from `sources`. It is never a shared cache, since other users can write there."""
     advice = (
         "Set TMPDIR or cache_dir to a folder with room, or raise scratch_bytes if that is set, or use "
         "shuffle=BlockShuffle() on a new reader"

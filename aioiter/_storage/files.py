@@ -49,13 +49,13 @@ class Opener:
         self.options, self._folder = options, folder
         self._versions = {file.name: file for file in versions}
         self._expansions: dict[str, list[str]] = {}
-        self._links = list(map(hide_secrets, filter(scheme_of, self._versions)))  # They take their secrets along.
+        self._links = [hide_secrets(name) for name in self._versions if scheme_of(name)]  # They keep their secrets.
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_versions": self._versions.copy()}  # A thread may be opening another shard.
 
     def open(self, root: str = "") -> Files:
-        """Loose files lie under `root`."""
+        """`root` is the folder of any small files that are read whole, such as images."""
         folder = self._folder
         if folder is None:
             with contextlib.suppress(FileNotFoundError):  # The working folder is gone, but absolute paths still work.
@@ -69,7 +69,8 @@ class Opener:
         is_fresh = False
         for attempts_left in reversed(range(_OPENING_ATTEMPTS)):
             files = self.open(root)
-            files.distrusts_caches, files.ends = is_fresh, RecentBytes()
+            files.distrusts_caches = is_fresh
+            files.ends = RecentBytes()
             try:
                 result = read_headers(files, cancel)
             except BaseException as error:
@@ -80,7 +81,8 @@ class Opener:
                     raise
                 is_fresh |= may_be_zeros
             else:
-                files.distrusts_caches, files.ends = False, None
+                files.distrusts_caches = False
+                files.ends = None
                 self._folder, self._versions, self._expansions = files.folder, files.versions, files.expansions
                 break
         return result
@@ -110,7 +112,7 @@ class Files:
         self.plan: ReadPlan = IN_MEMORY  # Until the first file decides.
         self.distrusts_caches = False
         self.recent = RecentBytes()
-        self.ends: RecentBytes | None = None  # Those of the first file, for as long as the reader is opening.
+        self.ends: RecentBytes | None = None  # The head and tail of the first file, kept while the reader opens.
         self.cache = (
             None
             if options.cache_dir is None
@@ -122,7 +124,8 @@ class Files:
         self.folders = Folders(self.store_of)
         self.unopened: list[str] = []  # The files that are opened only when they are needed.
         self.manifests: dict[FileInfo, Any] = {}  # Those that have been parsed.
-        self._bytes_read, self._counting = 0, process_lock()
+        self._bytes_read = 0
+        self._counting = process_lock()
         self._buffers = BufferPool()
         self.copies: Copies[Files] = Copies(options.scratch_bytes)
         self._helpers = ProcessLocal(lambda: JobQueue(executor().waiting, 64))
@@ -134,7 +137,7 @@ class Files:
 
     @property
     def is_portable(self) -> bool:
-        """Whether another process can read as well as this one. Slow storage needs this one's many requests."""
+        """Whether a worker process may read these files. Slow storage needs the many requests that this one makes."""
         return not (self.plan.has_latency or self.copies or self.options.stores)
 
     def __reduce__(self) -> tuple[Any, ...]:

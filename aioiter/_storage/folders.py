@@ -20,12 +20,12 @@ class Folders:
         self.plain_files: set[str] = set()  # The names that have turned out to be no folders or patterns.
 
     def entries(self, folder: str, cancel: CancelToken) -> dict[str, FolderEntry]:
-        """By their names."""
+        """The folder's entries by name. Only the first call lists it."""
         once = self._entries.setdefault(join(folder, ""), Lazy())
         return once.get(lambda: {entry.name: entry for entry in self._store_of(folder).list(folder, cancel)})
 
     def list_side_folder(self, folder: str, cancel: CancelToken) -> None:
-        """If the folder's own entries have shown one."""
+        """List the hidden folder for side files, if the listing of `folder` has shown that there is one."""
         if self.showed(side := join(folder, SIDE_FOLDER), default=False):
             with contextlib.suppress(PermissionError, FileNotFoundError, NotADirectoryError):
                 self.entries(side, cancel)

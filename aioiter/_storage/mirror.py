@@ -33,26 +33,30 @@ _FETCHED_AT_ONCE, _FETCHED_AHEAD = 8, 16
 _OPEN_AT_ONCE = 64
 # A read waits for the pieces that it lacks unless they cost so many times more than reading its own bytes directly.
 _WORTH_WAITING = 8
-_WAITED_OUT_BYTES = 1 << 30  # This takes only seconds, and direct reads beside it would slow it down.
+_WAITED_OUT_BYTES = 1 << 30  # With so little left to copy, reads wait, as direct ones would slow the copy down.
 
 _Piece: TypeAlias = tuple[FileInfo, int]
 
 
 class Mirror:
-    """Each read has a few more pieces fetched, so copying stops when reading does. It never makes a read fail."""
+    """Each read starts fetching a few more pieces, so copying stops when reading does.
+
+    What the copy cannot serve is left for a direct read. Only an outage of the storage is raised from here.
+    """
 
     def __init__(self, scratch: Scratch, store_of: Callable[[str], Store], plan: ReadPlan, nbytes: int) -> None:
-        self._scratch: Scratch | None = scratch  # The parts of a concat share it, and it goes with the last of them.
+        self._scratch: Scratch | None = scratch  # The parts of a concat share it, and the last to close frees it.
         self._store_of, self._plan, self._nbytes = store_of, plan, nbytes
         self._piece_bytes = max(PIECE_BYTES, plan.request_bytes)
         self._paths: dict[_Piece, str] = {}
-        self._unfetched: dict[_Piece, None] = {}  # Those of the files that have been read from, in their order.
+        self._unfetched: dict[_Piece, None] = {}  # The pieces still to fetch of the files read so far, in order.
         self._files: set[FileInfo] = set()
         self._losses = self._fetched_bytes = 0
         self._fetching: ProcessLocal[dict[_Piece, Future[None]]] = ProcessLocal(dict)
         threads = min(_FETCHED_AT_ONCE, plan.concurrency)
         self._queue = ProcessLocal(lambda: JobQueue(executor().waiting, threads))
-        self._lock, self._reader = process_lock(), BulkReader(waits=True)
+        self._lock = process_lock()
+        self._reader = BulkReader(waits=True)
 
     @property
     def is_on(self) -> bool:
@@ -63,10 +67,8 @@ class Mirror:
         parts, rows = _cut(reads, self._piece_bytes)
         runs = equal_runs(parts.file_numbers << OFFSET_BITS | parts.offsets // self._piece_bytes)
         firsts = [run.start for run in runs]
-        numbers = zip(
-            parts.file_numbers[firsts].tolist(), (parts.offsets[firsts] // self._piece_bytes).tolist(), strict=True
-        )
-        pieces = [(reads.files[number], piece) for number, piece in numbers]
+        files = [reads.files[number] for number in parts.file_numbers[firsts].tolist()]
+        pieces = list(zip(files, (parts.offsets[firsts] // self._piece_bytes).tolist(), strict=True))
         if lacking := [piece for piece in pieces if piece not in self._paths]:
             is_nearly_done = self._nbytes - self._fetched_bytes <= _WAITED_OUT_BYTES
             is_cheap = sum(map(self._size, lacking)) <= _WORTH_WAITING * len(rows) * self._plan.seek_bytes
@@ -82,7 +84,8 @@ class Mirror:
         self._queue().close()
 
     def _size(self, piece: _Piece) -> int:
-        return min(self._piece_bytes, piece[0].size - piece[1] * self._piece_bytes)
+        file, number = piece
+        return min(self._piece_bytes, file.size - number * self._piece_bytes)
 
     def _fetch(self, lacking: list[_Piece], *, waits: bool) -> list[Future[None]]:
         """Start on these pieces if the caller `waits`, and otherwise on the next few."""
@@ -94,12 +97,13 @@ class Mirror:
             for piece in [piece for piece, future in fetching.items() if future.done()]:
                 del fetching[piece]
             wanted = lacking if waits else list(itertools.islice(self._unfetched, _FETCHED_AHEAD))
-            for piece in (piece for piece in wanted if piece not in fetching and piece not in self._paths):
-                fetching[piece] = self._queue().submit(self._obtain, piece)
-            return [fetching[piece] for piece in lacking if waits and piece in fetching]
+            for piece in wanted:
+                if piece not in fetching and piece not in self._paths:
+                    fetching[piece] = self._queue().submit(self._obtain, piece)
+            return [fetching[piece] for piece in lacking if piece in fetching] if waits else []
 
     def _wait_for(self, fetching: Future[None], cancel: CancelToken) -> None:
-        """After any other failure, the direct read shows what is wrong. After an outage it would take as long again."""
+        """Raise an outage, since a direct read would wait it out again. Leave other failures for that read to show."""
         try:
             fetching.result(cancel)
         except Outage as outage:
@@ -110,7 +114,8 @@ class Mirror:
     def _obtain(self, piece: _Piece, cancel: CancelToken) -> None:
         if (scratch := self._scratch) is None:
             return
-        (file, number), failures = piece, list[Exception]()
+        file, number = piece
+        download_errors: list[OSError] = []
 
         def content() -> Generator[memoryview, None, None]:
             disk = shutil.disk_usage(scratch.folder)
@@ -119,7 +124,7 @@ class Mirror:
             try:
                 yield self._download(piece, cancel).data
             except OSError as error:
-                failures.append(error)
+                download_errors.append(error)
                 raise
 
         version = entry_name(
@@ -128,7 +133,7 @@ class Mirror:
         try:
             path = scratch.obtain(int(version, 16), content, cancel)
         except OSError as error:
-            if not failures:  # The fault is the local disk's.
+            if not download_errors:  # The fault is the local disk's.
                 self._give_up(error)
             raise
         with self._lock():
@@ -137,7 +142,9 @@ class Mirror:
             self._unfetched.pop(piece, None)
 
     def _download(self, piece: _Piece, cancel: CancelToken) -> Array:
-        (file, number), size, step = piece, self._size(piece), self._plan.request_bytes
+        file, number = piece
+        size = self._size(piece)
+        step = self._plan.request_bytes
         ranges = [(0, number * self._piece_bytes + at, min(step, size - at), at) for at in range(0, size, step)]
         reads = reads_for([file], ranges, np.empty(size, np.uint8))
         self._store_of(file.name).read(replace(reads, once=True), cancel)
@@ -165,16 +172,18 @@ class Mirror:
                     parts.done[row] = False
 
     def _lose(self, piece: _Piece, error: OSError) -> None:
-        """A cleaner may remove pieces once. If they keep going, fetching them again would cost more than it saves."""
+        """Fetch a piece again that a cleaner of TMPDIR has removed. Give up after more losses than there are pieces."""
         with self._lock():
-            self._losses += self._paths.pop(piece, None) is not None
+            if self._paths.pop(piece, None) is not None:
+                self._losses += 1
             self._unfetched[piece] = None
         if self._losses > len(self._paths) + len(self._unfetched):
             self._give_up(error)
 
     def _give_up(self, error: OSError) -> None:
         with self._lock():
-            was_on, self._scratch = self.is_on, None
+            was_on = self.is_on
+            self._scratch = None
         if was_on:
             self.close()
             warn(f"the local copy cannot be kept, so the shuffle goes on with direct reads: {error}")

@@ -44,13 +44,14 @@ class Matches(NamedTuple):
 
 
 def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
-    """For a name that is no file's. A member of a range that is missing fails when it is opened."""
+    """Expand a name that is not a file's. A missing member of a range fails only later, when it is opened."""
     if is_folder(files, pattern, cancel):
         return Matches(
             pattern, sorted(join(pattern, name) for name in _visible(files, pattern, _FILES, cancel)), True, []
         )
     names: list[str] = []
-    spelt, globs = _spell_out(pattern), []
+    globs: list[str] = []
+    spelt = _spell_out(pattern)
     for each in spelt:
         if wildcard := _WILDCARD.search(each):
             globs.append(each)
@@ -64,7 +65,7 @@ def expand(files: Files, pattern: str, cancel: CancelToken) -> Matches:
 
 
 def is_folder(files: Files, name: str, cancel: CancelToken) -> bool:
-    """In a bucket, that is a name that others start with."""
+    """In a bucket, a folder is a prefix of at least one object's name."""
     try:
         return bool(files.folders.entries(name, cancel)) or not scheme_of(name)
     except (FileNotFoundError, NotADirectoryError):
@@ -82,7 +83,7 @@ def fixed_part(pattern: str) -> str:
 
 
 def matching(files: Files, folder: str, glob: str, cancel: CancelToken) -> list[str]:
-    """The files under a folder, whose own name is no pattern."""
+    """The files under `folder` that match `glob`. The folder's own name is taken literally."""
     return sorted(_match(files, join(folder, ""), glob.split("/"), cancel))
 
 

@@ -14,7 +14,7 @@ OFFSET_BITS = 44
 MAX_OFFSET = (1 << OFFSET_BITS) - 1
 MAX_FILES = 1 << (62 - OFFSET_BITS)
 
-_MANY_RANGES = 128  # Fewer can all be in flight at once.
+_MANY_RANGES = 128  # Fewer ranges can all be in flight at once, so merging them gains nothing.
 _PAGE_BYTES = 4096  # The kernel reads whole pages anyway.
 
 

@@ -96,7 +96,9 @@ class RetryingStore(StoreWrapper):
                     raise StorageError(error.errno, error.strerror, path) from error
                 now = time.monotonic()
                 if progress() > reached:
-                    deadline, pause, reached = now + self._seconds, _FIRST_PAUSE, progress()
+                    deadline = now + self._seconds
+                    pause = _FIRST_PAUSE
+                    reached = progress()
                 if now >= deadline:
                     reason = f"{error.strerror}, still after trying for retry_seconds={self._seconds:g}"
                     raise Outage(error.errno, reason, path) from error

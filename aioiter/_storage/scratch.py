@@ -85,7 +85,7 @@ class Scratch:
         return None
 
     def _wait_for(self, unfinished: list[str], cancel: CancelToken) -> None:
-        """Those that a killed process has left are removed."""
+        """Wait for other writers to finish these files, and remove any that a killed process has left."""
         for path in unfinished:
             with self._locked(path, cancel):
                 Path(path).unlink(missing_ok=True)
@@ -114,7 +114,7 @@ class Scratch:
         return room if self._limit is None else min(room, self._limit)
 
     def _entries(self) -> list[_Entry]:
-        """A listing can miss a file that gets its final name meanwhile, but then the next one cannot."""
+        """The folder is listed twice, since one listing can miss a file that is renamed while it runs."""
         listed = os.listdir(self.folder) + os.listdir(self.folder)
         entries = []
         for name in {each.removesuffix(".part") for each in listed if each.startswith(self._name)}:

@@ -23,7 +23,7 @@ from aioiter._threads.forks import ProcessLocal, process_lock
 
 _REMOVAL_ATTEMPTS = 100
 
-_in_use: ProcessLocal[set[SharedFolder]] = ProcessLocal(set)  # These need no test for being abandoned.
+_in_use: ProcessLocal[set[SharedFolder]] = ProcessLocal(set)  # This process uses these, so they are not abandoned.
 
 
 class SharedFolder:
@@ -53,7 +53,7 @@ class SharedFolder:
             self._enter()
 
     def leave(self) -> None:
-        """Remove the folder unless another user has it. If another thread is at that, wait for it."""
+        """Remove the folder unless another user has it. If another thread is removing it, wait for that."""
         is_owner = os.getpid() == self._owner
         with self._lock if is_owner else contextlib.nullcontext():  # A fork may have copied the lock while it was held.
             descriptor, self._descriptor = self._descriptor, None
@@ -72,8 +72,8 @@ class SharedFolder:
         self.path = os.path.join(self._root, self._name if self.has_locks else secrets.token_hex(16))
         self._descriptor = _hold(self.path, self.has_locks)
         _in_use().add(self)
-        # A reader closes on a daemon thread, and removing gigabytes takes a while. So the exit leaves too, which makes
-        # it wait for that thread. A child of `multiprocessing` may skip the usual hooks, and has its own.
+        # A reader closes on a daemon thread, and removing gigabytes takes a while. So an exit hook also calls
+        # `leave`, which waits for that thread. A child of `multiprocessing` may skip the usual hooks, and has its own.
         if multiprocessing.parent_process() is None:
             self._cancel_exit_hook: Callable[[], object] = weakref.finalize(self, self.leave).detach
         else:

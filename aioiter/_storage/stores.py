@@ -24,8 +24,8 @@ def store_for(
 
 
 def _storage(scheme: str, folder: str, options: ReadOptions) -> Store:
-    if scheme in (options.stores or {}):
-        return _Borrowed((options.stores or {})[scheme], options)
+    if options.stores and scheme in options.stores:
+        return _Borrowed(options.stores[scheme], options)
     if not scheme:
         return LocalStore(folder, options)
     if scheme not in SERVICES:

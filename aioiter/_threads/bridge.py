@@ -117,7 +117,8 @@ _tasks: set[asyncio.Task[None]] = set()  # An event loop keeps only weak referen
 def _start_task(function: Callable[[], Awaitable[Any]], result: Future[Any]) -> None:
     """Cancelling the future ends the task."""
     is_asyncio = isinstance(current_token().native_token, asyncio.AbstractEventLoop)
-    stop = (_start_asyncio_task if is_asyncio else _start_trio_task)(function, result)
+    start = _start_asyncio_task if is_asyncio else _start_trio_task
+    stop = start(function, result)
     result.add_done_callback(partial(_stop_task, result.token, partial(loop_caller(), stop)))
 
 

@@ -26,7 +26,8 @@ def cgroup_quota(memberships: Path = Path("/proc/self/cgroup"), root: Path = Pat
                 with contextlib.suppress(OSError, ValueError):  # With no quota, version 2 says "max" and version 1, -1.
                     words = " ".join((root / controllers / folder / name).read_text() for name in names).split()
                     allowed, period = map(int, words)
-                    quota = min(quota, allowed / period) if allowed > 0 else quota
+                    if allowed > 0:
+                        quota = min(quota, allowed / period)
     return quota
 
 
@@ -35,7 +36,11 @@ _QUOTA = cgroup_quota()  # This is read on import, since constructors do no I/O.
 
 def local_ranks() -> int:
     """How many ranks share this machine."""
-    return next((int(text) for name in _LOCAL_RANKS if (text := os.environ.get(name, "")).isdecimal()), 1) or 1
+    for name in _LOCAL_RANKS:
+        text = os.environ.get(name, "")
+        if text.isdecimal():
+            return max(int(text), 1)
+    return 1
 
 
 def usable_cores() -> int:

@@ -132,7 +132,9 @@ class _Executor:
                     with self._lock:
                         pool.last_progress = time.monotonic()
                         pool.scheduler.finish(job)
-                        backlog, finished, job = job.backlog, job, pool.scheduler.start_next(pool.last_progress)
+                        finished = job
+                        backlog = job.backlog
+                        job = pool.scheduler.start_next(pool.last_progress)
                         if job is None:
                             pool.idle.append(inbox)
                     del finished  # This may run finalisers, so it is outside the lock.

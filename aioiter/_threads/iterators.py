@@ -21,7 +21,7 @@ from aioiter._threads.future import Future
 
 T = TypeVar("T")
 
-_PULLS_A_TURN = 64  # An async source need not ever let other tasks in.
+_PULLS_A_TURN = 64  # An async source may never suspend, so other tasks get a turn after so many items.
 
 
 def refuse_after_fork(began_in: int | None) -> None:
@@ -114,7 +114,8 @@ class AsyncItems(Generic[T]):
 
     def request(self, event_loop: EventLoop | None, count: int = 1) -> Future[None]:
         refuse_after_fork(self._began_in)
-        self._began_in, pump = generation(), self._pump
+        self._began_in = generation()
+        pump = self._pump
         if pump.task is None and not pump.is_draining:
             assert event_loop is not None
             pump.task = event_loop.start(pump.run)

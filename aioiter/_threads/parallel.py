@@ -56,7 +56,8 @@ class _SharedSteps(Generic[T]):
         with self._lock:
             self._working += 1
             wants_help = self._helpers_left > 0 and self._claimed + 1 < self._count
-            self._helpers_left -= wants_help
+            if wants_help:
+                self._helpers_left -= 1
         if wants_help:
             self._helpers.append(self._queue.submit(self._work))
         while (number := self._claim()) is not None:
