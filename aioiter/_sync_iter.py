@@ -119,7 +119,7 @@ class SyncIter(WholeBatchIter):
         return self.batcher.provide_label
 
     def _next_batch(self) -> DataBatch:
-        return self.batcher.__next__()  # Python looks for Ctrl-C after `next()` returns, but not after this.
+        return self.batcher.__next__()  # The built-in `next()` checks for Ctrl-C, which could lose the batch.
 
     def reset(self) -> None:
         self.batcher.reset()

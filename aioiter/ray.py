@@ -68,9 +68,13 @@ class _ReaderDatasource(ray.data.Datasource):
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[ray.data.ReadTask]:
-        source, tasks = self._handle.wait_until_open(), []
-        stored = np.arange(self._count) if (order := source.describe().storage_order()) is None else order
-        for positions in np.array_split(stored, min(parallelism, self._count)) if self._count else ():
+        source = self._handle.wait_until_open()
+        order = source.describe().storage_order()
+        if not self._count:
+            return []
+        stored = np.arange(self._count) if order is None else order
+        tasks = []
+        for positions in np.array_split(stored, min(parallelism, self._count)):
             size = None if self._transform else int(source.sizes(positions).sum())
             metadata = BlockMetadata(num_rows=len(positions), size_bytes=size, exec_stats=None, input_files=None)
             seeded = positions if self._transform else None

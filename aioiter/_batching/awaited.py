@@ -24,7 +24,8 @@ class Awaited(BatchTransform):
     def __init__(
         self, function: Callable[[Sample, np.random.Generator], Awaitable[Any]], workers: int, reports: bool
     ) -> None:
-        self._function, self._row_errors = function, Exception if reports else FormatError
+        self._function = function
+        self._row_errors = Exception if reports else FormatError
         self._permits = ProcessLocal(partial(Permits, workers))
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:

@@ -49,8 +49,9 @@ _MOST_USEFUL_THREADS = 4  # More would mostly wait for the GIL between their ima
 
 
 def _new_pipeline(source: Any, handle: SourceHandle | None, settings: Settings, spent_in: SpentIn) -> Pipeline:
-    """A forked child makes one of its own."""
-    loop, maker = LoopCalls(), BatchMaker(settings) if settings.processes is False else ProcessBatchMaker(settings)
+    """This is called once in each process, so a forked child gets a pipeline of its own."""
+    loop = LoopCalls()
+    maker = BatchMaker(settings) if settings.processes is False else ProcessBatchMaker(settings)
     feed = OnePassFeed(source, settings, loop, spent_in) if handle is None else ReaderFeed(handle, maker, loop)
     return Pipeline(feed, maker, loop)
 
@@ -158,10 +159,13 @@ class Batcher:
             max_wait=max_wait,
         )
         order.check(schedule)
-        self._is_async, self._is_drained = awaits or is_async(self._source), False
+        self._is_async = awaits or is_async(self._source)
+        self._is_drained = False
         self._handle = handle_of(self._source) if isinstance(self._source, Reader) and buffer_size is None else None
         self._contents: str | None = None
-        self._tally, self._wait_seconds, self._closed = Tally(), 0.0, False
+        self._tally = Tally()
+        self._wait_seconds = 0.0
+        self._closed = False
         self._began_at = Cursor()
         self._pipeline = ProcessLocal(partial(_new_pipeline, self._source, self._handle, self._settings, SpentIn()))
 
@@ -205,7 +209,10 @@ class Batcher:
         return next(self._epoch_lengths())
 
     def _epoch_lengths(self) -> Iterator[int]:
-        """That of `epoch`, and those of the later ones if they have as many draws. Rolling over makes them differ."""
+        """The number of batches in `epoch` and in each later one, assuming that all have as many draws.
+
+        The numbers differ only where samples roll over.
+        """
         handle = self._random_access("has no length; count its batches as they come")
         cursor, settings = self._tally.cursor, self._settings
         length = handle.count(allow_damage=settings.recipe.skips)
@@ -368,7 +375,9 @@ class Batcher:
     def state_dict(self) -> dict[str, Any]:
         """The position, ready for JSON and the same on every rank."""
         handle = self._random_access("cannot be resumed, so it has no state")
-        cursor, settings, feed, digest = self._tally.cursor, self._settings, self._pipeline().feed, ""
+        cursor, settings = self._tally.cursor, self._settings
+        feed = self._pipeline().feed
+        digest = ""
         if settings.order.has_digest:
             order = feed.order_in_use(cursor) if isinstance(feed, ReaderFeed) else None
             digest = order.digest if order else handle.call(partial(state.order_digest, cursor, settings))
@@ -379,7 +388,8 @@ class Batcher:
         """Go on from what `state_dict` gave. A state from other data, another seed or order is a `ValueError`."""
         handle = self._random_access("cannot be resumed, so it cannot load a state")
         state_dict = state.unfolded(state_dict)
-        load, source = partial(state.load, state_dict, self._settings, self._contents), handle.wait_until_open()
+        load = partial(state.load, state_dict, self._settings, self._contents)
+        source = handle.wait_until_open()
         may_block = self._contents is None or state.needs_reading(state_dict, self._settings, source)
         cursor, order = handle.call(load) if may_block else load(source, CancelToken())
         if order is not self._settings.order:
@@ -494,7 +504,8 @@ def _describe(maker: BatchMaker, source: Source, cancel: CancelToken) -> None:
     finish = maker.settings.finish
     if finish.descriptors is not None:
         return
-    recipe, empty = maker.settings.recipe, source.read(NO_POSITIONS, cancel).completed()
+    recipe = maker.settings.recipe
+    empty = source.read(NO_POSITIONS, cancel).completed()
     can_tell = bool(empty.fields) and not recipe.runs_user_code
     is_fixed = can_tell and not any(isinstance(column, list) for column in empty.fields.values())
     if not is_fixed and (found := maker.example(examples_of(source, cancel), cancel)):

@@ -43,7 +43,8 @@ class Line:
         self._overtaken: set[Call] = set()
         self._ready: deque[Call] = deque()
         self._admitted = self._gone = 0  # Only the loop writes the first, and only `next_batch` the second.
-        self._steps, self._number = OnePass(Schedule(size, "keep", 0, 1), Cursor()), 0
+        self._steps = OnePass(Schedule(size, "keep", 0, 1), Cursor())
+        self._number = 0
         self._wanted = 1  # How many ready calls are worth waking the other side for.
         self.news: Future[None] = Future()
 
@@ -58,8 +59,9 @@ class Line:
             self.news.set_result(None)
 
     def leave(self, call: Call) -> None:
-        """One that is inside keeps its room until its turn comes, so what is left behind stays bounded."""
-        call.is_over, call.request = True, None
+        """The caller has left. An admitted call keeps its room until its turn, which bounds the abandoned calls."""
+        call.is_over = True  # This comes first, since `Service._started` reads the two in the other order.
+        call.request = None
         if not call.answer:
             self._outside.pop(call, None)
             self.advance(call)
@@ -96,9 +98,11 @@ class Line:
 
     def next_batch(self, asked_at: float) -> list[Call] | float:
         """The calls of the next batch, or how long to wait for `news` before asking again."""
-        steps, self.news = self._steps, Future()
+        steps = self._steps
+        self.news = Future()
         while (found := steps.step(self._number)) is None:
-            self._wanted = steps.lacking if steps.has_samples else 1  # It is set before the look, so no news is missed.
+            # This is set before `_ready` is checked, so that a call that arrives in between still signals `news`.
+            self._wanted = steps.lacking if steps.has_samples else 1
             if self._ready:
                 taken = [self._ready.popleft() for _ in range(min(steps.lacking, len(self._ready)))]
                 if wanted := [call for call in taken if not call.is_over]:

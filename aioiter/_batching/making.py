@@ -74,7 +74,9 @@ def _odd_rows(columns: Columns, step: Step, recipe: Recipe) -> dict[int, Excepti
 
     errors = {row: error for row in range(len(columns)) if (error := error_of(row))}
     groups: dict[int, int] = {}  # Their sizes, by their first rows.
-    for row in (row for row in range(len(columns)) if row not in errors):
+    for row in range(len(columns)):
+        if row in errors:
+            continue
         first = next((first for first in groups if not error_of(first, row)), row)
         groups[first] = groups.get(first, 0) + 1
     usual = max(groups, key=groups.__getitem__, default=0)
@@ -112,7 +114,7 @@ class BatchMaker:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.batches_ahead: int | None = None  # Only if the user has said.
+        self.batches_ahead: int | None = None  # None unless the user has set it.
         self.latest_bytes: int | None = None
         self.latest_input_bytes: int | None = None  # It is measured only where a feed cannot tell.
         self._example: tuple[StepRows, Any] | None = None
@@ -158,7 +160,8 @@ class BatchMaker:
 
         has_batch = made.batch is not None
         batch = self.settings.finish(made.batch) if has_batch else None
-        self.latest_bytes = made.nbytes if has_batch else self.latest_bytes
+        if has_batch:
+            self.latest_bytes = made.nbytes
         return BatchResult(
             step.slice.after, has_batch, batch, skipped, samples, made.nbytes, read_seconds, seconds, gil_seconds
         )
@@ -191,7 +194,9 @@ class BatchMaker:
 
     def example(self, candidates: Iterable[StepRows], cancel: CancelToken) -> tuple[StepRows, Any] | None:
         """The first sample that proves sound, and a batch of it alone."""
-        for read in candidates if self._example is None else ():
+        if self._example is not None:
+            return self._example
+        for read in candidates:
             assert isinstance(read.outcome, Columns)
             if (batch := self.run(read.outcome, read.step, self.settings.recipe, cancel).batch) is not None:
                 self._example = read, batch
@@ -205,7 +210,8 @@ class BatchMaker:
             return Made(None, 0, {})
         if not recipe.skips or (found := self.example(rows.examples(cancel), cancel)) is None:
             raise failure
-        (own_step, columns, _), size = found[0], len(step.slice.slots) if recipe.has_filler else 1
+        own_step, columns, _ = found[0]
+        size = len(step.slice.slots) if recipe.has_filler else 1
         assert isinstance(columns, Columns)
         filler = own_step._replace(slice=BatchSlice(range(size), size, 0, step.slice.after))
         return self.run(columns.take(np.zeros(1, np.int64)), filler, recipe, cancel)

@@ -24,21 +24,22 @@ from aioiter._threads.executor import in_background
 
 _log = logging.getLogger("aioiter")
 
-LOOK_STEPS = 6  # Someone who takes no more batches than this may only be looking.
-_LEAST_GAIN = 1.5
-_CRAWLING_GAIN = 4
+LOOK_STEPS = 6  # A loop that takes no more batches than this may only be inspecting the data.
+# The gain is the cost of reading the rest of the epoch directly, divided by that of copying the files.
+_LEAST_GAIN = 1.5  # Below this, no copy is made.
+_CRAWLING_GAIN = 4  # From this on, the user is warned if no copy can be made.
 _REQUEST_BYTES = 4 << 20
 _SLOW_STEP_BYTES = 256 << 20  # A step that costs this much takes seconds.
 
 
 class Mirroring:
-    """A copy that would pay. It begins once direct reads have cost an eighth of it, so a look never starts one."""
+    """A planned copy. It waits until direct reads have cost an eighth of it, so that a few batches do not start it."""
 
     def __init__(self, name: object, storages: list[Files], scratch: Scratch, step_cost: int) -> None:
         self._name, self._storages, self._scratch = name, storages, scratch
         self._nbytes = sum(files.copies.scattered_bytes for files in storages)
         self.after_steps = max(LOOK_STEPS, math.ceil(self._nbytes / 8 / step_cost))
-        if step_cost >= max(_SLOW_STEP_BYTES, self._nbytes / 2):  # Even a look would be no quicker without it.
+        if step_cost >= max(_SLOW_STEP_BYTES, self._nbytes / 2):  # Even a few steps would cost as much as the copy.
             self.after_steps = 0
 
     def begin(self) -> None:
@@ -67,8 +68,10 @@ def plan_mirroring(
     nbytes = sum(files.copies.scattered_bytes for files in wanting)
     if not nbytes:
         return None
-    each = 1 if order.edges is None or not order.length else int(order.edges(np.array([1]))[0])  # The draws of a slot.
-    draws = (order.length - slot) * each
+    draws_per_slot = 1
+    if order.edges is not None and order.length:  # Each slot is a whole batch, so the first one's size stands for all.
+        draws_per_slot = int(order.edges(np.array([1]))[0])
+    draws = (order.length - slot) * draws_per_slot
     seek_bytes = min(files.plan.seek_bytes for files in wanting)
     share = nbytes / sum(files.copies.scattered_bytes for files in storages)
     # Each machine fetches nearly everything, once for all of its ranks.
@@ -79,16 +82,14 @@ def plan_mirroring(
             _warn(handle, wanting, "each machine would have to copy all of it", "")
         return None
     try:
-        scratch = Scratch(
-            entry_name("mirror", *(files.location(next(iter(files.versions))) for files in wanting)), None, None, ""
-        )
+        first_files = [files.location(next(iter(files.versions))) for files in wanting]
+        scratch = Scratch(entry_name("mirror", *first_files), cache=None, limit=None, advice="")
         obstacle = _obstacle(scratch, nbytes, wanting)
     except OSError as error:
         obstacle = str(error)
     if obstacle is None:
-        return Mirroring(
-            handle.name, wanting, scratch, math.ceil(schedule.batch_size * each * share * ranks * seek_bytes)
-        )
+        step_cost = math.ceil(schedule.batch_size * draws_per_slot * share * ranks * seek_bytes)
+        return Mirroring(handle.name, wanting, scratch, step_cost)
     if gain >= _CRAWLING_GAIN:
         cause = f"its {nbytes / 1e6:,.0f} MB cannot be copied to the local disk, as {obstacle}"
         _warn(handle, wanting, cause, ", or set TMPDIR to a disk with room")
@@ -96,7 +97,7 @@ def plan_mirroring(
 
 
 def _warn(handle: SourceHandle, storages: list[Files], cause: str, otherwise: str) -> None:
-    blocks = "16 << 20, 256 << 20" * any(files.plan.slow_seeks for files in storages)
+    blocks = "16 << 20, 256 << 20" if any(files.plan.slow_seeks for files in storages) else ""
     handle.warn_once(
         f"{handle.name}: this shuffle will be slow, since small reads are slow there, and {cause}. Pass "
         f"shuffle=aioiter.BlockShuffle({blocks}){otherwise}"

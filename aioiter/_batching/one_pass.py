@@ -81,7 +81,7 @@ class OnePass:
         return len(self.waiting) > self._at
 
     def seconds_left(self, max_wait: float, asked_at: float) -> float:
-        """Until a step that was asked for at that time is due, and is to be cut short."""
+        """The time until the next step must be cut short, if the consumer asked for it at `asked_at`."""
         if not self.has_samples:
             return math.inf
         return max(self._oldest_arrival + max_wait, asked_at + _GRACE_SECONDS) - time.monotonic()
@@ -89,9 +89,11 @@ class OnePass:
     def add(self, items: list[Any], arrived_at: float | None = None) -> None:
         """Add samples from the source. An empty list means that the source has ended."""
         self._latest_arrival = arrived_at or time.monotonic()
-        self._oldest_arrival = self._oldest_arrival if self.has_samples else self._latest_arrival
+        if not self.has_samples:
+            self._oldest_arrival = self._latest_arrival
         del self.waiting[: self._at]
-        self._at, self.blocks_added = 0, self.blocks_added + 1
+        self._at = 0
+        self.blocks_added += 1
         samples = []
         for item in items:
             if isinstance(item, FormatError) and not self._skips:
@@ -139,7 +141,8 @@ class OnePass:
         )
 
     def _keep(self, cut: BatchSlice, count: int, used: int) -> None:
-        cursor, self._oldest_arrival = self._cursor, self._latest_arrival
+        cursor = self._cursor
+        self._oldest_arrival = self._latest_arrival
         shift = self._at - cursor.slot
         rows = [
             self.waiting[slot + shift] if slot < count else self.opening[slot % count % len(self.opening)]

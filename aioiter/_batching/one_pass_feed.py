@@ -86,7 +86,9 @@ class OnePassFeed:
                 current.drain()
             self._carried = earlier.waiting if earlier else []
             self._spent_in.generation = None if current.can_start_again else generation()
-        settings, size, carried = self._settings, self._settings.buffer_size, self._carried if cursor.slot < 0 else []
+        settings = self._settings
+        size = settings.buffer_size
+        carried = self._carried if cursor.slot < 0 else []
         buffer = ShuffleBuffer[NumberedSample](size, settings.recipe.seed, cursor.epoch) if size else None
         self._steps = OnePass(settings.schedule, cursor, carried, buffer, skips=settings.recipe.skips)
         self._has_delivered = self._has_jumped = False
@@ -150,9 +152,11 @@ class _OnePassRows:
         return [StepRows(found.step, columns_of(found.items, self._pass.like, keeps_types=True))]
 
     def _wait_for_block(self, number: int, max_wait: float) -> bool:
-        """Whether one has come. A step is cut short only once it is asked for, as until then it may still fill up."""
-        steps, self._news = self._steps, Future()
-        arrival, (asked, since) = self._pass.arrival(steps.blocks_added, steps.lacking), self._asked
+        """Whether a block has come. A step is cut short only once it is asked for, as it may fill up until then."""
+        steps = self._steps
+        self._news = Future()  # This is replaced before `_asked` is read, so that no signal from `plan` is missed.
+        arrival = self._pass.arrival(steps.blocks_added, steps.lacking)
+        asked, since = self._asked
         if arrival is None or arrival.done():
             return True
         seconds = _CANCEL_SECONDS

@@ -69,7 +69,7 @@ class Pass:
         self._kept = None
 
     def arrival(self, number: int, wanted: int) -> Future[None] | None:
-        """What to wait for so that `block` does not, in a pass that is timed."""
+        """In a timed pass, the future after which `block` answers at once. None if there is nothing to wait for."""
         is_kept = self._kept is not None and number < len(self._kept)
         items = self._async_items or self._blocks_apart
         if (
@@ -108,7 +108,8 @@ class Pass:
         if self._is_draining and not self._is_asking:
             return []
         found = self._blocks_apart.take() if self._blocks_apart else itertools.islice(self._blocks, 1)
-        (block, rows), self._is_asking = next(iter(found), ([], None)), False
+        block, rows = next(iter(found), ([], None))
+        self._is_asking = False
         # A stream's later rows may know more of the types of its columns.
         if rows is not None and len(rows.errors) < len(rows) and (self.like is None or rows.roles.types is not None):
             self.like = rows.take(NO_POSITIONS)
@@ -153,7 +154,8 @@ def _async_samples(source: Any) -> AsyncIterator[SampleOrError]:
 
 async def _from_queue(queue: asyncio.Queue[Any]) -> AsyncIterator[Any]:
     """An item counts as done once it is taken, so `join()` and then `drain()` leave none unanswered."""
-    with contextlib.suppress(*[asyncio.QueueShutDown] if hasattr(asyncio, "QueueShutDown") else []):
+    shut_down = [asyncio.QueueShutDown] if hasattr(asyncio, "QueueShutDown") else []  # Python 3.13 added it.
+    with contextlib.suppress(*shut_down):
         while True:
             item = await queue.get()
             queue.task_done()

@@ -145,7 +145,9 @@ def _read(maker: BatchMaker, rows: EpochRows, group: Group, read: Read, cancel: 
     if group.nbytes is None:
         sizes = [each.outcome.nbytes for each in steps if isinstance(each.outcome, Columns) and len(each.outcome)]
         maker.latest_input_bytes = max(sizes, default=maker.latest_input_bytes)
-    for number, each in enumerate(() if maker.settings.recipe.runs_user_code else steps):
+    if maker.settings.recipe.runs_user_code:
+        return steps
+    for number, each in enumerate(steps):
         if isinstance(each.outcome, Columns) and not each.outcome.errors:
             with contextlib.suppress(Exception):  # It is made again when it is due, and raises then.
                 steps[number] = maker.make(each, rows, None, cancel)

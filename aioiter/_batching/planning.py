@@ -104,7 +104,8 @@ class EpochPlan:
             slices.append(schedule.cut(slices[-1].after, length))
         slices[-1] = slices[-1]._replace(after=self.with_left_over(slices[-1].after, length, cancel))
         if self.order is not None and self.order.edges is not None and length:
-            slices, length = _as_draws(slices, self.order.edges, length), 2**62
+            slices = _as_draws(slices, self.order.edges, length)
+            length = 2**62  # The slots are draws now, and must not wrap around.
         lengths = np.array([len(each.slots) for each in slices])
         edges = np.append(0, lengths.cumsum())
         slots = np.arange(edges[-1]) + (np.array([each.slots.start for each in slices]) - edges[:-1]).repeat(lengths)
@@ -118,11 +119,8 @@ class EpochPlan:
         for first, end in self._group(totals, cursor.steps - self._start.steps):
             nbytes = int(totals[end] - totals[first]) if self.facts.most_samples is None else None
             group = Group(range(cursor.steps + first, cursor.steps + end), nbytes)
-            groups.append(
-                PlannedGroup(
-                    group, steps[first:end], windows if windows is None else windows[edges[first] : edges[end]]
-                )
-            )
+            own_windows = None if windows is None else windows[edges[first] : edges[end]]
+            groups.append(PlannedGroup(group, steps[first:end], own_windows))
         return groups
 
     def with_left_over(self, cursor: Cursor, length: int, cancel: CancelToken) -> Cursor:
@@ -136,7 +134,8 @@ class EpochPlan:
     def _group(self, totals: Indices, done: int) -> list[tuple[int, int]]:
         """Cut steps, given the bytes before each. The first groups are small, so that the first batch comes soon."""
         bounds, first = [], 0
-        done -= 0 if self.mirroring is None else LOOK_STEPS + 2
+        if self.mirroring is not None:  # Groups stay small for longer, since the copy fetches their bytes again.
+            done -= LOOK_STEPS + 2
         while first < len(totals) - 1:
             fitting = int(totals.searchsorted(totals[first] + self._group_bytes, "right")) - 1 - first
             end = first + max(min(fitting, self._group_steps, 2 * (done + first)), 1)

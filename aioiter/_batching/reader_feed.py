@@ -72,7 +72,8 @@ class _ReaderRows:
 
     def __init__(self, handle: SourceHandle, maker: BatchMaker, loop: EventLoop, cursor: Cursor) -> None:
         self._maker, settings = maker, maker.settings
-        self.epoch, self.jobs, self._first_step = cursor.epoch, 1, cursor.steps
+        self.epoch, self._first_step = cursor.epoch, cursor.steps
+        self.jobs = 1
         self.epoch_plan: EpochPlan | None = None
         self._handle, self._loop, self._recipe = handle, loop, settings.recipe
         self._queues: list[JobQueue] = []
@@ -114,7 +115,9 @@ class _ReaderRows:
         return None if current in self._groups else self._planning
 
     def _set_up_reading(self, plan: EpochPlan) -> None:
-        self.epoch_plan, self._source, self.jobs = plan, plan.source, plan.jobs if plan.mirroring is None else 1
+        self.jobs = plan.jobs if plan.mirroring is None else 1
+        self._source = plan.source
+        self.epoch_plan = plan
         self._planner, self._readers = self._queue(1), self._queue(plan.jobs)
         self._is_read_later = (
             plan.windows is None and self._recipe.on_error != "report" and self._maker.will_read(plan.source)
@@ -175,7 +178,7 @@ def _plan_more(plan: EpochPlan, cursor: Cursor, cancel: CancelToken) -> tuple[Ep
 def _read_group(
     source: Source, planned: PlannedGroup, held: dict[int, Future[HeldWindow]], recipe: Recipe, cancel: CancelToken
 ) -> list[StepRows]:
-    """Where no worker follows, pending steps are done now, in one call for all, as each has to win the GIL back."""
+    """Without user code, the columns are completed here for the whole group, as each call must win the GIL back."""
     started, steps = perf_counter(), planned.steps
     positions = np.concatenate([step.positions for step in steps])
     try:
@@ -192,7 +195,8 @@ def _read_group(
             return [StepRows(step, error) for step in steps]
         # The failure may belong to one step, and those before it must come first.
         return [_read_group(source, planned._replace(steps=[step]), held, recipe, cancel)[0] for step in steps]
-    columns = columns if recipe.runs_user_code else columns.completed()
+    if not recipe.runs_user_code:
+        columns = columns.completed()
     seconds = (perf_counter() - started + waited) / len(steps)
     ends = itertools.accumulate(len(step.positions) for step in steps)
     return [

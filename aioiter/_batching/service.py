@@ -119,7 +119,8 @@ class Service:
         self._calls: set[Call] = set()  # Those whose callers wait.
         self._preparing: set[anyio.CancelScope] = set()
         self._emptied = anyio.Event()
-        self._is_open, self._thread = True, threading.get_ident()
+        self._is_open = True
+        self._thread = threading.get_ident()
         self._running: list[Call] | None = None
         self._requests = self._batches = self._errors = 0
 
@@ -178,9 +179,8 @@ class Service:
             return await self._transform(call.request)
         # With a queue for each call, the pool adds threads where some are stuck.
         with contextlib.closing(JobQueue(executor().transforming, 1, self)) as queue:
-            await wait_for(
-                preparing := queue.submit(copy_context().run, _call_transform, self._transform, call, call.request)
-            )
+            preparing = queue.submit(copy_context().run, _call_transform, self._transform, call, call.request)
+            await wait_for(preparing)
             return preparing.result()
 
     async def _serve(self) -> None:
@@ -189,7 +189,8 @@ class Service:
                 await self._answer_on_the_loop()
             else:
                 with contextlib.closing(OneThread()) as thread:
-                    await wait_for(answering := thread.submit(copy_context().run, self._answer_on_a_thread))
+                    answering = thread.submit(copy_context().run, self._answer_on_a_thread)
+                    await wait_for(answering)
                     answering.result()
         finally:
             self._stop()

@@ -25,7 +25,7 @@ _CURSOR_KEYS = "epoch", "slot", "steps", "over"
 
 
 def folded(state: dict[str, Any], notes: Mapping[str, Any]) -> dict[str, Any]:
-    """With what only some states have to note, as JSON under "over". A state with no notes is of version 1.
+    """Add `notes`, which only some states have, as JSON under the key "over". A state with none is of version 1.
 
     `torch.distributed.checkpoint` loads just the keys of a fresh state, and fails if one of those was not saved. So no
     key may come or go, within a run or between releases.
@@ -37,7 +37,7 @@ def folded(state: dict[str, Any], notes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unfolded(state: Mapping[str, Any]) -> dict[str, Any]:
-    """With its notes as keys."""
+    """Undo `folded`, so that each note is a key. This also checks the state's version."""
     if not isinstance(state, Mapping) or type(state.get("version")) is not int:
         raise ValueError(f"this is not a batcher's state: {state!r:.200}")
     if not 1 <= state["version"] <= VERSION:
@@ -75,9 +75,10 @@ def _digest(text: str) -> str:
 def save(
     cursor: Cursor, settings: Settings, fingerprint: Fingerprint, digest: str, contents: str | None
 ) -> dict[str, Any]:
-    (count, sizes, data_digest), schedule = fingerprint, settings.schedule
-    order, notes = settings.order, {name: getattr(cursor, name) for name in _NOTES if getattr(cursor, name)}
-    # Samples that roll over out of the last such epoch still belong to it.
+    count, sizes, data_digest = fingerprint
+    schedule, order = settings.schedule, settings.order
+    notes = {name: getattr(cursor, name) for name in _NOTES if getattr(cursor, name)}
+    # Samples that roll over out of the former order's last epoch still need that order.
     if isinstance(order, FormerOrder) and (cursor.epoch <= order.last_epoch or cursor.slot < 0):
         notes["sorted_by_name_until"] = order.last_epoch
     state = {
@@ -100,9 +101,9 @@ def needs_reading(state: Mapping[str, Any], settings: Settings, source: Source) 
     """Whether `load` may block, even if it is given the digest of the contents."""
     if "contents" not in state or "sorted_by_name_until" in state:
         return True
-    return settings.order.has_digest or (state.get("samples") is None) != (
-        source.describe().fingerprint().samples is None
-    )
+    if settings.order.has_digest:
+        return True
+    return (state.get("samples") is None) != (source.describe().fingerprint().samples is None)
 
 
 def load(
@@ -110,8 +111,10 @@ def load(
 ) -> tuple[Cursor, Order]:
     """The position, and the order to go on with. The state has been `unfolded`."""
     order = settings.order.order if isinstance(settings.order, FormerOrder) else settings.order
-    is_old, state = "contents" not in state, {"contents": None, **state}
-    fingerprint, positions = source.describe().fingerprint(), None
+    is_old = "contents" not in state
+    state = {"contents": None, **state}
+    fingerprint = source.describe().fingerprint()
+    positions = None
     if is_old or "sorted_by_name_until" in state:
         former, positions = as_formerly(source.describe(), cancel)
         fingerprint = former if is_old else fingerprint
@@ -156,8 +159,12 @@ def load(
 def _cursor_of(state: Mapping[str, Any], source: Source) -> Cursor:
     cursor = Cursor(*(state[name] for name in _CURSOR_KEYS))
     short, left_over = state.get("short", 0), state.get("left_over", [])
-    numbers, limit = [short, *left_over] if isinstance(left_over, list) else [None], source.known_count or 2**62
-    if not all(type(each) is int and 0 <= each < limit for each in numbers) or 0 < len(left_over) < -cursor.slot:
+    limit = source.known_count or 2**62
+    if (
+        not isinstance(left_over, list)
+        or not all(type(each) is int and 0 <= each < limit for each in [short, *left_over])
+        or 0 < len(left_over) < -cursor.slot
+    ):
         raise ValueError("the state is damaged: short or left_over is wrong")
     try:
         layouts = tuple(Layout(*map(operator.index, each)) for each in state.get("layouts", []))
@@ -171,9 +178,10 @@ def _cursor_of(state: Mapping[str, Any], source: Source) -> Cursor:
 
 def _with_layout(cursor: Cursor, state: dict[str, Any], own: dict[str, Any]) -> Cursor:
     """If the ranks or the batches change part-way through an epoch, the cursor notes how they were."""
-    size, world_size, drops = saved = [state[name] for name in ("batch_size", "world_size", "drops_remainder")]
+    names = "batch_size", "world_size", "drops_remainder"
+    size, world_size, drops = (state[name] for name in names)
     first = cursor.layouts[-1].end if cursor.layouts else 0
-    if saved == [own[name] for name in ("batch_size", "world_size", "drops_remainder")] or cursor.slot <= first:
+    if all(state[name] == own[name] for name in names) or cursor.slot <= first:
         return cursor
     carried = 0 if cursor.layouts else -(cursor.slot + cursor.short) % (size * world_size)
     return cursor._replace(

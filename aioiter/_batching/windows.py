@@ -69,7 +69,7 @@ class WindowCache:
 
 
 def _members(source: Source, windows: Windows, window: int) -> Indices:
-    """Those that are held. If they do not all fit, the largest are left out, which lose least by being read alone."""
+    """The window's positions to hold. If not all fit, the largest are left out, as reading those alone costs least."""
     members = windows.members(window)
     sizes = source.sizes(members)
     if sizes.sum() <= _SLACK * windows.max_bytes:

@@ -38,11 +38,12 @@ class Accelerated:
 
     def begin(self) -> None:
         self.end()
-        self.end_of_dataloader, self.remainder, self._is_active = False, 0, True
+        self.end_of_dataloader, self.remainder = False, 0
+        self._is_active = True
         self._accelerator.gradient_state._add_dataloader(self)
 
     def delivered(self, batcher: Batcher, samples: int) -> None:
-        """Accumulation steps at the last batch, which `gather_for_metrics` cuts to the samples of all ranks."""
+        """Mark the last batch. Gradient accumulation syncs there, and `gather_for_metrics` cuts it to `remainder`."""
         self.end_of_dataloader = batcher.peek() is None
         if self.end_of_dataloader and batcher.world_size > 1:
             counts = torch.tensor([samples], device=self._accelerator.device)

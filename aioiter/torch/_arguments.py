@@ -32,7 +32,7 @@ class Arguments:
     source: Any
     options: Mapping[str, Any]
     sampler: Any = None
-    has_batches: bool = False  # Whether that gives lists.
+    has_batches: bool = False  # Whether the sampler gives whole batches of positions.
     collate_fn: Callable[[list[Any]], Any] | None = None
     launcher: TorchLauncher | None = None
     generator: torch.Generator | None = None
@@ -113,13 +113,17 @@ def checked_arguments(
     }
     if isinstance(source, Batcher):
         unset = theirs | {"pin_memory": False, "batch_size": size != 1}
-        for name in [*(name for name, value in unset.items() if value), *options]:
+        given = [name for name, value in unset.items() if value] + list(options)
+        if given:
+            name = given[0]
             raise TypeError(f"pass either a finished Batcher, or a source with the Batcher's arguments, such as {name}")
         return Arguments(source, {}, **common)
 
-    sampler, has_batches, drops = theirs["sampler"], theirs["batch_sampler"] is not None, theirs["drop_last"]
-    if type(batches := theirs["batch_sampler"]) is BatchSampler:  # Its samples can then be spread over ranks.
-        sampler, has_batches, size, drops = batches.sampler, False, batches.batch_size, batches.drop_last
+    sampler, batches, drops = theirs["sampler"], theirs["batch_sampler"], theirs["drop_last"]
+    has_batches = batches is not None
+    if type(batches) is BatchSampler:  # It is taken apart, so that its samples can be spread over ranks.
+        sampler, size, drops = batches.sampler, batches.batch_size, batches.drop_last
+        has_batches = False
     elif has_batches:
         sampler = batches
     if sampler is not None and not is_sequence(source):

@@ -31,7 +31,10 @@ class OwnSampler:
 
 
 class _BatchSize(int):
-    """Lightning makes a batch sampler again from only a new sampler and this, so this leads to the loader's place."""
+    """A batch size that carries the loader's place.
+
+    Lightning rebuilds a batch sampler from only a new sampler and the batch size, so nothing else would survive.
+    """
 
     place: Place
 

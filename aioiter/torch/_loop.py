@@ -22,7 +22,8 @@ class Loop:
         place.require_known_ranks()
         self._place, self._from_step, self._seen = place, from_step, seen
         self._was_announced_first = place.epochs.announced is not None
-        self._number = place.loops = place.loops + 1
+        place.loops += 1
+        self._number = place.loops
         self._has_begun = self._has_ended = self._runs_on = False
 
     def __iter__(self) -> Self:
@@ -69,7 +70,8 @@ class Loop:
     def _delivered(self, made: Any) -> Any:
         place = self._place
         batch = place.transfer.start(made) if place.is_users_batcher else made
-        place.latest_rows, samples = len(batch.index), len(batch.index) - batch.pad
+        place.latest_rows = len(batch.index)
+        samples = len(batch.index) - batch.pad
         if self._seen is not None:
             self._seen.append(batch.index.tolist())
         batch = batch.data[0].batch if is_collated(batch) else batch

@@ -37,13 +37,15 @@ class Place:
         self.is_users_batcher = isinstance(arguments.source, Batcher)
         self.source = arguments.source.source if self.is_users_batcher else arguments.source
         self._order = arguments.new_order()
-        self._former_epoch: int | None = None  # One that 0.3.0 began, which had its own order for a DistributedSampler.
+        # The epoch of a state from 0.3.0. It must finish in the order that 0.3.0 used for a DistributedSampler.
+        self._former_epoch: int | None = None
         self._options = self._settled_options()
         self._batcher: Batcher = arguments.source if self.is_users_batcher else self._new_batcher()
         self.batch_size = self._batcher.batch_size
         is_shuffled = self.is_users_batcher or self._options.get("shuffle", False) is not False
         self.epochs = Epochs(rolls_over=self._options.get("last_batch") == "roll_over", is_shuffled=is_shuffled)
-        self.loops, self._is_closed, self._has_moved = 0, False, False
+        self.loops = 0
+        self._is_closed = self._has_moved = False
         self.latest_rows = 0  # Those of the batch that was delivered last, with its filler.
         self.steps_to_replay = 0
         self._count: int | None = None  # The data set's length when it was last asked.
@@ -101,7 +103,8 @@ class Place:
     def _new_batcher(self) -> Batcher:
         # The ranks share the order's seed, but their workers follow `torch.manual_seed` all the same.
         is_shared = "seed" not in self.arguments.options and self._has_peers
-        return self.arguments.new_batcher(dict(self._options), self.transfer.start, torch.initial_seed() * is_shared)
+        worker_seed = torch.initial_seed() if is_shared else 0
+        return self.arguments.new_batcher(dict(self._options), self.transfer.start, worker_seed)
 
     @property
     def _sampler(self) -> SamplerOrder | None:
@@ -123,7 +126,7 @@ class Place:
         return len(self.batcher)
 
     def lengths(self) -> Iterator[int]:
-        """That of this epoch, and those of the later ones."""
+        """The number of batches in this epoch, and in each later one."""
         if not self.arguments.is_one_pass:
             return epoch_lengths(self.batcher)
         if self._options.get("last_batch") != "roll_over":
@@ -157,7 +160,9 @@ class Place:
 
     def begin(self, from_step: int, *, was_announced_first: bool) -> bool:
         """Get ready for a loop's first batch. See `Epochs.begin_loop` for the result."""
-        batcher, loaded_epoch, is_announced = self.batcher, self.batcher.epoch, self.epochs.announced is not None
+        batcher = self.batcher
+        loaded_epoch = batcher.epoch
+        is_announced = self.epochs.announced is not None
         if self._sampler is None:
             self.settle_seed(draws=not is_announced, drawn=draw_seed(self.arguments.generator))
             batcher = self.batcher
@@ -169,7 +174,7 @@ class Place:
         if self._sampler is not None and not batcher.step:
             self.settle_seed(draws=not is_announced, drawn=self._draw(self._sampler, is_announced=is_announced))
         batcher = self.batcher
-        aiter(batcher)
+        aiter(batcher)  # This starts the next epoch if the last has ended. `iter` would refuse an async source.
         if hasattr(self.source, "set_epoch"):
             self.source.set_epoch(self.epochs.upcoming(batcher))
         if self.arguments.is_one_pass and hasattr(self.source, "state_dict"):
@@ -205,7 +210,9 @@ class Place:
         """Go on with these from the start of the epoch that is under way."""
         if self.is_users_batcher:
             raise TypeError("a Loader over a finished Batcher cannot be changed")
-        earlier, self.arguments, self._count = self.batcher, arguments, _count_of(self.source)
+        earlier = self.batcher
+        self._count = _count_of(self.source)
+        self.arguments = arguments
         self._order = arguments.new_order()
         self._options = self._settled_options()
         self._batcher = self._new_batcher()
@@ -255,8 +262,10 @@ class Place:
         except BaseException:
             self.loaded_seed, self._former_epoch = before
             raise
-        for own in state.get("source_state") or ([state["source"]] if "source" in state else ()):
-            self.source.load_state_dict(own)
+        if state.get("source_state"):
+            self.source.load_state_dict(state["source_state"][0])
+        elif "source" in state:
+            self.source.load_state_dict(state["source"])
         self.epochs.loaded(state)
         self._has_moved = True
 

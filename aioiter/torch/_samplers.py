@@ -94,10 +94,8 @@ class SamplerOrder(Order):
             items = iter(self.sampler) if self.has_batches else _lazily(self.sampler)
             seed = draw_seed(self._generator) if draws_seed else 0
             between = states_of(generators)
-            self._draws, self._epoch = (
-                _Draws(items, self._count, self._stated_length(), has_batches=self.has_batches),
-                epoch,
-            )
+            self._draws = _Draws(items, self._count, self._stated_length(), has_batches=self.has_batches)
+            self._epoch = epoch
             after = states_of(generators)
         finally:
             restore(GLOBAL, shared if states else {})
