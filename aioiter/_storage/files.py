@@ -49,7 +49,8 @@ class Opener:
         self.options, self._folder = options, folder
         self._versions = {file.name: file for file in versions}
         self._expansions: dict[str, list[str]] = {}
-        self._links = [hide_secrets(name) for name in self._versions if scheme_of(name)]  # They keep their secrets.
+        # Nothing reads these. They keep the secrets of signed links alive for as long as this object lives.
+        self._links = [hide_secrets(name) for name in self._versions if scheme_of(name)]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_versions": self._versions.copy()}  # A thread may be opening another shard.

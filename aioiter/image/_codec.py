@@ -87,7 +87,11 @@ def _complaint(data: bytes, header: ImageHeader) -> str:
 
 
 def _require_all_pixels(data: bytes, header: ImageHeader) -> None:
-    """Zeros decode like any other bits, so where the data is not sound as it is, those at its end are left out."""
+    """Raise if the JPEG has lost pixels.
+
+    Zeros decode like any other bits, so they could hide a cut. Data that is in doubt is checked again without the
+    zeros at its end.
+    """
     end = data.find(_END_OF_IMAGE, header.length)
     body = data if end < 0 else data[:end]
     complaint = _complaint(body + _END_OF_IMAGE, header)
@@ -100,11 +104,12 @@ def _require_all_pixels(data: bytes, header: ImageHeader) -> None:
 def decode_jpeg(data: bytes, header: ImageHeader, into: Array, rows: int) -> Array:
     """Decode at least the first `rows` rows. `into` may be the image's size, or that divided by 2, 4 or 8."""
     height, width, channels = into.shape
-    colours, rows = "RGB" if channels == 3 else "GRAY", rows + _UPSAMPLING_MARGIN
+    colours = "RGB" if channels == 3 else "GRAY"
+    rows += _UPSAMPLING_MARGIN
     if not data.endswith(_END_OF_IMAGE) or data.endswith(_ZEROS + _END_OF_IMAGE):
         _require_all_pixels(data, header)
     if rows < height == header.height and (at := header.height_offset):
-        # Told that the image is shorter, the decoder stops early, and its first complaint is of what it left.
+        # A smaller height in the header makes the decoder stop early. It then complains of the data that is left over.
         try:
             simplejpeg.decode_jpeg(
                 b"".join([data[:at], rows.to_bytes(2), memoryview(data)[at + 2 :]]), colours, buffer=into
@@ -172,9 +177,11 @@ def decode_mask(data: bytes, max_pixels: int, exif: bool) -> Array:
 
 def _with_grey_palette(png: bytes, depth: int) -> bytes:
     """The same PNG, in which each colour of the palette is its own number."""
-    at, chunks = 8, [png[:8]]
+    at = 8
+    chunks = [png[:at]]
     while at + 12 <= len(png):
-        end, kind = at + 12 + int.from_bytes(png[at : at + 4]), png[at + 4 : at + 8]
+        end = at + 12 + int.from_bytes(png[at : at + 4])
+        kind = png[at + 4 : at + 8]
         if kind == b"PLTE":
             body = kind + bytes(number for number in range(2 ** min(depth, 8)) for _ in "RGB")
             chunks.append((len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4))
@@ -194,11 +201,12 @@ def decode_as_stored(data: bytes, flags: int) -> Array | None:
 
 def encode(image: Array, suffix: str, quality: int) -> bytes:
     """`image` is BGR. For PNG, `quality` is the level of compression."""
-    setting = cv2.IMWRITE_PNG_COMPRESSION if suffix.lower() == ".png" else cv2.IMWRITE_JPEG_QUALITY
-    level = min(quality, 9) if suffix.lower() == ".png" else quality
-    succeeded, encoded = cv2.imencode(
-        suffix, image, [setting, level] if suffix.lower() in (".png", ".jpg", ".jpeg") else []
-    )
+    settings = []
+    if suffix.lower() == ".png":
+        settings = [cv2.IMWRITE_PNG_COMPRESSION, min(quality, 9)]
+    elif suffix.lower() in (".jpg", ".jpeg"):
+        settings = [cv2.IMWRITE_JPEG_QUALITY, quality]
+    succeeded, encoded = cv2.imencode(suffix, image, settings)
     if not succeeded:
         raise ValueError(f"cannot encode an image of shape {image.shape} as {suffix}")
     return encoded.tobytes()

@@ -20,7 +20,7 @@ from aioiter.image._places import places_in
 
 @dataclass(frozen=True)
 class Rules:
-    """`DecodeImage`'s arguments about them. None means that the user has not said."""
+    """`DecodeImage`'s arguments about boxes and masks. None means that the user has not set one."""
 
     boxes: bool | str | None
     masks: Collection[str] | None
@@ -82,9 +82,8 @@ class Followers:
             _codec.decode_mask(value, rules.max_pixels, rules.exif) if isinstance(value, bytes) else np.asarray(value)
         )
         if mask.shape[:2] != size:
-            advice = ". If it was drawn on the image as that is stored, pass exif=False" * (
-                mask.shape[:2] == size[::-1]
-            )
+            is_turned = mask.shape[:2] == size[::-1]
+            advice = ". If it was drawn on the image as that is stored, pass exif=False" if is_turned else ""
             raise FormatError(
                 f"the mask {name!r} has shape {mask.shape}, which must start with the image's {size}{advice}"
             )

@@ -97,7 +97,7 @@ class Placement(NamedTuple):
             resize(image, self.size, self.interpolation, into)
 
     def move_mask(self, mask: Array, fill: int, mirror: bool) -> Array:
-        """Each pixel of the result is the mask's nearest one. Only their numbers move, so any type stays exact."""
+        """Each pixel of the result is the mask's nearest one. Indices are moved, so any type stays exact."""
         numbers = np.arange(mask.shape[0] * mask.shape[1], dtype=np.int32).reshape(mask.shape[:2])
         numbers = _nearest(numbers, self.resized)
         if self.warp:
@@ -158,7 +158,9 @@ def _resolved(interpolation: str, image: Array, size: tuple[int, int]) -> str:
     if interpolation != "auto":
         return interpolation
     change = np.sign(np.subtract(size, image.shape[:2])).sum()
-    return "cubic" if change == 2 else "area" if change == -2 else "linear"
+    if change == 2:  # Both sides grow.
+        return "cubic"
+    return "area" if change == -2 else "linear"
 
 
 def _covering(height: int, width: int, size: tuple[int, int]) -> list[tuple[int, int]]:

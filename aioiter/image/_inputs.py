@@ -27,7 +27,7 @@ _CONVERSIONS = {
 
 @dataclass(frozen=True)
 class HubImage:
-    """Keeps the hub's dict from being taken for two fields."""
+    """Wraps Hugging Face's `{"bytes": ..., "path": ...}`, so that it is not taken for two fields."""
 
     entries: Mapping[str, Any]
 
@@ -47,7 +47,7 @@ def with_hub_images_as_values(columns: Columns) -> Columns:
 
 
 def image_inputs(inputs: Mapping[str, Any]) -> list[str]:
-    """Those that hold images, given a few values of each. Where damage hides them all, their names must tell."""
+    """The inputs that hold images, judged by a few values of each, or by their names if no value is an image."""
     encoded = [name for name, values in inputs.items() if any(map(_is_encoded_image, values))]
     pixels = [name for name, values in inputs.items() if any(getattr(each, "ndim", 0) == 3 for each in values)]
     return encoded or [name for name in inputs if str(name).lower() in _USUAL_NAMES] or pixels

@@ -26,17 +26,19 @@ def is_named_as_place(name: object) -> bool:
 
 
 def corner_name(names: Collection[Any]) -> str | None:
-    """One of some names that give a box between them, though none does alone."""
+    """If some of the names together describe a box, as x1, y1, x2 and y2 do, return one of them."""
     return next((min(corners) for corners in _CORNERS if corners.issubset(names)), None)
 
 
 def places_in(name: str, value: Any) -> str | None:
-    """The path of the first such value, as in "objects.bbox"."""
+    """The path of the first part of `value` that may be a place in the image, such as "objects.bbox"."""
     if isinstance(value, bytes | str):  # CSV and tar keep lists and objects as text.
         if value[:1] not in ("[", "{", b"[", b"{"):
             return None
         key = _JSON_KEY.search(value if isinstance(value, str) else value.decode(errors="replace"))
-        return f"{name}.{key[1]}" if key else name if is_named_as_place(name) else None
+        if key:
+            return f"{name}.{key[1]}"
+        return name if is_named_as_place(name) else None
     if isinstance(value, numbers.Number):
         return name if _EDGE_NAME.search(_words(name)) else None
     if isinstance(value, Mapping):

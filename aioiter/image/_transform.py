@@ -180,12 +180,15 @@ class DecodeImage(BatchTransform):
         self._augment, self._exif, self._reduced = augment, exif, reduced_decoding
         self.suits_processes = augment is None and type(self) is DecodeImage
         self._any_depth = choice("bits", bits, (None, 8)) is None
-        self._strict, self._input, self._buffers = strict, input, BufferPool()
+        self._strict, self._input = strict, input
+        self._buffers = BufferPool()
         self._draws_more = bool(colour or augment) or self._geometry.is_random
         self._max_pixels = integer("max_pixels", max_pixels, 1)
+        if isinstance(masks, str):
+            masks = [masks]
         self._rules = Rules(
             choice("boxes", boxes, (None, True, False, "pixels")),
-            None if masks is None else [masks] if isinstance(masks, str) else list(masks),
+            None if masks is None else list(masks),
             integer("mask_fill", mask_fill, -(2**63)),
             self._max_pixels,
             exif,
@@ -209,8 +212,10 @@ class DecodeImage(BatchTransform):
         result = np.empty((1, *self._output.shape(*image.shape)), self._output.dtype)
         self._output.write(image[None], result)
         inputs[name] = result[0]
-        for each, value in followers.values.items() if followers else ():
-            (labels if each in labels else inputs)[each] = value
+        if followers is not None:
+            for each, value in followers.values.items():
+                part = labels if each in labels else inputs
+                part[each] = value
         return Sample(
             inputs if isinstance(data, Mapping) else inputs["data"],
             labels if isinstance(label, Mapping) else labels["label"],
@@ -366,9 +371,12 @@ class _Batch:
 
     def fill(self, rows: range, cancel: CancelToken) -> None:
         # Planning first keeps the Python between two decodes short, and so the threads out of each other's way.
-        decoder, plans = self._decoder, self._plan(rows)
-        group, spaces = np.empty(0), list[Array]()  # Images wait in the group to be normalised together.
-        first, deep = rows.start, dict[int, Array]()
+        decoder = self._decoder
+        plans = self._plan(rows)
+        group = np.empty(0)  # Images wait here to be normalised together.
+        spaces: list[Array] = []  # A view of each image of the group.
+        first = rows.start  # The row of the group's first image.
+        deep: dict[int, Array] = {}  # Images of more than 8 bits, which are written one by one.
         for row in rows:
             cancel.raise_if_cancelled()
             space = spaces[row - first] if spaces else None
@@ -418,7 +426,8 @@ class _Batch:
         if isinstance(self._images, np.ndarray) and self._images.shape[1:] == shape:
             output.write(images, self._images[rows])
         else:
-            output.write(images, written := np.empty((len(images), *shape), output.dtype))
+            written = np.empty((len(images), *shape), output.dtype)
+            output.write(images, written)
             self._images = list(self._images)
             self._images[rows] = written
 

@@ -139,7 +139,9 @@ class NDArrayIter(RowIter[int]):
         if len(lengths) > 1:
             raise ValueError(f"all inputs must have the same number of samples, not {counts}")
         if (count := lengths.pop()) != len(self._row_of):
-            self.num_data, self.idx, self._row_of, self._carried = count, np.arange(count), np.arange(count), []
+            self.num_data = count
+            self.idx, self._row_of = np.arange(count), np.arange(count)
+            self._carried = []
         if self.shuffle:
             self.idx = np.sort(self.idx)[self._shuffled(len(self.idx))]
         self.cursor = -self.batch_size - len(self._carried)

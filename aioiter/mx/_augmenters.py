@@ -121,7 +121,10 @@ class RandomSizedCropAug(Augmenter):
     def __init__(
         self, size: Sequence[int], area: Any, ratio: tuple[float, float], interp: int = 2, *, min_area: Any = None
     ) -> None:
-        self.size, self.area, self.ratio, self.interp = size, area if min_area is None else min_area, ratio, interp
+        self.size = size
+        self.area = area if min_area is None else min_area
+        self.ratio = ratio
+        self.interp = interp
         self.__post_init__()
 
     def __call__(self, src: Any) -> NDArray:

@@ -103,17 +103,21 @@ class DetRandomPadAug(DetAugmenter):
 
     def __call__(self, src: Any, label: Array) -> tuple[Any, Array]:
         rng, size = current_rng(), src.shape[:2]
-        for each in _draw_sizes(size, self.aspect_ratio_range, self.area_range, self.max_attempts, rng, larger=True):
-            window, colour = _geometry.around(size[0], size[1], each, rng), np.resize(self.pad_val, 4).tolist()
-            return wrap(_geometry.within(np.asarray(src), window, colour)), _boxes.crop_boxes(label, size, window)
-        return src, label
+        sizes = _draw_sizes(size, self.aspect_ratio_range, self.area_range, self.max_attempts, rng, larger=True)
+        padded_size = next(sizes, None)
+        if padded_size is None:
+            return src, label
+        window = _geometry.around(size[0], size[1], padded_size, rng)
+        colour = np.resize(self.pad_val, 4).tolist()
+        return wrap(_geometry.within(np.asarray(src), window, colour)), _boxes.crop_boxes(label, size, window)
 
 
 def _draw_sizes(
     size: tuple[int, int], aspect: Any, area: Any, attempts: int, rng: np.random.Generator, *, larger: bool
 ) -> Iterator[tuple[int, int]]:
     """Sizes within the image, or around it. The ratio is uniform, and then the height among those that fit."""
-    (height, width), areas = size, np.resize(area, 2) * math.prod(size)
+    height, width = size
+    areas = np.resize(area, 2) * math.prod(size)
     for _ in range(attempts):
         ratio = rng.uniform(*np.resize(aspect, 2))
         lowest, highest = (round(math.sqrt(pixels / ratio)) for pixels in areas)
@@ -121,8 +125,13 @@ def _draw_sizes(
             lowest = max(lowest, height + 2, math.ceil((width + 1.5) / ratio))
         else:
             highest = min(highest, height, int((width + 0.499) / ratio))
-        if max(lowest, 1) <= highest and round((drawn := int(rng.integers(max(lowest, 1), highest + 1))) * ratio):
-            yield drawn, max(round(drawn * ratio), width * larger)
+        lowest = max(lowest, 1)
+        if lowest > highest:
+            continue
+        new_height = int(rng.integers(lowest, highest + 1))
+        new_width = round(new_height * ratio)
+        if new_width:
+            yield new_height, max(new_width, width) if larger else new_width
 
 
 def CreateMultiRandCropAugmenter(

@@ -92,10 +92,8 @@ class BoxDecoder:
         self._mean_image = None if mean_image is None or any(mean) else mean_image / std[:, None, None]
 
     def _for_each_sampler(self, name: str) -> Array:
-        count, values = (
-            integer("num_crop_sampler", self._given.num_crop_sampler, 1),
-            np.ravel(getattr(self._given, name)),
-        )
+        count = integer("num_crop_sampler", self._given.num_crop_sampler, 1)
+        values = np.ravel(getattr(self._given, name))
         if len(values) not in (1, count):
             raise ValueError(f"{name} must have one value or num_crop_sampler={count}, not {len(values)}")
         return np.resize(values.astype(float), count)

@@ -89,7 +89,8 @@ class RowIter(WholeBatches, Generic[Row]):
             return None
         try:
             fresh = self._take(size - len(carried))
-            rows, opening = carried + fresh, fresh if before == self._began_at else self._opening or fresh
+            rows = carried + fresh
+            opening = fresh if before == self._began_at else self._opening or fresh
             cut = Schedule(size, self.last_batch_handle, 0, 1).cut(Cursor(), len(rows))
             filler = [opening[at % len(opening)] for at in range(cut.pad)]
             batch = self._assemble(rows + filler, cut.pad, len(carried)) if cut.slots else None
@@ -103,7 +104,8 @@ class RowIter(WholeBatches, Generic[Row]):
     def _next_batch(self) -> DataBatch:
         job = self._job
         self._settle()
-        if (batch := self._make_batch() if job is None else job.result()) is None:
+        batch = self._make_batch() if job is None else job.result()
+        if batch is None:
             raise StopIteration
         return batch
 
@@ -123,7 +125,8 @@ class RowIter(WholeBatches, Generic[Row]):
     def reset(self) -> None:
         """Go to the start of the next epoch, unless at the start of one. `shuffle` takes effect here."""
         self._settle()
-        self._start(self._epoch + bool(self._opening or self._ended_at is not None or self._position != self._began_at))
+        has_begun = self._opening or self._ended_at is not None or self._position != self._began_at
+        self._start(self._epoch + 1 if has_begun else self._epoch)
 
     def hard_reset(self) -> None:
         """Start a new epoch, dropping rolled-over samples."""

@@ -57,10 +57,8 @@ class CSVIter(NativeIter):
         self.provide_label = [descriptor(label_name, (batch_size, *one_label), kind)]
 
     def _convert(self, batch: aioiter.DataBatch) -> DataBatch:
-        data, label = (
-            as_described(batch.data[0], self.provide_data[0]),
-            as_described(batch.label[0], self.provide_label[0]),
-        )
+        data = as_described(batch.data[0], self.provide_data[0])
+        label = as_described(batch.label[0], self.provide_label[0])
         return DataBatch([data], [label], batch.pad, np.asarray(batch.key))
 
 

@@ -17,7 +17,7 @@ _DOUBLES: dict[type, type[MXNetError]] = {}
 
 
 class Double(MXNetError):
-    """A subclass stands for its first base. These are real classes, so that errors can be pickled."""
+    """`as_mxnet_errors` raises a subclass in place of its first base. They are named classes, so that they pickle."""
 
     def __init_subclass__(cls) -> None:
         _DOUBLES[cls.__bases__[0]] = cls

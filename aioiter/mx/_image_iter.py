@@ -117,7 +117,9 @@ class ImageIter(RowIter[Row]):
     def imgrec(self) -> MXRecordIO | None:
         """The `.rec`, opened for the program's own use."""
         records, index = self._images.records, self._images.index
-        return None if not records else MXIndexedRecordIO(index, records, "r") if index else MXRecordIO(records, "r")
+        if not records:
+            return None
+        return MXIndexedRecordIO(index, records, "r") if index else MXRecordIO(records, "r")
 
     @Overridable
     def imgidx(self) -> list[Any] | None:
@@ -147,7 +149,8 @@ class ImageIter(RowIter[Row]):
             self._latest = stored = self._stored()
             with _located(stored), as_mxnet_errors():
                 label, content = self._images.label_and_content(stored)
-            label = edited[stored.key][0] if (edited := vars(self).get("imglist")) else label
+            if edited := vars(self).get("imglist"):
+                label = edited[stored.key][0]
             label = wrap(label) if self._images.list else label
         self.cur += 1
         return label, content
@@ -213,7 +216,7 @@ class ImageIter(RowIter[Row]):
         seq, cur, ahead = vars(self).get("seq"), self.cur, self._ahead
         if seq is not None and cur >= len(seq):
             raise StopIteration
-        with as_mxnet_errors() if self._images.records else contextlib.nullcontext():
+        with self._reading_errors():
             is_reached = ahead is not None and ahead.reaches(cur)
             stored = ahead.get(cur) if ahead and is_reached else None
             if not is_reached or (seq is not None and (stored is None or stored.key != int(seq[cur]))):
@@ -227,16 +230,21 @@ class ImageIter(RowIter[Row]):
     async def _await_rows(self) -> None:
         await super()._await_rows()
         if self._ahead and self._ahead.reaches(self.cur) and not any(map(self._overrides, _HOOKS[:2])):
-            with as_mxnet_errors() if self._images.records else contextlib.nullcontext():
+            with self._reading_errors():
                 await self._ahead.await_until(self.cur + self.batch_size)
+
+    def _reading_errors(self) -> contextlib.AbstractContextManager[None]:
+        """MXNet reads records in C++ and loose files in Python, so only records give an `MXNetError`."""
+        return as_mxnet_errors() if self._images.records else contextlib.nullcontext()
 
     def _overrides(self, name: str) -> bool:
         return not getattr(getattr(self, name), "__module__", "").startswith("aioiter.mx.")
 
     def _take(self, count: int) -> list[Row]:
-        description, rows = self._describe_label(), list[Row]()
+        description = self._describe_label()
         if all(map(is_built_in, self.auglist)) and not any(map(self._overrides, _HOOKS)):
             return self._take_in_parallel(count, description)
+        rows: list[Row] = []
         while len(rows) < count and (sample := self._next_or_none()):
             rows += self._rows_of(*sample, description)
         return rows
@@ -296,7 +304,8 @@ class ImageIter(RowIter[Row]):
         return DataBatch([wrap(images)], [labels], pad or (self.batch_size - carried if carried else 0))
 
     def _describe_data(self) -> DataDesc:
-        (name, dtype, layout), (channels, height, width) = self._data, self.data_shape
+        name, dtype, layout = self._data
+        channels, height, width = self.data_shape
         image = (channels, height, width) if layout == "NCHW" else (height, width, channels)
         return descriptor(name, (self.batch_size, *image), dtype, layout)
 

@@ -81,10 +81,8 @@ class MNISTIter(NativeIter):
     def _convert(self, batch: aioiter.DataBatch) -> DataBatch:
         data, label = batch.data[0], batch.label[0]
         rows = data.reshape(len(data), -1) if self._flat else data[:, None]
-        images, labels = (
-            as_described(rows, self._describe_data(data.shape)),
-            as_described(label, self._describe_label(label.shape)),
-        )
+        images = as_described(rows, self._describe_data(data.shape))
+        labels = as_described(label, self._describe_label(label.shape))
         return DataBatch([images], [labels], 0, batch.index)
 
     def reset(self) -> None:

@@ -177,12 +177,18 @@ def imrotate(src: Any, rotation_degrees: Any, zoom_in: bool = False, zoom_out: b
         raise ValueError(f"imrotate takes an image or a batch of them, not an array of shape {images.shape}")
     if images.ndim == 3 and np.ndim(rotation_degrees):
         raise TypeError("one image takes one angle, as a number")
-    batch, (height, width) = images.reshape(-1, *images.shape[-3:]), images.shape[-2:]
+    batch = images.reshape(-1, *images.shape[-3:])
+    height, width = images.shape[-2:]
     turned = np.empty_like(batch)
     for row, degrees in enumerate(np.broadcast_to(rotation_degrees, len(batch)).tolist()):
         cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
         growth = cos + sin * max(height / width, width / height)
-        warp = _geometry.rotation(height, width, degrees, growth if zoom_in else 1 / growth if zoom_out else 1)
+        zoom = 1.0
+        if zoom_in:
+            zoom = growth
+        elif zoom_out:
+            zoom = 1 / growth
+        warp = _geometry.rotation(height, width, degrees, zoom)
         turned[row] = [warp.apply(plane, "linear", 0) for plane in batch[row]]
     return wrap(turned.reshape(images.shape))
 

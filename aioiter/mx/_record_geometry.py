@@ -61,7 +61,9 @@ class RecordGeometry(Geometry):
                 )
             size = (int(rng.integers(*self.square, endpoint=True)),) * 2
             return centred(height, width, size) if self.crop == "center" else anywhere(height, width, size, rng)
-        for _ in range(0 if self.area == self.aspect == (1, 1) else _ATTEMPTS):
+        if self.area == self.aspect == (1, 1):
+            return None
+        for _ in range(_ATTEMPTS):
             ratio = between(rng, *self.aspect) ** (1 if rng.random() < 0.5 else -1)
             if window := window_of(height, width, between(rng, *self.area), ratio, rng):
                 return window

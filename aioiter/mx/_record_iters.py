@@ -192,7 +192,8 @@ class _DecodeRecords(BatchTransform):
 
     def transform_batch(self, columns: Columns, seeds: SampleSeeds, cancel: CancelToken) -> Columns:
         images = self.buffers.empty((len(columns), *self.row.shape), np.dtype(self.row.dtype))
-        labels, errors = np.zeros((len(columns), self.form.width), np.float32), dict[int, FormatError]()
+        labels = np.zeros((len(columns), self.form.width), np.float32)
+        errors: dict[int, FormatError] = {}
         for row, record in enumerate(columns.fields["data"]):
             cancel.raise_if_cancelled()
             rng = seeds.rng(row)

@@ -95,20 +95,18 @@ class PrefetchingIter(WholeBatches):
             raise AssertionError("the iterators disagree on the number of batches, or on a batch's pad")
         data = [array for batch in batches for array in batch.data]
         label = [array for batch in batches for array in batch.label or ()]
-        descriptors = (
-            _renamed(
-                [
-                    getattr(batch, name, None) or getattr(inner, name)
-                    for batch, inner in zip(batches, self.iters, strict=True)
-                ],
-                names,
-            )
-            for name, names in (("provide_data", self.rename_data), ("provide_label", self.rename_label))
-        )
-        joined = DataBatch(data, label, batches[0].pad, batches[0].index, batches[0].bucket_key, *descriptors)
+        provide_data = _renamed(self._descriptors(batches, "provide_data"), self.rename_data)
+        provide_label = _renamed(self._descriptors(batches, "provide_label"), self.rename_label)
+        first = batches[0]
+        joined = DataBatch(data, label, first.pad, first.index, first.bucket_key, provide_data, provide_label)
         self._ahead().clear()
         self._fetches()
         return joined
+
+    def _descriptors(self, batches: list[Any], name: str) -> list[Any]:
+        """Each batch's descriptors of this name, or its iterator's if the batch has none."""
+        pairs = zip(batches, self.iters, strict=True)
+        return [getattr(batch, name, None) or getattr(inner, name) for batch, inner in pairs]
 
     def reset(self) -> None:
         for fetch in self._ahead().values():

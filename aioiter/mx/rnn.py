@@ -120,7 +120,8 @@ class BucketSentenceIter(WholeBatches):
 
     def _next_batch(self) -> DataBatch:
         bucket = int(next(self._turns).data[0][0])
-        tokens, (data, label) = next(self._batchers[bucket]).data[0], self._describe(bucket)
+        tokens = next(self._batchers[bucket]).data[0]
+        data, label = self._describe(bucket)
         arrays = as_described(tokens[:, :-1].copy(), data[0]), as_described(tokens[:, 1:], label[0])
         return DataBatch([arrays[0]], [arrays[1]], 0, None, bucket, data, label)
 

@@ -33,13 +33,14 @@ def plug_into(
         trainer.train_dataset = train.dataset
         trainer.get_train_dataloader = functools.partial(_prepared, trainer, train)
         Training(trainer, place_of(train)).take_over()
+    loaders: dict[str | None, Loader] = {}
     if evaluation is not None:
         named = dict(evaluation) if isinstance(evaluation, Mapping) else {None: evaluation}
         # A loader has one place, and training must keep its own.
         loaders = {name: _like(each) if each is train else each for name, each in named.items()}
         datasets = {name: each.dataset for name, each in loaders.items()}
         trainer.eval_dataset = datasets.get(None, datasets)
-    _Evaluation(trainer, {} if evaluation is None else loaders, train).take_over()
+    _Evaluation(trainer, loaders, train).take_over()
 
 
 def _prepared(trainer: Any, loader: Loader) -> Any:
@@ -52,15 +53,11 @@ def _prepared(trainer: Any, loader: Loader) -> Any:
 
 
 def _like(loader: Loader, source: Any = None, **options: Any) -> Loader:
-    """One with a place of its own. With `source`, it gives all of that, in order."""
+    """A copy of the loader with a place of its own. Given a `source`, it reads all of that instead, in order."""
     given = place_of(loader).arguments
-    return loader_at(
-        Place(
-            given
-            if source is None
-            else replace(given.changed(shuffle=False, last_batch=None, **options), source=source)
-        )
-    )
+    if source is not None:
+        given = replace(given.changed(shuffle=False, last_batch=None, **options), source=source)
+    return loader_at(Place(given))
 
 
 class _Evaluation:
@@ -88,9 +85,10 @@ class _Evaluation:
             return given
         if isinstance(given, str | None):
             return self._loaders.get(given)
-        for loader in (each for each in self._loaders.values() if each.dataset is given):
-            # Predictions must line up with the data set.
-            return _like(loader, given) if predicts and not place_of(loader).is_users_batcher else loader
+        for loader in self._loaders.values():
+            if loader.dataset is given:
+                # Predictions must line up with the data set.
+                return _like(loader, given) if predicts and not place_of(loader).is_users_batcher else loader
         known = [*self._loaders.values(), *([] if self._train is None else [self._train])]
         model = next((each for each in known if not place_of(each).is_users_batcher), None)
         if model is None or not self._needs_ours(model, given):

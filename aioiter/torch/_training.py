@@ -18,7 +18,7 @@ from aioiter.torch._place import Place
 
 
 class Training:
-    """Each method stands in for the trainer's own of the same name, which it is given first."""
+    """Replaces some of a trainer's methods. Each replacement has the same name, and gets the original as `usual`."""
 
     def __init__(self, trainer: Any, place: Place) -> None:
         self._trainer, self._place = trainer, place
@@ -64,9 +64,8 @@ class Training:
             if options.max_steps < 0:
                 max_steps = self._steps_so_far() + sum(self._updates_left(options.num_train_epochs))
             elif self._has_state:
-                epochs = (
-                    self._place.batcher.epoch + 1 + math.ceil((max_steps - self._steps_so_far()) / max(updates - 1, 1))
-                )
+                steps_left = max_steps - self._steps_so_far()
+                epochs = self._place.batcher.epoch + 1 + math.ceil(steps_left / max(updates - 1, 1))
         return epochs, updates, *counts, steps, max_steps
 
     def _load(self, folder: str) -> bool:
@@ -103,8 +102,10 @@ class Training:
         return self._place.batcher.step or self._place.steps_to_replay
 
     def _updates_left(self, epochs: float) -> Iterator[int]:
-        """In each epoch that remains. The last one may be a fraction."""
-        place, group, done = self._place, self._trainer.args.gradient_accumulation_steps, self._batches_done()
+        """The number of optimiser steps in each epoch that remains. The last epoch may be a fraction."""
+        place = self._place
+        group = self._trainer.args.gradient_accumulation_steps
+        done = self._batches_done()
         for epoch, length in zip(range(place.batcher.epoch, math.ceil(epochs)), place.lengths(), strict=False):
             wanted = math.ceil(min(epochs - epoch, 1) * math.ceil(length / group)) * group
             yield math.ceil(max(min(wanted, length) - done, 0) / group)
@@ -121,7 +122,9 @@ class Training:
     def _run_epoch(self, usual: Callable[..., Any], **keywords: Any) -> Any:
         """Trainer wants the batches behind it to fill whole updates, even if they were of another size."""
         self._place.set_epoch(keywords["epoch"])
-        group, done, length = self._trainer.args.gradient_accumulation_steps, self._batches_done(), self._length()
+        group = self._trainer.args.gradient_accumulation_steps
+        done = self._batches_done()
+        length = self._length()
         counted = keywords["steps_trained_in_current_epoch"] = math.ceil(done / group) * group
         if length is not None:
             if self._place.arguments.is_one_pass and self._place.arguments.options.get("last_batch") == "roll_over":
