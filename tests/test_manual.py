@@ -101,9 +101,8 @@ def test_each_code_block_runs(code, tmp_path):
 
 
 def test_the_readmes_sample_can_be_pasted_into_python_in_an_empty_folder(tmp_path):
-    need("cv2", "image")
     done = python("-qi", input=code_blocks(ROOT / "README.md")[0], cwd=tmp_path)
-    assert done.stdout.count("(16, 3, 32, 32) float32") == 5 and "Error" not in done.stderr
+    assert done.stdout.count("(100, 28, 28) (100,)") == 4 and "Error" not in done.stderr
 
 
 def test_the_basics_reach_the_right_accuracy(tmp_path):
