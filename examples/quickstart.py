@@ -1,67 +1,49 @@
 """Read a data set in shuffled batches, and say what happens.
 
-python examples/quickstart.py                      the data sets in this folder, or else a small made-up one
+python examples/quickstart.py                      a data set in this folder, or else a small made-up one
 python examples/quickstart.py IMAGES [LABELS]      IDX files, plain or compressed, such as MNIST's
-python examples/quickstart.py DATA ...             .rec, .tfrecord, .tar or .lst files, or folders of class folders
-
-Any of those may be a URL, and shards may be a pattern such as 'train-*.tar'.
+python examples/quickstart.py DATA ...             the files, folder, pattern or URL of one data set, in any format
 """
 
+import argparse
 import asyncio
 import glob
-import os
-import re
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 
 import numpy as np
 
 import aioiter
 
 BATCH = 128
-READERS = {
-    "rec": aioiter.RecordReader,
-    "tfrecord": aioiter.TFRecordReader,
-    "tar": aioiter.TarReader,
-    "lst": aioiter.ImageListReader,
-}
 
 
-def reader_class(path):
-    """By the file's name. None means IDX, whose files have no suffix."""
-    if suffix := re.search(rf"\.({'|'.join(READERS)})s?\b[^/]*$", path.partition("?")[0].lower()):
-        return READERS[suffix[1]]
-    return aioiter.ImageFolderReader if os.path.isdir(path) else None
+def summary(values):
+    if isinstance(values, np.ndarray):
+        return f"{values.dtype} of shape {values.shape}"
+    if isinstance(values, Mapping):
+        return f"a dict of {', '.join(values)}"
+    return f"a list of {len(values)} values, such as {type(values[0]).__name__}"
 
 
-def readers_for(paths):
-    """A reader knows how to get each sample. Making one reads nothing yet."""
-    if idx := [path for path in paths if reader_class(path) is None]:
-        if len(idx) > 2:
-            sys.exit("give one IDX file of images, and at most one of labels")
-        yield idx, aioiter.IdxReader(*idx, dtype="float32", scale=1 / 255)
-    for path in paths:
-        if kind := reader_class(path):
-            yield [path], kind(path)
-
-
-async def one_epoch(reader):
+async def one_epoch(reader, collate):
     """A batcher decides the order, and reads ahead on threads, so the event loop stays free."""
-    started, samples = time.perf_counter(), 0
-    async with aioiter.Batcher(reader, BATCH, shuffle=True) as batcher:
+    started, samples, columns = time.perf_counter(), 0, {}
+    async with aioiter.Batcher(reader, BATCH, shuffle=True, collate=collate) as batcher:
         async for batch in batcher:
             samples += len(batch.index)
+            columns = columns or {name: summary(values) for name, values in batch.items()}
         seconds = time.perf_counter() - started
         print(f"  `async for` gave each of the {samples:,} samples once, shuffled, in {seconds:.3f} s.")
-        for each in batcher.provide_data + batcher.provide_label:
-            kind = "values of any length" if each.dtype == object else f"{np.dtype(each.dtype)} of shape {each.shape}"
-            print(f"  batch[{each.name!r}] holds {kind}.")
+        for name, kind in columns.items():
+            print(f"  batch[{name!r}] holds {kind}.")
 
 
-def two_epochs(reader):
+def two_epochs(reader, collate):
     """The same without an event loop, through the classic `next()` and `reset()`."""
-    with aioiter.SyncIter(aioiter.Batcher(reader, BATCH, shuffle=True)) as it:
+    with aioiter.SyncIter(aioiter.Batcher(reader, BATCH, shuffle=True, collate=collate)) as it:
         for epoch in range(2):
             print(f"  `next()` starts epoch {epoch} with the samples at positions {it.next().index[:5].tolist()}.")
             it.reset()
@@ -69,8 +51,10 @@ def two_epochs(reader):
 
 
 def files_nearby():
-    patterns = "train-images*idx3*", "train-labels*idx1*", "*.rec", "*.tfrecord"
-    return [name for pattern in patterns for name in sorted(glob.glob(pattern))[:1]]
+    for pattern in "train-images*idx3*", "*.rec", "*.tfrecord":  # IDX images bring the labels beside them.
+        if names := sorted(glob.glob(pattern)):
+            return names[:1]
+    return []
 
 
 def made_up_file(folder):
@@ -81,23 +65,36 @@ def made_up_file(folder):
     return [f"{folder}/images.gz", f"{folder}/labels.gz"]
 
 
-def main(paths):
-    for names, reader in readers_for(paths):
-        print(
-            f"{type(reader).__name__} reads",
-            " and ".join(name.partition("?")[0].split("/")[-1] or name for name in names),
-        )
-        with reader:
-            if not len(reader):
-                print("  It has no samples.")
-                continue
-            asyncio.run(one_epoch(reader))
-            two_epochs(reader)
+def main(paths, **choices):
+    """A reader knows how to get each sample. Making one reads nothing yet."""
+    is_image_list = len(paths) == 1 and paths[0].partition("?")[0].endswith(".lst")
+    paths = paths[0] if len(paths) == 1 else paths
+    with aioiter.ImageListReader(paths) if is_image_list else aioiter.dataset(paths, **choices) as reader:
+        count = len(reader)
+        print(reader)
+        if not count:
+            print("  It has no samples.")
+            return
+        try:
+            asyncio.run(one_epoch(reader, collate := None))
+        except ValueError as error:
+            if "PadToLongest" not in str(error):
+                raise
+            print("  Its arrays differ in length, so `PadToLongest` pads them.")
+            asyncio.run(one_epoch(reader, collate := aioiter.PadToLongest()))
+        two_epochs(reader, collate)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("paths", nargs="*", metavar="DATA")
+    parser.add_argument("--split", help="which split to read, if there are several")
+    parser.add_argument("--name", help="which of the configurations that the folder's README lists")
+    parser.add_argument("--format", help="the only files to see, such as parquet")
+    parser.add_argument("--columns", type=lambda names: names.split(","), help="their names, with commas between")
+    choices = vars(parser.parse_args())
     with tempfile.TemporaryDirectory() as folder:
         try:
-            main(sys.argv[1:] or files_nearby() or made_up_file(folder))
-        except (aioiter.AioiterError, OSError, ModuleNotFoundError) as error:
+            main(choices.pop("paths") or files_nearby() or made_up_file(folder), **choices)
+        except (aioiter.AioiterError, OSError, ModuleNotFoundError, ValueError) as error:
             sys.exit(str(error))

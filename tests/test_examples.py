@@ -55,9 +55,18 @@ def test_quickstart_takes_every_format_and_a_url(tmp_path, bucket):
     shutil.copy(GOLDEN / "turned.jpg", tmp_path / "photos/cats")
     (tmp_path / "a.lst").write_text("0\t1\tphotos/cats/turned.jpg\n")
     names = f"{bucket.url}/images.rec?token=secret", "bucket/*.tar", "bucket/ours.tfrecord", "photos", "a.lst"
-    output = quickstart(*names, cwd=tmp_path)
-    assert re.findall(r"(\w+)Reader reads", output) == ["Record", "Tar", "TFRecord", "ImageFolder", "ImageList"]
-    assert output.count("samples once") == 5 and "secret" not in output
+    outputs = [quickstart(name, cwd=tmp_path) for name in names]
+    assert ["samples once" in output and "secret" not in output for output in outputs] == [True] * 5
+
+
+def test_quickstart_takes_tables_and_their_splits(tmp_path):
+    need("pyarrow", "parquet")
+    for split, count in ("train", 200), ("test", 30):
+        rows = [{"text": "a", "tokens": [1] * (at % 3), "about": {"at": at}} for at in range(count)]
+        aioiter.write(rows, tmp_path / f"{split}.parquet")
+    output = quickstart(tmp_path, "--split=test", "--columns=tokens,about")
+    assert "each of the 30 samples once" in output and re.findall(r"batch\['(\w+)", output) == ["tokens", "about"]
+    assert "each of the 230 samples once" in quickstart("train.parquet", "test.parquet", cwd=tmp_path)
 
 
 def test_training_on_small_data(tmp_path):
