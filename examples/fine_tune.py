@@ -9,6 +9,7 @@ Each line has "messages", which may call tools, and optionally "tools". `torchru
 import argparse
 from functools import partial
 
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 from transformers.trainer_utils import get_last_checkpoint
 
@@ -63,6 +64,7 @@ def main():
         save_steps=options.save_steps,
         save_total_limit=2,
         logging_steps=5,
+        use_cpu=not torch.accelerator.is_available(),  # Without this, ranks on CPUs would each train on every row.
         use_cache=False,  # With a cache, Transformers lets the chats of a row attend to each other.
     )
     trainer = Trainer(AutoModelForCausalLM.from_pretrained(options.model), arguments, processing_class=tokenizer)

@@ -17,7 +17,7 @@ from aioiter._shuffles.order import EpochOrder
 from aioiter._storage.cache_entries import entry_name
 from aioiter._storage.files import Files
 from aioiter._storage.local.mounts import is_real_disk
-from aioiter._storage.mirror import Mirror
+from aioiter._storage.mirror import Mirror, MirrorFolder
 from aioiter._storage.scratch import Scratch
 from aioiter._threads.cores import local_ranks
 from aioiter._threads.executor import in_background
@@ -44,11 +44,12 @@ class Mirroring:
 
     def begin(self) -> None:
         """This does no I/O."""
+        folder = MirrorFolder(self._scratch, self._nbytes)
         for files in self._storages:
             if files.copies.mirror is None:
                 request_bytes = files.options.request_bytes or max(files.plan.request_bytes, _REQUEST_BYTES)
                 plan = replace(files.plan, request_bytes=request_bytes)
-                files.copies.mirror = Mirror(self._scratch, files.store_of, plan, self._nbytes)
+                files.copies.mirror = Mirror(folder, files.store_of, plan)
         message = "%s: small reads are slow there, so the shuffle copies its %s MB to %s while the reader is open"
         in_background(partial(_log.info, message, self._name, f"{self._nbytes / 1e6:,.0f}", self._scratch.folder))
 
@@ -83,7 +84,7 @@ def plan_mirroring(
         return None
     try:
         first_files = [files.location(next(iter(files.versions))) for files in wanting]
-        scratch = Scratch(entry_name("mirror", *first_files), cache=None, limit=None, advice="")
+        scratch = Scratch(entry_name("mirror", *first_files), cache=None, limit=None, advice="TMPDIR needs more room")
         obstacle = _obstacle(scratch, nbytes, wanting)
     except OSError as error:
         obstacle = str(error)
@@ -91,8 +92,8 @@ def plan_mirroring(
         step_cost = math.ceil(schedule.batch_size * draws_per_slot * share * ranks * seek_bytes)
         return Mirroring(handle.name, wanting, scratch, step_cost)
     if gain >= _CRAWLING_GAIN:
-        cause = f"its {nbytes / 1e6:,.0f} MB cannot be copied to the local disk, as {obstacle}"
-        _warn(handle, wanting, cause, ", or set TMPDIR to a disk with room")
+        cause = f"the data set's {nbytes / 1e6:,.0f} MB cannot be copied to the local disk, as {obstacle}"
+        _warn(handle, wanting, cause, ", or make room for the copy")
     return None
 
 
@@ -105,11 +106,9 @@ def _warn(handle: SourceHandle, storages: list[Files], cause: str, otherwise: st
 
 
 def _obstacle(scratch: Scratch, nbytes: int, storages: list[Files]) -> str | None:
-    limit = min(
-        (files.options.scratch_bytes for files in storages if files.options.scratch_bytes is not None), default=nbytes
-    )
-    if nbytes > limit:
-        return f"scratch_bytes is {limit:,}"
+    for files in storages:
+        if (limit := files.options.scratch_bytes) is not None and files.copies.scattered_bytes > limit:
+            return f"scratch_bytes is {limit:,}"
     if not is_real_disk(scratch.folder):
         return "TMPDIR is in memory or on a mount"
     if nbytes > min(scratch.room(), (shutil.disk_usage(scratch.folder).free + scratch.used()) // 2):

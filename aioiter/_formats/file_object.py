@@ -26,7 +26,7 @@ class FileObject(io.RawIOBase):
         return self._at
 
     def read(self, size: int = -1) -> bytes:
-        return bytes(self.read_buffer(size))
+        return bytes(self.read_buffer(self._size - self._at if size < 0 else size))
 
     def read_buffer(self, size: int) -> bytes | memoryview:
         """pyarrow calls this where it can do without a copy."""

@@ -71,7 +71,8 @@ def snapshot(value: Any) -> Any:
         copied.update(snapshot(dict(value)))
         return copied
     if type(value) is list:
-        return list(value if not value or isinstance(value[0], _IMMUTABLE) else map(snapshot, value))
+        are_immutable = all(issubclass(kind, _IMMUTABLE) for kind in set(map(type, value)))
+        return list(value if are_immutable else map(snapshot, value))
     if type(value) is tuple or is_named_tuple(type(value)):
         return tuple_of(type(value), map(snapshot, value))
     if hasattr(value, "clone") and hasattr(value, "__dlpack__"):  # A shallow copy of a tensor would share its memory.

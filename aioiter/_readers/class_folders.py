@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,12 +36,7 @@ class ClassFolders(NamedTuple):
 
 def class_folders(tree: Tree, classes: Sequence[str] | None) -> ClassFolders:
     """With no class folders, there are no classes, and each label is 0."""
-    for path in tree.broken:
-        if is_named_as_image(path):  # A broken link to an image is reported when that image is read.
-            continue
-        if "/" not in path or "." not in os.path.basename(path):
-            reason = "this is a broken link or a special file, where a folder of images may be meant; mend or remove it"
-            raise FormatError(reason, path=join(tree.root, path))
+    tree.require_no_broken_folders()
     root = tree.root
     left_out = defaultdict(list, {why: list(paths) for why, paths in tree.left_out.items()})
     found: dict[str, list[str]] = defaultdict(list)

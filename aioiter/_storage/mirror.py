@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import errno
 import itertools
 import os
-import shutil
 from collections.abc import Callable, Generator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -24,6 +23,7 @@ from aioiter._storage.local.page_cache import BulkReader
 from aioiter._storage.ranges import OFFSET_BITS
 from aioiter._storage.scratch import Scratch
 from aioiter._storage.store import FileInfo, Reads, Store, reads_for
+from aioiter._storage.zeros import past_zeros
 from aioiter._threads.executor import JobQueue, executor
 from aioiter._threads.forks import ProcessLocal, process_lock
 from aioiter._threads.future import Future
@@ -31,11 +31,21 @@ from aioiter._threads.future import Future
 PIECE_BYTES = 16 << 20
 _FETCHED_AT_ONCE, _FETCHED_AHEAD = 8, 16
 _OPEN_AT_ONCE = 64
+_DOUBTED_ZEROS = 64 << 10
 # A read waits for the pieces that it lacks unless they cost so many times more than reading its own bytes directly.
 _WORTH_WAITING = 8
 _WAITED_OUT_BYTES = 1 << 30  # With so little left to copy, reads wait, as direct ones would slow the copy down.
 
 _Piece: TypeAlias = tuple[FileInfo, int]
+
+
+@dataclass
+class MirrorFolder:
+    """The place of a data set's pieces. The parts of a concat share it, and the last to close removes it."""
+
+    scratch: Scratch
+    missing_bytes: int
+    users: set[int] = field(default_factory=set)
 
 
 class Mirror:
@@ -44,14 +54,14 @@ class Mirror:
     What the copy cannot serve is left for a direct read. Only an outage of the storage is raised from here.
     """
 
-    def __init__(self, scratch: Scratch, store_of: Callable[[str], Store], plan: ReadPlan, nbytes: int) -> None:
-        self._scratch: Scratch | None = scratch  # The parts of a concat share it, and the last to close frees it.
-        self._store_of, self._plan, self._nbytes = store_of, plan, nbytes
+    def __init__(self, folder: MirrorFolder, store_of: Callable[[str], Store], plan: ReadPlan) -> None:
+        self._folder, self._store_of, self._plan = folder, store_of, plan
+        folder.users.add(id(self))
         self._piece_bytes = max(PIECE_BYTES, plan.request_bytes)
         self._paths: dict[_Piece, str] = {}
         self._unfetched: dict[_Piece, None] = {}  # The pieces still to fetch of the files read so far, in order.
         self._files: set[FileInfo] = set()
-        self._losses = self._fetched_bytes = 0
+        self._losses = 0
         self._fetching: ProcessLocal[dict[_Piece, Future[None]]] = ProcessLocal(dict)
         threads = min(_FETCHED_AT_ONCE, plan.concurrency)
         self._queue = ProcessLocal(lambda: JobQueue(executor().waiting, threads))
@@ -60,7 +70,7 @@ class Mirror:
 
     @property
     def is_on(self) -> bool:
-        return self._scratch is not None
+        return id(self) in self._folder.users
 
     def serve(self, reads: Reads, cancel: CancelToken) -> None:
         """Fill the ranges that the copy has, and mark them as done."""
@@ -70,7 +80,7 @@ class Mirror:
         files = [reads.files[number] for number in parts.file_numbers[firsts].tolist()]
         pieces = list(zip(files, (parts.offsets[firsts] // self._piece_bytes).tolist(), strict=True))
         if lacking := [piece for piece in pieces if piece not in self._paths]:
-            is_nearly_done = self._nbytes - self._fetched_bytes <= _WAITED_OUT_BYTES
+            is_nearly_done = self._folder.missing_bytes <= _WAITED_OUT_BYTES
             is_cheap = sum(map(self._size, lacking)) <= _WORTH_WAITING * len(rows) * self._plan.seek_bytes
             for fetching in self._fetch(lacking, waits=is_nearly_done or is_cheap):
                 self._wait_for(fetching, cancel)
@@ -79,9 +89,11 @@ class Mirror:
         reads.done[:] = np.bincount(rows[~parts.done], minlength=len(reads.done)) == 0
 
     def close(self) -> None:
-        self._scratch = None
+        self._folder.users.discard(id(self))
         self._paths = {}
         self._queue().close()
+        if not self._folder.users:
+            self._folder.scratch.close()
 
     def _size(self, piece: _Piece) -> int:
         file, number = piece
@@ -112,24 +124,19 @@ class Mirror:
             cancel.raise_if_cancelled()
 
     def _obtain(self, piece: _Piece, cancel: CancelToken) -> None:
-        if (scratch := self._scratch) is None:
-            return
+        scratch = self._folder.scratch
         file, number = piece
         download_errors: list[OSError] = []
 
         def content() -> Generator[memoryview, None, None]:
-            disk = shutil.disk_usage(scratch.folder)
-            if disk.free < self._size(piece) + min(disk.total // 10, self._nbytes):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             try:
-                yield self._download(piece, cancel).data
+                yield past_zeros(partial(self._download, piece, cancel)).data
             except OSError as error:
                 download_errors.append(error)
                 raise
 
-        version = entry_name(
-            self._store_of(file.name).location(file.name), file.size, file.stamp, number, self._piece_bytes
-        )
+        location = self._store_of(file.name).location(file.name)
+        version = entry_name(location, file.size, file.stamp, file.inode, number, self._piece_bytes)
         try:
             path = scratch.obtain(int(version, 16), content, cancel)
         except OSError as error:
@@ -138,17 +145,20 @@ class Mirror:
             raise
         with self._lock():
             self._paths[piece] = path
-            self._fetched_bytes += self._size(piece)
+            self._folder.missing_bytes -= self._size(piece)
             self._unfetched.pop(piece, None)
 
-    def _download(self, piece: _Piece, cancel: CancelToken) -> Array:
+    def _download(self, piece: _Piece, cancel: CancelToken, fresh: bool) -> tuple[Array, list[bytes]]:
+        """The bytes, and what is in doubt of them. No parser has seen them, so that is only a long run of zeros."""
         file, number = piece
         size = self._size(piece)
         step = self._plan.request_bytes
         ranges = [(0, number * self._piece_bytes + at, min(step, size - at), at) for at in range(0, size, step)]
         reads = reads_for([file], ranges, np.empty(size, np.uint8))
-        self._store_of(file.name).read(replace(reads, once=True), cancel)
-        return reads.buffer
+        self._store_of(file.name).read(replace(reads, once=True, fresh=fresh), cancel)
+        runs = reads.buffer[: size - size % _DOUBTED_ZEROS].view(np.uint64).reshape(-1, _DOUBTED_ZEROS // 8)
+        is_in_doubt = self._plan.method != "requests" and not all(run.any() for run in runs[runs[:, 0] == 0])
+        return reads.buffer, [bytes(64)] if is_in_doubt else []
 
     def _read(self, parts: Reads, runs: list[slice], pieces: list[_Piece]) -> None:
         descriptors = np.full(len(parts.sizes), -1)
@@ -172,10 +182,11 @@ class Mirror:
                     parts.done[row] = False
 
     def _lose(self, piece: _Piece, error: OSError) -> None:
-        """Fetch a piece again that a cleaner of TMPDIR has removed. Give up after more losses than there are pieces."""
+        """Fetch a piece again that a cleaner or a lack of room has removed, until there were more losses than pieces."""
         with self._lock():
             if self._paths.pop(piece, None) is not None:
                 self._losses += 1
+                self._folder.missing_bytes += self._size(piece)
             self._unfetched[piece] = None
         if self._losses > len(self._paths) + len(self._unfetched):
             self._give_up(error)
@@ -183,7 +194,7 @@ class Mirror:
     def _give_up(self, error: OSError) -> None:
         with self._lock():
             was_on = self.is_on
-            self._scratch = None
+            self._folder.users.discard(id(self))
         if was_on:
             self.close()
             warn(f"the local copy cannot be kept, so the shuffle goes on with direct reads: {error}")

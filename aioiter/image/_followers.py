@@ -116,7 +116,8 @@ def stray_boxes(what: str) -> ValueError:
     return ValueError(
         f"{what} may hold boxes or points that would fall out of step with the image. DecodeImage moves a float array "
         "of rows [class, xmin, ymin, xmax, ymax], which an earlier transform can put in its place, with boxes=True or "
-        'boxes="pixels". If it has nothing to do with places in the image, pass boxes=False'
+        'boxes="pixels". RecordReader gives those of a .rec with detection=True. If it has nothing to do with places '
+        "in the image, pass boxes=False"
     )
 
 

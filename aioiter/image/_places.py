@@ -48,8 +48,21 @@ def places_in(name: str, value: Any) -> str | None:
         return next(filter(None, (places_in(f"{name}.{key}", each) for key, each in value.items())), None)
     if not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) not in (1, 2, 3):
         return None
+    if name == "label" and _is_detection_label(value):
+        return name
     items = [each for each in value[:_LOOKED_AT] if each is not None]
     if items and isinstance(items[0], Mapping | str | bytes):
         return next(filter(None, (places_in(name, each) for each in items)), None)
     rows = [each for each in items[:1] if isinstance(each, list | tuple | np.ndarray) and 4 <= len(each) <= 6]
     return name if (rows and isinstance(rows[0][0], numbers.Number)) or is_named_as_place(name) else None
+
+
+def _is_detection_label(value: Any) -> bool:
+    """MXNet's flat label for detection: the width of its header, that of an object, and then the objects."""
+    if not isinstance(value, np.ndarray) or value.ndim != 1 or value.dtype.kind != "f" or len(value) < 7:
+        return False
+    header, width = value[:2].tolist()
+    if header not in range(2, len(value) - 4) or width not in range(5, len(value)) or (len(value) - header) % width:
+        return False
+    corners = value[int(header) :].reshape(-1, int(width))[0, 1:5]
+    return bool((corners[2:] > corners[:2]).all())

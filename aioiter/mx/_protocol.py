@@ -89,10 +89,11 @@ def arranged(name: str, shape: Sequence[int], dtype: Any, layout: str | None) ->
 
 
 def as_described(rows: Any, description: DataDesc) -> Any:
-    """Columns with `N` first, in the descriptor's type and layout. A cast to integers must not change a value."""
+    """Columns with `N` first, in the descriptor's type and layout. A cast to or from integers must not change a value."""
     moved = np.moveaxis(rows, 0, DataDesc.get_batch_axis(description.layout))
     with np.errstate(invalid="ignore"):
         cast = np.ascontiguousarray(moved, description.dtype)
-    if cast.dtype.kind != "f" and cast.dtype != moved.dtype and (lost := moved[cast != moved]).size:
+    is_exact = cast.dtype.kind != "f" or moved.dtype.kind in "iu"
+    if is_exact and cast.dtype != moved.dtype and (lost := moved[cast != moved]).size:
         raise ValueError(f"{description.name!r} is to be {cast.dtype}, which cannot hold the value {lost[0]}")
     return wrap(cast.reshape(description.shape))

@@ -113,7 +113,7 @@ def with_tensors(batch: DataBatch) -> Any:
     result.data, result.label = ([map_leaves(_tensor, entry) for entry in part] for part in (batch.data, batch.label))
     result._lengths = map_leaves(_tensor, dict(batch._lengths))
     kind = batch._roles.data_type
-    is_dict = kind is dict or (kind is None and len(batch.keys()) > 1)
+    is_dict = kind is dict or (kind is None and len(batch.data) > 1)
     return DictBatch.of(result) if is_dict and (batch._roles.is_bare or not batch.label) else result
 
 

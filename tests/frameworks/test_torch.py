@@ -282,3 +282,9 @@ def test_ranks_that_share_a_random_sampler_agree_on_it():
             *indices(numbers(sampler=torch.utils.data.RandomSampler(range(12)), rank=rank, world_size=2))
         )
     assert sorted(seen) == list(range(12)) != seen
+
+
+def test_rows_that_are_mapped_to_pairs_unpack_as_pairs(tmp_path):
+    aioiter.write([{"x": 1.0, "y": 2}], tmp_path / "a.jsonl")
+    x, y = next(iter(Loader(aioiter.dataset(tmp_path / "a.jsonl").map(lambda row: (row["x"], row["y"])))))
+    assert (x.item(), y.item()) == (1, 2)

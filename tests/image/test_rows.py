@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pytest
 
+import aioiter
 from aioiter import Batcher
 from aioiter.image import DecodeImage
+from tests.support.files import GOLDEN
 from tests.support.pictures import jpeg
 
 IMAGE = jpeg(8, 16)
@@ -58,3 +60,9 @@ def test_boxes_never_stay_behind(name, others):
 def test_boxes_in_a_column_follow():
     batch = decoded({"boxes": [[1, 0, 0, 4, 4]]}, mirror="always", boxes="pixels")
     assert batch["boxes"][0].tolist() == [[1, 0.75, 0, 1, 0.5]]
+
+
+def test_the_flat_label_of_a_detection_set_is_not_left_behind():
+    for reader in aioiter.dataset(GOLDEN / "boxes.rec"), aioiter.RecordReader(GOLDEN / "boxes.rec"):
+        with pytest.raises(ValueError, match="detection=True"):
+            next(aioiter.Batcher(reader, 1, transform=DecodeImage(32, mirror="always")))

@@ -212,3 +212,13 @@ def test_a_view_has_labels_beside_a_bad_record(tmp_path):
     assert reader.select(slice(19)).labels.tolist() == list(range(19))
     with pytest.raises(aioiter.FormatError, match="no field 'cls'"):
         assert reader.labels
+
+
+def test_a_buffer_is_copied_wherever_it_is_in_a_list():
+    def refilled(buffer):
+        for number in range(3):
+            buffer[:] = number
+            yield {"x": [number, buffer]}
+
+    batch = next(Batcher(refilled(np.zeros(1)), 3, collate=lambda rows, rng: {"x": [row["x"][1][0] for row in rows]}))
+    assert batch["x"] == [0, 1, 2]

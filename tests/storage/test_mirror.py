@@ -119,3 +119,16 @@ def test_a_copy_that_fails_costs_no_batch(tmp_path, url, monkeypatch, caplog, fa
         assert first + labels(batcher) == order()
         assert batcher.statistics().read_plan.local_copy == (fault == "removed")
     assert ("goes on with direct reads" in caplog.text) == (fault == "full")
+
+
+def test_the_copy_goes_at_once_after_an_outage(tmp_path, url, bucket):
+    with RecordReader(url, options=ReadOptions(retry_seconds=0.1)) as reader:
+        batcher = Batcher(reader, 20, shuffle=True)
+        found = labels(itertools.islice(batcher, 5))
+        bucket.fail(503)
+        with pytest.raises(aioiter.StorageError):
+            for batch in batcher:
+                found += labels([batch])
+        bucket.fail(0)
+        assert found + labels(batcher) == order() and pieces(tmp_path)
+    eventually(lambda: not pieces(tmp_path))

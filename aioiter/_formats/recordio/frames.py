@@ -124,7 +124,7 @@ def header_bytes(flag: int, payload_bytes: int) -> int:
         wanted = "a header" if payload_bytes < HEADER.size else f"the {flag:,} labels that its header claims"
         raise FormatError(
             f"the record's {payload_bytes:,} bytes cannot hold {wanted}. If the file's records have no MXNet header, "
-            "as SageMaker's do not, pass header=False"
+            "as SageMaker's do not, open it with RecordReader and pass header=False"
         )
     return size
 

@@ -207,6 +207,7 @@ def require_one_kind(kinds: dict[str, list[str]], path: str) -> None:
 
 
 def _images_in(tree: Tree, asked: Asked) -> Found:
+    tree.require_no_broken_folders()
     split, own = images_of_split(tree, asked.split) if asked.as_one_set else (WHOLE, tree)
     return Found([], split, own, tree)
 

@@ -47,7 +47,11 @@ def by_kind(
                 kinds[kind] += group
 
     sort_out(are_tables=False)
-    if takes_any and kinds.keys() & _HAVE_SIDE_TABLES:
+    # Images may each have a .json beside them, but fewer images than other tables are more likely figures.
+    stems = {os.path.splitext(name)[0] for name in kinds.get(IMAGES, ())}
+    tables = [name for name in names if _is_side_table(name) and os.path.splitext(name)[0] not in stems]
+    are_figures = kinds.keys() & _HAVE_SIDE_TABLES == {IMAGES} and len(kinds[IMAGES]) < len(tables)
+    if takes_any and kinds.keys() & _HAVE_SIDE_TABLES and not are_figures:
         for kind, own in kinds.items():
             kinds[kind] = [name for name in own if not _is_side_table(name)]
     else:

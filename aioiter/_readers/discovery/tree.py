@@ -23,7 +23,7 @@ _SIDE_FILE = re.compile(
     r"""
     (readme|licen[cs]e|copying|notice|citation|changelog) ([-_][a-z]{2}|-mit|-apache)? (\.(md|txt|rst|cff))?
     | _(metadata|common_metadata|success|committed_\w+|started_\w+) | .*_\$folder\$
-    | (dataset_infos?|dataset_dict)\.json | requirements\.txt | dummy_data\.zip
+    | (dataset_infos?|dataset_dict)\.json | requirements\.txt | dummy_data\.zip | training_args\.bin
     | .*\.(idx|index|tfindex|crc)
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
@@ -77,6 +77,14 @@ class Tree:
     links: list[str] = field(default_factory=list)  # The folders that are links.
     broken: list[str] = field(default_factory=list)  # The files that are broken links, or special.
     left_out: dict[str, list[str]] = field(default_factory=partial(defaultdict, list))  # By the reason.
+
+    def require_no_broken_folders(self) -> None:
+        """A broken link to an image is reported when that is read, and one to another file loses no image."""
+        for path in self.broken:
+            is_file = "/" in path and os.path.splitext(path)[1][1:2].isalpha()
+            if not is_file and not is_named_as_image(path):
+                reason = "this is a broken link or a special file, where a folder of images may be meant"
+                raise FormatError(f"{reason}; mend or remove it", path=join(self.root, path))
 
     def under(self, folder: str) -> Tree:
         def inside(paths: list[str]) -> list[str]:

@@ -256,3 +256,20 @@ def test_classes_have_the_same_numbers_in_all_splits(tmp_path):
     data = dataset(root / "images/train", columns=["label", "image"])
     assert data.columns == ["label", "image"] and data["image"].tolist() == [jpeg(8, 8)] * 3
     assert dataset(put(tmp_path / "other", "all/a/1.jpg", "all/b/1.jpg"))["label"].tolist() == [0, 1]
+
+
+def test_a_figure_does_not_hide_the_tables_beside_it(tmp_path):
+    root = put(tmp_path, "a.csv", "b.csv")
+    (root / "plot.png").write_bytes(b"")
+    with pytest.raises(FormatError, match="several formats"):
+        len(dataset(root))
+
+
+@pytest.mark.parametrize("link", ["dog", "cat/v1.2"])
+def test_a_broken_link_that_may_be_a_folder_of_images(tmp_path, link):
+    for name in "xy":
+        (tmp_path / "cat" / name).mkdir(parents=True)
+        (tmp_path / "cat" / name / "a.png").write_bytes(b"")
+    (tmp_path / link).symlink_to("gone")
+    with pytest.raises(FormatError, match="broken link"):
+        len(aioiter.ImageFolderReader(tmp_path))
