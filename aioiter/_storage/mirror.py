@@ -182,7 +182,7 @@ class Mirror:
                     parts.done[row] = False
 
     def _lose(self, piece: _Piece, error: OSError) -> None:
-        """Fetch a piece again that a cleaner or a lack of room has removed, until there were more losses than pieces."""
+        """Fetch a piece again that a cleaner or a lack of room has removed. Give up after more losses than pieces."""
         with self._lock():
             if self._paths.pop(piece, None) is not None:
                 self._losses += 1

@@ -28,7 +28,7 @@ from aioiter.image._followers import Followers, Rules, stray_boxes
 from aioiter.image._geometry import CROPS, INTERPOLATIONS, Geometry, Placement
 from aioiter.image._inputs import HubImage, bytes_or_pixels, image_inputs, is_hub_image, with_hub_images_as_values
 from aioiter.image._output import PixelFormat
-from aioiter.image._places import corner_name, is_named_as_place
+from aioiter.image._places import corner_name, is_named_as_place, places_in
 
 _GROUP_BYTES = 640 << 10  # Images are normalised together while they fit in a core's cache.
 _LOOKED_AT = 8  # So many rows show which input holds the images.
@@ -448,6 +448,8 @@ class _Batch:
 
 def _are_plain_labels(name: str, column: Column) -> bool:
     """Whether these are too small to be boxes or masks."""
+    if places_in(name, column[0]):
+        return False
     if is_named_as_place(name):
         return False
     if not isinstance(column, list):

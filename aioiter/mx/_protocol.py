@@ -89,7 +89,7 @@ def arranged(name: str, shape: Sequence[int], dtype: Any, layout: str | None) ->
 
 
 def as_described(rows: Any, description: DataDesc) -> Any:
-    """Columns with `N` first, in the descriptor's type and layout. A cast to or from integers must not change a value."""
+    """Columns with `N` first, in the descriptor's type and layout. A cast may round only fractions, to other floats."""
     moved = np.moveaxis(rows, 0, DataDesc.get_batch_axis(description.layout))
     with np.errstate(invalid="ignore"):
         cast = np.ascontiguousarray(moved, description.dtype)

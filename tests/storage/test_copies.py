@@ -39,7 +39,7 @@ def folder(request, tmp_path, monkeypatch):
         for label in range(COUNT):
             tar.write({"bin": content(label), "cls": label})
     if request.param != "listed":
-        (tmp_path / "set/.aioiter/manifest.N.tar.gz.json").unlink()
+        (tmp_path / "set/.aioiter/N.tar.gz.manifest").unlink()
     return tmp_path / "set"
 
 
