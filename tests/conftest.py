@@ -4,6 +4,7 @@ import errno
 import gc
 import importlib.util
 import os
+import signal
 import socket
 
 import pytest
@@ -31,7 +32,9 @@ settings.load_profile("quick")
 
 
 def pytest_configure(config):
-    """Tests start hundreds of Pythons, so each should start cheaply."""
+    """Tests start hundreds of Pythons, so each should start cheaply, and as it does in a terminal."""
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # OpenBLAS's threads spin for a tenth of a second when NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if not hasattr(config, "workerinput"):
