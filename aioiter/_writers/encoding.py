@@ -18,6 +18,7 @@ from aioiter._readers.iteration import async_samples, pieces_of
 from aioiter._readers.passes import Workers, each_piece
 from aioiter._readers.reader import Reader, handle_of
 from aioiter._readers.source import Source, require_sound
+from aioiter._storage.files import Files
 from aioiter._threads.iterators import AsyncItems
 from aioiter._writers.journal import START_AGAIN
 from aioiter._writers.parquet import ParquetOutput
@@ -91,7 +92,7 @@ def take_up(reader: Reader, output: Output, cancel: CancelToken, *, resumes: boo
     if output.shard_bytes is None:
         return reader
     count, (_, sizes, digest) = source.count(cancel), source.describe().fingerprint()
-    ends = output.begin_set([count, sizes, digest, str(schema)], resumes=resumes)
+    ends = output.begin_set([count, sizes, digest, str(schema)], _file_versions(source, cancel), resumes=resumes)
     for number, (first, last) in enumerate(ends):
         for position in first, last:
             positions = np.array([position])
@@ -108,3 +109,14 @@ def take_up(reader: Reader, output: Output, cancel: CancelToken, *, resumes: boo
                     f"function has changed, or is random. {START_AGAIN}"
                 )
     return reader.select(slice(output.count, None)) if ends else reader
+
+
+def _file_versions(source: Source, cancel: CancelToken) -> list[str]:
+    """The time or the ETag of each file. Nothing else shows an edit that has kept the sizes, such as of one label."""
+    return sorted(stamp for files in source.describe().storages for stamp in _stamps(files, cancel))
+
+
+def _stamps(files: Files, cancel: CancelToken) -> list[str]:
+    unopened = [name for name in files.unopened if name not in files.versions]
+    files.each(lambda at: files.stat_if_there(unopened[at], cancel), len(unopened), cancel)
+    return [str(file.stamp[:1]) for file in list(files.versions.values())]

@@ -147,11 +147,16 @@ class Output:
     def refusal(self, misfit: Misfit, row: int) -> Exception:
         return Unwritable(f"{self.path}, row {row}: {misfit}")
 
-    def begin_set(self, source: Any, *, resumes: bool) -> list[tuple[int, int]]:
+    def begin_set(self, source: Any, versions: Any, *, resumes: bool) -> list[tuple[int, int]]:
         """Keep a journal. If it `resumes`, take over the finished shards, and give the first and last row of each."""
         assert self._pattern is not None
         self._claim = claim = Claim(os.path.realpath(self.path), clears=not resumes)
-        journal = Journal(claim, {"another source": source, "other settings": self.settings})
+        about = {
+            "another source": source,
+            "other settings": self.settings,
+            "another version of a source file": versions,
+        }
+        journal = Journal(claim, about)
         if resumes and claim.is_shared:
             raise ValueError(f"another write of {self.path} is under way, so this one cannot resume it")
         shards: list[Finished] = []

@@ -102,6 +102,29 @@ def test_another_source_other_settings_or_other_results_are_refused(tmp_path, su
     assert_whole(folder, expected)
 
 
+@pytest.mark.parametrize("has_manifest", [False, True])
+def test_a_source_that_was_edited_to_the_same_size_is_refused(tmp_path, has_manifest):
+    rows = [{"id": at, "text": "a" * 3000} for at in range(400)]
+    write(rows, tmp_path / "in" / ("%d.jsonl" if has_manifest else "0.jsonl"))
+
+    def copy(last):
+        source = dataset(tmp_path / "in").map(lambda row: fail_at(last)(row["id"]) or row)
+        return write(source, tmp_path / "out/%d.jsonl", shard_bytes=300_000, resume=True)
+
+    with pytest.raises(ZeroDivisionError):
+        copy(350)
+    path = tmp_path / "in/0.jsonl"
+    content, times = path.read_bytes(), (path.stat().st_atime_ns, path.stat().st_mtime_ns)
+    path.write_bytes(content.replace(b":150,", b":105,"))
+    assert path.read_bytes() != content
+    with pytest.raises(ValueError, match="another version of a source file"):
+        copy(400)
+    path.write_bytes(content)
+    os.utime(path, ns=times)
+    assert copy(400) == 400
+    assert list(dataset(tmp_path / "out")) == rows
+
+
 def test_without_it_leftovers_are_cleared(tmp_path, suffix, expected):
     with pytest.raises(ZeroDivisionError):
         run(tmp_path / "set", suffix, fail_at(100))
