@@ -85,7 +85,8 @@ def add_force(parser: argparse.ArgumentParser) -> None:
 
 def refuse_to_overwrite(force: bool, *paths: str, inputs: Iterable[str | None] = ()) -> None:
     """`force` allows replacing a file, but never one of the command's `inputs`."""
-    taken = {os.path.realpath(each) for each in inputs if each}
+    # Inputs exist, and may be a million images, so they are looked at only if an output exists too.
+    taken = {os.path.realpath(each) for each in inputs if each} if any(map(os.path.lexists, paths)) else set()
     for path in paths:
         if "://" in path:
             raise UsageError(f"cannot write to {redacted(path)}: write to a local path, and upload the result")

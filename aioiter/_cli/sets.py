@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import aioiter
 from aioiter import Reader
 from aioiter._cli.inputs import Input
+from aioiter._core.urls import join
 from aioiter._readers.discovery.finding import Asked, Found, every_split, files_of, paths_of_split
 from aioiter._readers.recognising import formats_named
 from aioiter._readers.verifying import require_whole
@@ -21,14 +22,17 @@ _TABLES = {".parquet", ".arrow", ".csv", ".json", ".jsonl", ".txt"}
 class Together(Input):
     """Files that are right only as a whole, as their types, their partitions or their labels depend on all of them."""
 
-    def __init__(self, args: argparse.Namespace, paths: list[str], split: str | None, parts: list[Input]) -> None:
+    def __init__(
+        self, args: argparse.Namespace, paths: list[str], split: str | None, parts: list[Input], images: list[str]
+    ) -> None:
         super().__init__(args, paths[0], like=parts[0] if parts else None, holds_images=not parts)
         self._paths, self._split, self._parts = paths, split, parts
+        self.images = images
 
     index = None
 
     def files(self) -> list[str]:
-        return [path for part in self._parts for path in part.files()]
+        return self.images + [path for part in self._parts for path in part.files()]
 
     def rows(self, *, scans: bool = False) -> Reader:
         args = self.args
@@ -57,7 +61,8 @@ def inputs_of(args: argparse.Namespace, paths: list[str], *, joins_tables: bool 
     sets = [_checked(args, path, with_files(partial(_found, path, _asked(args)))) for path in paths]
     parts = [part for each in sets for part in each.parts]
     if joins_tables and all(each.together for each in sets) and len({part.name for part in parts}) < 2:
-        return [Together(args, paths, args.split, parts)]
+        images = [path for each in sets if each.together for path in each.together.images]
+        return [Together(args, paths, args.split, parts, images)]
     if not all(each.parts for each in sets):
         raise aioiter.FormatError("it holds images; `aioiter pack` makes records of them", path=paths[0])
     if len(paths) > 1:
@@ -84,7 +89,8 @@ def _checked(args: argparse.Namespace, path: str, found: Found) -> DataSet:
     if found.names != [path]:
         _require_whole(parts)
     is_table = all(part.suffix in _TABLES for part in parts)
-    together = Together(args, [path], args.split or found.split, parts) if is_table else None
+    images = [join(found.images.root, each) for each in found.images.files] if found.images else []
+    together = Together(args, [path], args.split or found.split, parts, images) if is_table else None
     return DataSet(found.split, parts, together)
 
 

@@ -172,6 +172,14 @@ def test_show_draws_images_and_boxes(run, tmp_path):
     assert "24 images" in run("show", "digits")
 
 
+def test_show_never_replaces_one_of_its_images(run, tmp_path):
+    image = tmp_path / "pets/cat/0.png"
+    image.parent.mkdir(parents=True)
+    image.write_bytes(content := encoded(np.zeros((8, 8, 3), np.uint8), "PNG"))
+    assert "as it is an input" in run("show", "pets", "-o", "pets/cat/0.png", "--force", status=2)
+    assert image.read_bytes() == content
+
+
 def test_bench_recommends_by_the_storage(run, mount, remote):
     path = numbered(remote / "a.rec", 1000, size=5000)
     lines = run("bench", path, "--seconds", 1).splitlines()
