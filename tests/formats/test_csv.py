@@ -112,6 +112,15 @@ def test_a_tsv_with_no_quoting_keeps_its_quotes(tmp_path):
     assert data["text"].tolist() == ['"Stop', '"Go," he said']
 
 
+def test_a_tsv_whose_quotes_may_or_may_not_join_its_lines_is_refused(tmp_path):
+    content = 'id\ttext\n0\t"Hi"\n1\t"Stop\n2\tnow\n3\tgo"\n'
+    with pytest.raises(FormatError, match=r"line 3: .* one row or several"):
+        len(saved(tmp_path, content, "a.tsv"))
+    # Other lines can settle it either way.
+    assert saved(tmp_path, content + '4\t"a\nb"\n', "b.tsv")["id"].tolist() == [0, 1, 4]
+    assert saved(tmp_path, content + '4\t"a" b\n', "c.tsv")["id"].tolist() == [0, 1, 2, 3, 4]
+
+
 def test_what_pandas_writes(tmp_path):
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"x": [0.1, 1e-30, None], "ok": [True, False, True], "text": ["a\nb", '"', "é"]})

@@ -15,7 +15,7 @@ import numpy as np
 from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_schemas import arrow_errors, wanted_names
 from aioiter._formats.csv.inference import Inference, converted
-from aioiter._formats.csv.rows import TITLE_ADVICE, Heading, StrayQuote, parse_heading
+from aioiter._formats.csv.rows import TITLE_ADVICE, Dialect, Heading, StrayQuote, parse_heading
 from aioiter._formats.format import Blocks, Chosen, File
 from aioiter._formats.table import Table
 from aioiter._formats.text import blocks_of, errors_by_line, last_line_end
@@ -54,6 +54,8 @@ class Csv(Table):
     def _survey(self, file: File, heading: Heading, wanted: list[str]) -> list[tuple[int, int, int]]:
         """The offset, the size and the rows of each block."""
         found = []
+        may_be_unquoted = heading.dialect == Dialect("\t", has_quotes=True) and len(heading.names) > 1
+        joined: list[int] = []  # Where rows span lines, though each line would be a whole row without quoting.
         for offset, block in blocks_of(file, heading.dialect.last_end):
             skipped = max(heading.end - offset, 0)
             offset, block = offset + skipped, block[skipped:]
@@ -68,6 +70,16 @@ class Csv(Table):
                         self._inference.learn(name, cells[name])
             if count := len(cells[wanted[0]] if wanted else heading.dialect.rows(block)[0]):
                 found.append((offset, len(block), count))
+            if may_be_unquoted and b'"' in block:
+                starts = heading.dialect.starts_of_joined_rows(block, len(heading.names))
+                may_be_unquoted = starts is not None
+                joined = [] if starts is None else joined or (offset + starts).tolist()
+        if joined:
+            raise FormatError(
+                "a quote opens here and closes on a later line, but each line is also a whole row, so they may be one "
+                "row or several. Save the table with commas, or as JSON Lines",
+                offset=joined[0],
+            )
         return found
 
     def _types_for(self, schema: Any) -> dict[str, Any]:

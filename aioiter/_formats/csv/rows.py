@@ -64,6 +64,15 @@ class Dialect(NamedTuple):
                 offset=int(start),
             )
 
+    def starts_of_joined_rows(self, block: bytes, cells: int) -> Indices | None:
+        """Of those that span lines. None if some line is no whole row by itself, which proves that quotes count."""
+        plain = self._replace(has_quotes=False)
+        line_starts, line_ends, _ = plain.rows(block)
+        if (plain.cell_counts(block, line_starts, line_ends) != cells).any():
+            return None
+        starts, ends, _ = self.rows(block)
+        return starts[ends > line_ends[line_starts.searchsorted(starts)]]
+
     def _outside_quotes(self, content: Array, characters: list[int]) -> Indices:
         places = np.flatnonzero(_is_among(content, characters))
         return places.compress(self._quotes(content).searchsorted(places) % 2 == 0)
