@@ -244,7 +244,7 @@ def chat(one, other):
 @pytest.mark.filterwarnings("ignore")
 def test_fine_tuning_learns_the_assistants_turns_and_resumes(tmp_path, monkeypatch):
     need("transformers", "frameworks")
-    example = runpy.run_path(EXAMPLES / "fine_tune.py")
+    example = runpy.run_path(str(EXAMPLES / "fine_tune.py"))
     for marks_turns in True, False:
         tokenizer = tiny_chat_model(tmp_path / "model", marks_turns=marks_turns)
         row = example["tokenise"](tokenizer, chat(1, 2))

@@ -69,7 +69,7 @@ def test_every_reader_and_view_gives_its_rows(read, tmp_path, kind, view):
 @isolated
 def test_fields_compressed_shards_urls_and_nothing(read, bucket):
     tars(bucket.folder, index=False)
-    for path in list(bucket.folder.iterdir()):
+    for path in list(bucket.folder.glob("*.tar")):
         path.with_suffix(".tar.gz").write_bytes(gzip.compress(path.read_bytes()))
     reader = aioiter.TarReader(f"{bucket.url}/{{0..1}}.tar.gz")
     rows = sorted(read(reader).take_all(), key=lambda row: row["key"])

@@ -59,13 +59,13 @@ def test_samples_in_order_do_not_seek(daemon, read):
     assert mount.counters()["requests"] < 60
 
 
-def test_an_exact_shuffle_with_no_cache_warns_once(daemon, caplog):
-    with RecordReader(daemon("rclone").path / "data.rec") as reader:
+def test_an_exact_shuffle_with_no_room_for_a_copy_warns_once(daemon, caplog):
+    with RecordReader(daemon("rclone").path / "data.rec", options=ReadOptions(scratch_bytes=1 << 20)) as reader:
         for _ in range(2):
             with Batcher(reader, 2, shuffle=True, prefetch_bytes=0) as batcher:
                 next(batcher)
     (message,) = (each for each in caplog.messages if "retrying" not in each)  # Those are from earlier tests' mounts.
-    assert "cache_dir" in message and "BlockShuffle" in message
+    assert "scratch_bytes" in message and "BlockShuffle(16 << 20, 256 << 20)" in message
 
 
 @pytest.mark.parametrize("name", ["rclone", "s3fs"])

@@ -218,7 +218,8 @@ def test_more_categories_than_their_index_counts(tmp_path):
     for number, own in enumerate(names):
         pq.write_table(pa.table({"c": pa.array(own, kind)}), tmp_path / f"{number}.parquet")
     aioiter.write(aioiter.dataset(tmp_path), out := tmp_path / "out/a.parquet")
-    assert pq.read_table(out)["c"].to_pylist() == names[0] + names[1] and pq.read_schema(out).types == [kind]
+    assert pq.read_table(out)["c"].to_pylist() == names[0] + names[1]
+    assert pq.read_schema(out).types == pq.read_schema(tmp_path / "0.parquet").types
 
 
 def test_only_what_looks_like_a_map_is_one(tmp_path):
