@@ -23,6 +23,7 @@ from tests.support.files import GOLDEN, content, numbered
 from tests.support.running import (
     CHECKED_RANK,
     ROOT,
+    effort,
     eventually,
     free_port,
     linux_only,
@@ -157,7 +158,8 @@ def test_the_service_answers_each_patient_and_sound_request(rec):
                 key for line in call("GET", "/labels")[1].splitlines() for key in json.loads(line)["keys"]
             ) == list(range(100))
             running = [clients.submit(client, number) for number in range(24)]
-            eventually(lambda: len(sent) > 10_000 or any(each.done() for each in running), 200)
+            wanted = effort(quick=1500, thorough=10_000)
+            eventually(lambda: len(sent) > wanted or any(each.done() for each in running), 200)
             is_ending.set()
             server.terminate()
             assert server.wait(30) in (0, -signal.SIGTERM)

@@ -14,7 +14,7 @@ from aioiter._cli.main import main
 from tests.golden import released, released_0_2, released_0_3
 from tests.support.files import GOLDEN, content
 from tests.support.interrupts import killed_at_change
-from tests.support.running import need
+from tests.support.running import effort, need
 
 
 def test_orders_states_and_written_files(tmp_path):
@@ -75,7 +75,7 @@ def test_side_files_move_and_a_kill_leaves_a_set_or_an_error(tmp_path, how):
     need("msgspec", "json")
     model, new = released_0_3.FOLDER / "jsonl", [{"input_ids": [at]} for at in range(3)]
     old, outcomes = list(dataset(model)), []
-    for moment in itertools.count():
+    for moment in itertools.count(0, effort(quick=3, thorough=1)):
         folder = shutil.copytree(model, tmp_path / str(moment))
 
         def job(folder=folder):

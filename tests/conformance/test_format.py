@@ -21,6 +21,7 @@ from aioiter.abc import Blocks, Columns, Format
 from aioiter.testing import check_format
 from tests.fuzz_shards import fuzz
 from tests.support.files import framed
+from tests.support.running import effort
 from tests.support.shards import tar_bytes, tf_frame
 
 FORMATS = {
@@ -85,7 +86,8 @@ def test_other_files_are_named_and_names_of_indexes_differ(stored, write):
 
 
 def test_fuzzing_finds_only_format_errors():
-    assert 100 < fuzz(300) < 300
+    tries = effort(quick=90, thorough=300)
+    assert tries / 3 < fuzz(tries) < tries
 
 
 @every_format

@@ -11,6 +11,7 @@ import pytest
 import aioiter
 from aioiter import FormatError, mx
 from tests.support.files import face_records, idx_bytes, write_keyed, write_records
+from tests.support.running import effort
 from tests.support.shards import tar_bytes, tf_frame
 
 LARGE = [struct.pack("<f", 2.0**30), struct.pack("<f", 2.0**48), b"\xff\xff\xff\x1f", b"\x1f\xff\xff\xff", b"7777"]
@@ -45,7 +46,7 @@ def test_a_large_number_anywhere_in_a_file(tmp_path, kind):
     read(path)
     tracemalloc.start()
     try:
-        for at in range(0, min(len(whole), 320), 4):
+        for at in range(0, min(len(whole), effort(quick=120, thorough=320)), 4):
             for number in LARGE:
                 path.write_bytes(whole[:at] + number + whole[at + 4 :])
                 with contextlib.suppress(FormatError):

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import pytest
 import trio
+from hypothesis import settings
 
 from aioiter._threads.executor import executor
 
@@ -31,6 +32,11 @@ def need(module, extra):
     """Skip the test, or its whole file, unless this module is installed."""
     if importlib.util.find_spec(module) is None:
         pytest.skip(f"it needs {module}: pip install -e '.[{extra}]'", allow_module_level=True)
+
+
+def effort(*, quick, thorough):
+    """A number for a long test, by Hypothesis's profile."""
+    return thorough if settings.default is settings.get_profile("thorough") else quick
 
 
 def with_only_loopback(*arguments, **options):

@@ -13,7 +13,7 @@ import pytest
 
 from aioiter import RecordWriter, SequenceReader, dataset, write, write_idx
 from tests.support.interrupts import check_that_ctrl_c_leaves_all_or_nothing
-from tests.support.running import linux_only
+from tests.support.running import effort, linux_only
 
 pytestmark = linux_only
 
@@ -86,7 +86,7 @@ def test_the_next_write_works_whatever_call_ctrl_c_lands_in(folder):
 
     previous, tracebacks = signal.signal(signal.SIGINT, signal.default_int_handler), []
     try:
-        for steps in itertools.count(0, 23):
+        for steps in itertools.count(0, effort(quick=67, thorough=23)):
             try:
                 write(rows(steps), "a-%d.tar")
                 break

@@ -10,7 +10,7 @@ import pytest
 import aioiter
 from aioiter import dataset, write
 from tests.support.interrupts import killed_at_change
-from tests.support.running import linux_only
+from tests.support.running import effort, linux_only
 
 pytestmark = linux_only
 
@@ -71,7 +71,7 @@ def test_a_kill_among_the_rows_costs_at_most_one_shard(tmp_path, suffix, expecte
 
 
 def test_a_kill_at_any_rename_and_then_another(tmp_path, suffix, expected):
-    for moment in itertools.count(0, 5):
+    for moment in itertools.count(0, effort(quick=17, thorough=5)):
         folder = tmp_path / str(moment)
         run(folder, suffix, count=50)
         if not killed_at_change(moment, lambda folder=folder: run(folder, suffix)):

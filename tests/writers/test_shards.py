@@ -25,7 +25,7 @@ from aioiter import (
     TFRecordWriter,
     write_idx,
 )
-from tests.support.running import linux_only, script, started_script
+from tests.support.running import effort, linux_only, script, started_script
 
 both = pytest.mark.parametrize(("writing", "reading"), [(TFRecordWriter, TFRecordReader), (TarWriter, TarReader)])
 
@@ -126,7 +126,7 @@ def test_a_kill_at_any_call_leaves_the_old_set_the_new_one_or_an_error(tmp_path,
         (model / ".aioiter/a-N.tar.manifest").unlink()
     seen = []
     with started_script(WRITE, stdin=subprocess.PIPE) as killer:
-        for limit in itertools.count(1):
+        for limit in itertools.count(1, effort(quick=4, thorough=1)):
             folder = shutil.copytree(model, tmp_path / str(limit))
             print(folder, limit, file=killer.stdin, flush=True)
             has_finished = killer.stdout.readline() == "0\n"
