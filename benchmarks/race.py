@@ -63,8 +63,8 @@ RACES = {
     "filer-tenth": Race("records", 10, ["aioiter"], FILER, 10_000),
     "filer-direct": Race("records", 10, ["aioiter", "aioiter:plain", "aioiter:block"], {"direct_io": True}, 95_000),
     "bucket": Race("records", 10, ["dali:read", "grain:64", "aioiter:block"], BUCKET, 95_000),
-    # The two runs of a round share a cache, so the first finds it cold and the second warm.
-    "bucket-cache": Race("records", 60, ["aioiter:cold:cache={}", "aioiter:warm:cache={}"], BUCKET, 99_999),
+    # Two runs of a round share a cache, so the first finds it cold and the second warm.
+    "bucket-cache": Race("records", 60, ["aioiter:cold:cache={}", "aioiter:warm:cache={}", "aioiter"], BUCKET, 99_999),
     **{
         daemon: Race("records", 10, ON_MOUNTS, daemon, 95_000)
         for daemon in ("rclone", "s3fs", "sshfs", "rclone-cached")

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from aioiter._core.cancel import CancelToken
 from aioiter._order.schedule import Schedule
 from aioiter._readers.handle import SourceHandle
 from aioiter._shuffles.order import EpochOrder
@@ -19,6 +20,7 @@ from aioiter._storage.files import Files
 from aioiter._storage.local.mounts import is_real_disk
 from aioiter._storage.mirror import Mirror, MirrorFolder
 from aioiter._storage.scratch import Scratch
+from aioiter._storage.seek_cost import measure_seek_cost
 from aioiter._threads.cores import local_ranks
 from aioiter._threads.executor import in_background
 
@@ -55,17 +57,18 @@ class Mirroring:
 
 
 def plan_mirroring(
-    handle: SourceHandle, storages: Sequence[Files], order: EpochOrder, slot: int, schedule: Schedule
+    handle: SourceHandle,
+    storages: Sequence[Files],
+    order: EpochOrder,
+    slot: int,
+    schedule: Schedule,
+    cancel: CancelToken,
 ) -> Mirroring | None:
     """For the rest of an epoch, from `slot` on. Where a copy would pay but cannot be made, this warns."""
-    wanting = [
-        files
-        for files in storages
-        if files.plan.seek_bytes
-        and files.copies.scattered_bytes
-        and files.copies.mirror is None
-        and not files.options.direct
-    ]
+    allowed = [files for files in storages if files.copies.mirror is None and not files.options.direct]
+    for files in allowed:
+        measure_seek_cost(files, cancel)
+    wanting = [files for files in allowed if files.plan.seek_bytes and files.copies.scattered_bytes]
     nbytes = sum(files.copies.scattered_bytes for files in wanting)
     if not nbytes:
         return None

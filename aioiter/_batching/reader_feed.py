@@ -163,7 +163,7 @@ def _open_epoch(
     if is_shuffled and not (has_windows and has_blocks):
         plan.source.expect_scattered_reads(cancel)
     if is_shuffled and plan.order is not None and not has_windows:
-        mirroring = plan_mirroring(handle, plan.facts.storages, plan.order, cursor.slot, settings.schedule)
+        mirroring = plan_mirroring(handle, plan.facts.storages, plan.order, cursor.slot, settings.schedule, cancel)
         if mirroring is not None and not mirroring.after_steps:
             mirroring.begin()
         else:

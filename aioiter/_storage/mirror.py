@@ -155,7 +155,9 @@ class Mirror:
         step = self._plan.request_bytes
         ranges = [(0, number * self._piece_bytes + at, min(step, size - at), at) for at in range(0, size, step)]
         reads = reads_for([file], ranges, np.empty(size, np.uint8))
-        self._store_of(file.name).read(replace(reads, once=True, fresh=fresh), cancel)
+        # A direct read that is still under way needs the pages that it has hinted, or must fetch them one by one.
+        once = self._plan.method != "hints"
+        self._store_of(file.name).read(replace(reads, once=once, fresh=fresh), cancel)
         runs = reads.buffer[: size - size % _DOUBTED_ZEROS].view(np.uint64).reshape(-1, _DOUBTED_ZEROS // 8)
         is_in_doubt = self._plan.method != "requests" and not all(run.any() for run in runs[runs[:, 0] == 0])
         return reads.buffer, [bytes(64)] if is_in_doubt else []

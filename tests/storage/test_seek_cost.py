@@ -1,0 +1,34 @@
+"""A shuffle copies a network file system only if that serves few reads at once."""
+
+import itertools
+
+import pytest
+
+from aioiter import Batcher, ReadOptions, RecordReader
+from tests.support.files import content, numbered
+
+COUNT, SIZE = 4000, 9000
+
+
+@pytest.mark.parametrize(
+    ("link", "options", "is_copied"),
+    [
+        ({"latency_ms": 10, "queue": 2}, {}, True),
+        ({"latency_ms": 10, "queue": 2}, {"direct": True}, False),
+        ({"latency_ms": 1}, {}, False),
+    ],
+)
+def test_a_narrow_mount_is_copied(tmp_path, mount, remote, monkeypatch, link, options, is_copied):
+    monkeypatch.setattr("aioiter._batching.mirroring.is_real_disk", lambda folder: True)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    # The narrow link takes 5 ms a read. A busy machine must not make the wide one seem as slow.
+    monkeypatch.setattr("aioiter._storage.seek_cost._DEAR_SECONDS", 0.003)
+    numbered(remote / "a.rec", COUNT, SIZE)
+    with (
+        RecordReader(mount(**link).path / "a.rec", options=ReadOptions(**options)) as reader,
+        Batcher(reader, 8, shuffle=True, prefetch_bytes=0) as batcher,
+    ):
+        for batch in itertools.islice(batcher, 12):
+            assert batch["data"] == [content(at, SIZE) for at in batch.index.tolist()]
+        plan = batcher.statistics().read_plan
+    assert (plan.method, plan.local_copy) == ("hints", is_copied)
