@@ -54,9 +54,8 @@ class Copies(Generic[Owner]):
         self._is_closed = False
         self.scattered_bytes = 0  # The size of the original files, if a shuffle reads them a sample at a time.
         self.mirror: Mirror | None = None
-        self.closed_along: weakref.WeakSet[Any] = (
-            weakref.WeakSet()
-        )  # Copies that views keep, which `close` also closes.
+        # These are copies that views keep, which `close` also closes.
+        self.closed_along: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def __len__(self) -> int:
         return len(self._recipes)

@@ -7,7 +7,7 @@ import copy
 import itertools
 import os
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -39,13 +39,30 @@ _WAITED_OUT_BYTES = 1 << 30  # With so little left to copy, reads wait, as direc
 _Piece: TypeAlias = tuple[FileInfo, int]
 
 
-@dataclass
 class MirrorFolder:
-    """The place of a data set's pieces. The parts of a concat share it, and the last to close removes it."""
+    """The place of a data set's pieces. The parts of a concat share it, and the last to close removes it.
 
-    scratch: Scratch
-    missing_bytes: int
-    users: set[int] = field(default_factory=set)
+    It is entered only when a piece is fetched, so a copy that was planned and never begun keeps nothing on the disk.
+    """
+
+    def __init__(self, make_scratch: Callable[[], Scratch], missing_bytes: int) -> None:
+        self._make_scratch, self.missing_bytes = make_scratch, missing_bytes
+        self.users: set[int] = set()
+        self._scratch: Scratch | None = None
+        self._lock = process_lock()
+
+    def scratch(self) -> Scratch:
+        with self._lock():
+            if not self.users:
+                raise ValueError("the reader is closed")
+            self._scratch = self._scratch or self._make_scratch()
+            return self._scratch
+
+    def leave(self, user: int) -> None:
+        with self._lock():
+            self.users.discard(user)
+            if not self.users and self._scratch is not None:
+                self._scratch.close()
 
 
 class Mirror:
@@ -89,11 +106,9 @@ class Mirror:
         reads.done[:] = np.bincount(rows[~parts.done], minlength=len(reads.done)) == 0
 
     def close(self) -> None:
-        self._folder.users.discard(id(self))
         self._paths = {}
         self._queue().close()
-        if not self._folder.users:
-            self._folder.scratch.close()
+        self._folder.leave(id(self))
 
     def _size(self, piece: _Piece) -> int:
         file, number = piece
@@ -124,7 +139,6 @@ class Mirror:
             cancel.raise_if_cancelled()
 
     def _obtain(self, piece: _Piece, cancel: CancelToken) -> None:
-        scratch = self._folder.scratch
         file, number = piece
         download_errors: list[OSError] = []
 
@@ -138,7 +152,7 @@ class Mirror:
         location = self._store_of(file.name).location(file.name)
         version = entry_name(location, file.size, file.stamp, file.inode, number, self._piece_bytes)
         try:
-            path = scratch.obtain(int(version, 16), content, cancel)
+            path = self._folder.scratch().obtain(int(version, 16), content, cancel)
         except OSError as error:
             if not download_errors:  # The fault is the local disk's.
                 self._give_up(error)

@@ -1,6 +1,7 @@
 """A shuffle copies slow storage where that pays, and gives the same batches either way."""
 
 import errno
+import gc
 import itertools
 import logging
 import shutil
@@ -121,10 +122,18 @@ def test_a_copy_that_fails_costs_no_batch(tmp_path, url, monkeypatch, caplog, fa
     assert ("goes on with direct reads" in caplog.text) == (fault == "full")
 
 
-def test_the_copy_goes_at_once_after_an_outage(tmp_path, url, bucket):
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.parametrize("taken", [1, 3, 5])
+def test_the_copy_goes_at_once_after_an_outage(tmp_path, url, bucket, no_collector, taken):
     with RecordReader(url, options=ReadOptions(retry_seconds=0.1)) as reader:
         batcher = Batcher(reader, 20, shuffle=True)
-        found = labels(itertools.islice(batcher, 5))
+        found = labels(itertools.islice(batcher, taken))
         bucket.fail(503)
         with pytest.raises(aioiter.StorageError):
             for batch in batcher:
