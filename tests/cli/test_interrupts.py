@@ -16,7 +16,7 @@ from aioiter._writers.interrupts import uninterrupted
 from tests.support.files import numbered, snapshot
 from tests.support.interrupts import check_that_ctrl_c_leaves_all_or_nothing
 from tests.support.pictures import jpeg
-from tests.support.running import eventually, linux_only
+from tests.support.running import eventually, linux_only, thorough_only
 
 pytestmark = linux_only
 
@@ -44,6 +44,7 @@ def folder(tmp_path, monkeypatch):
         "unpack ../{}.rec loose",
     ],
 )
+@thorough_only
 def test_outputs_that_belong_together_are_replaced_together(folder, command):
     def replace():
         status = main([*command.format(6).split(), "--force"])

@@ -8,6 +8,7 @@ import pytest
 from aioiter import mx
 from tests.golden import augmenting, programs, scenario
 from tests.support.files import GOLDEN
+from tests.support.running import thorough_only
 
 
 def differs(name, got, expected):
@@ -22,7 +23,11 @@ def differs(name, got, expected):
     return not np.array_equal(got, expected)
 
 
-@pytest.mark.parametrize("module", [scenario, programs, augmenting], ids=lambda module: Path(module.__file__).stem)
+@pytest.mark.parametrize(
+    "module",
+    [scenario, programs, pytest.param(augmenting, marks=thorough_only)],
+    ids=lambda module: Path(module.__file__).stem,
+)
 def test_the_same_output_as_real_mxnet(tmp_path, module):
     scenario.prepare(mx, GOLDEN, tmp_path)
     got = scenario.run(mx, tmp_path, module.PARTS)

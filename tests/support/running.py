@@ -39,6 +39,11 @@ def effort(*, quick, thorough):
     return thorough if settings.default is settings.get_profile("thorough") else quick
 
 
+thorough_only = pytest.mark.skipif(
+    effort(quick=True, thorough=False), reason="it is long: pass --hypothesis-profile=thorough"
+)
+
+
 def with_only_loopback(*arguments, **options):
     """Run Python in a network namespace, for libraries that look for outside addresses by themselves."""
     isolated = ["unshare", "-rn", "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "-"]

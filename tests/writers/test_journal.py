@@ -10,7 +10,7 @@ import pytest
 import aioiter
 from aioiter import dataset, write
 from tests.support.interrupts import killed_at_change
-from tests.support.running import effort, linux_only
+from tests.support.running import effort, linux_only, thorough_only
 
 pytestmark = linux_only
 
@@ -58,7 +58,7 @@ def expected(tmp_path, suffix):
 @pytest.mark.parametrize("first_resumes", [False, True])
 def test_a_kill_among_the_rows_costs_at_most_one_shard(tmp_path, suffix, expected, first_resumes):
     shards = [len(aioiter.FileReader(each)) for each in (tmp_path / "unbroken").glob(f"*{suffix}")]
-    for last in range(3, COUNT, 29):
+    for last in range(3, COUNT, effort(quick=87, thorough=29)):
         folder, calls = tmp_path / str(last), []
 
         def kill(at, last=last):
@@ -70,8 +70,9 @@ def test_a_kill_among_the_rows_costs_at_most_one_shard(tmp_path, suffix, expecte
         assert len(calls) <= COUNT - last + max(shards) + 2 * len(shards) + 8 * (not first_resumes) * max(shards)
 
 
+@thorough_only
 def test_a_kill_at_any_rename_and_then_another(tmp_path, suffix, expected):
-    for moment in itertools.count(0, effort(quick=17, thorough=5)):
+    for moment in itertools.count(0, 5):
         folder = tmp_path / str(moment)
         run(folder, suffix, count=50)
         if not killed_at_change(moment, lambda folder=folder: run(folder, suffix)):

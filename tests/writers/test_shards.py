@@ -25,7 +25,7 @@ from aioiter import (
     TFRecordWriter,
     write_idx,
 )
-from tests.support.running import effort, linux_only, script, started_script
+from tests.support.running import linux_only, script, started_script, thorough_only
 
 both = pytest.mark.parametrize(("writing", "reading"), [(TFRecordWriter, TFRecordReader), (TarWriter, TarReader)])
 
@@ -119,6 +119,7 @@ def outcome(paths):
 
 @linux_only
 @pytest.mark.parametrize(("old_count", "has_manifest"), [(0, False), (6, True), (6, False), (10, True)])
+@thorough_only
 def test_a_kill_at_any_call_leaves_the_old_set_the_new_one_or_an_error(tmp_path, old_count, has_manifest):
     (model := tmp_path / "model").mkdir()
     old, new = write_set(model, "old", old_count) if old_count else None, [b"new %d" % at for at in range(6)]
@@ -126,7 +127,7 @@ def test_a_kill_at_any_call_leaves_the_old_set_the_new_one_or_an_error(tmp_path,
         (model / ".aioiter/a-N.tar.manifest").unlink()
     seen = []
     with started_script(WRITE, stdin=subprocess.PIPE) as killer:
-        for limit in itertools.count(1, effort(quick=4, thorough=1)):
+        for limit in itertools.count(1):
             folder = shutil.copytree(model, tmp_path / str(limit))
             print(folder, limit, file=killer.stdin, flush=True)
             has_finished = killer.stdout.readline() == "0\n"

@@ -75,7 +75,8 @@ def test_a_wait_past_the_limit_is_an_error_at_once():
 def test_a_range_that_is_cut_short_is_continued(stored):
     def answer(request):
         first, last = map(int, request.headers["Range"][6:].split("-"))
-        request.headers.replace_header("Range", f"bytes={first}-{min(last, first + 1999)}")
+        cut = min(last, first + max(1999, (last - first) // 2))
+        request.headers.replace_header("Range", f"bytes={first}-{cut}")
         return stored(request)
 
     with servers.scripted(answer) as (url, _):
