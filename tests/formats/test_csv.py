@@ -133,3 +133,21 @@ def test_headings_that_look_like_something_else(tmp_path):
     assert saved(tmp_path, 'size 5",b\n1,2\n3 ",4\n')["b"].tolist() == [2, 4]
     assert saved(tmp_path, "Last, First, Middle\tage\na\t1\n", "a.tsv").columns == ["Last, First, Middle", "age"]
     assert saved(tmp_path, "x^2,b\n1,2\n").columns == ["x^2", "b"]
+
+
+@pytest.mark.parametrize("content", ['text\n"Stop\nnow\ngo"\nend\n', 'id\t"text\n0\ta"\n1\tb\n'])
+def test_quotes_in_a_lone_column_or_a_heading_join_no_lines_in_silence(tmp_path, content):
+    with pytest.raises(FormatError, match="one row or several"):
+        len(saved(tmp_path, content, "a.tsv"))
+
+
+@pytest.mark.parametrize("rows", [[("x", '"Stop'), ('size 5"', "y")], [("x", "y"), ('"', '"')]])
+def test_a_tsv_that_is_whole_only_without_quoting_is_read_so(tmp_path, rows):
+    data = saved(tmp_path, "".join(f"{a}\t{b}\n" for a, b in [("a", "b"), *rows]), "a.tsv")
+    assert [(row["a"], row["b"]) for row in data] == rows
+
+
+@pytest.mark.parametrize("second", ['"x\ty"\t1', '"x" y\t1'])
+def test_a_short_row_of_a_tsv_is_named_with_quoting_or_without(tmp_path, second):
+    with pytest.raises(FormatError, match=r"line 4: the row has 1 cell"):
+        len(saved(tmp_path, f"a\tb\n{second}\nz\t2\nshort\n", "a.tsv"))

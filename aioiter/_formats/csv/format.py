@@ -8,17 +8,19 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_schemas import arrow_errors, wanted_names
 from aioiter._formats.csv.inference import Inference, converted
-from aioiter._formats.csv.rows import TITLE_ADVICE, Dialect, Heading, StrayQuote, parse_heading
+from aioiter._formats.csv.rows import TITLE_ADVICE, Dialect, Heading, StrayQuote, UnevenRow, parse_heading
 from aioiter._formats.format import Blocks, Chosen, File
 from aioiter._formats.table import Table
 from aioiter._formats.text import blocks_of, errors_by_line, last_line_end
+
+_Block: TypeAlias = tuple[int, int, int]  # Its offset, its size and its number of rows.
 
 
 @dataclass(frozen=True)
@@ -39,26 +41,36 @@ class Csv(Table):
             texts = pyarrow.schema(dict.fromkeys(names, pyarrow.string()))
             facts = self._facts_of(texts)
             wanted = wanted_names(texts, self.inputs)
-            try:
-                found = self._survey(file, heading, wanted)
-            except StrayQuote:
-                if heading.dialect.separator != "\t":
-                    raise
-                # Many programs write TSV with no quoting at all, and its cells then start with anything.
-                heading = heading._replace(dialect=heading.dialect._replace(has_quotes=False))
-                found = self._survey(file, heading, wanted)
+            heading, found = self._survey_either_way(file, heading, wanted)
         offsets, sizes, rows = zip(*found, strict=True) if found else ((), (), ())
         row_bytes = file.size * len(wanted) // max(sum(rows) * len(names), 1) + 8 * len(wanted) + 1
         return facts._replace(offsets=offsets, sizes=sizes, rows=rows, row_bytes=row_bytes, about=(heading, texts))
 
-    def _survey(self, file: File, heading: Heading, wanted: list[str]) -> list[tuple[int, int, int]]:
-        """The offset, the size and the rows of each block."""
+    def _survey_either_way(self, file: File, heading: Heading, wanted: list[str]) -> tuple[Heading, list[_Block]]:
+        """Many programs write TSV with no quoting at all, and its cells then start with anything."""
+        try:
+            return heading, self._survey(file, heading, wanted)
+        except (StrayQuote, UnevenRow) as error:
+            if heading.dialect.separator != "\t":
+                raise
+            plain = heading._replace(dialect=heading.dialect._replace(has_quotes=False))
+            try:
+                return plain, self._survey(file, plain, wanted)
+            except UnevenRow as plain_error:
+                # The reading that gets further is the likelier one, so its error names the line to mend.
+                raise max(plain_error, error, key=lambda each: each.offset or 0) from None
+
+    def _survey(self, file: File, heading: Heading, wanted: list[str]) -> list[_Block]:
         found = []
-        may_be_unquoted = heading.dialect == Dialect("\t", has_quotes=True) and len(heading.names) > 1
+        may_be_unquoted = heading.dialect == Dialect("\t", has_quotes=True)
         joined: list[int] = []  # Where rows span lines, though each line would be a whole row without quoting.
         for offset, block in blocks_of(file, heading.dialect.last_end):
-            skipped = max(heading.end - offset, 0)
-            offset, block = offset + skipped, block[skipped:]
+            offset, block = _from(heading.start, offset, block)
+            if may_be_unquoted and b'"' in block:
+                starts = heading.dialect.starts_of_joined_rows(block, len(heading.names))
+                may_be_unquoted = starts is not None
+                joined = [] if starts is None else joined or (offset + starts).tolist()
+            offset, block = _from(heading.end, offset, block)
             with _errors_from(offset):
                 heading.dialect.require_closed_quotes(block)
                 cells = _parse(block, heading, wanted)
@@ -70,10 +82,6 @@ class Csv(Table):
                         self._inference.learn(name, cells[name])
             if count := len(cells[wanted[0]] if wanted else heading.dialect.rows(block)[0]):
                 found.append((offset, len(block), count))
-            if may_be_unquoted and b'"' in block:
-                starts = heading.dialect.starts_of_joined_rows(block, len(heading.names))
-                may_be_unquoted = starts is not None
-                joined = [] if starts is None else joined or (offset + starts).tolist()
         if joined:
             raise FormatError(
                 "a quote opens here and closes on a later line, but each line is also a whole row, so they may be one "
@@ -91,6 +99,12 @@ class Csv(Table):
             wanted, types = wanted_names(texts, self.inputs), self._types_for(texts)
             cells = _parse(bytes(stored), heading, wanted)
             yield pyarrow.record_batch([converted(cells[name], types[name]) for name in wanted], wanted)
+
+
+def _from(start: int, offset: int, block: bytes) -> tuple[int, bytes]:
+    """The offset and the bytes of what a block holds from the file's offset `start` on."""
+    skipped = max(start - offset, 0)
+    return offset + skipped, block[skipped:]
 
 
 def _read_heading(file: File) -> Heading:
@@ -123,7 +137,7 @@ def _parse(block: bytes, heading: Heading, wanted: list[str]) -> dict[Any, Any]:
         reason = f"the row has {counts[row]:,} {'cell' if counts[row] == 1 else 'cells'}, but the heading has {count:,}"
         if counts[row] > count:
             reason += f". Put quotes around a cell that holds {dialect.separator!r}. {TITLE_ADVICE}"
-        raise FormatError(reason, offset=int(starts[row]))
+        raise UnevenRow(reason, offset=int(starts[row]))
     numbers = {name: at for at, name in reversed(list(enumerate(heading.names)))}
     chosen: dict[Any, str] = {name: str(numbers[name]) for name in wanted} | {at: str(at) for at in heading.nameless}
     if not len(starts):

@@ -28,6 +28,10 @@ class StrayQuote(FormatError):
     """A cell starts with a quote, but does not end with one."""
 
 
+class UnevenRow(FormatError):
+    """A row has more or fewer cells than the heading."""
+
+
 class Dialect(NamedTuple):
     """Without `has_quotes`, a quote is a character like any other."""
 
