@@ -56,6 +56,14 @@ def rec(tmp_path):
 
 
 @pytest.fixture
+def no_collector():
+    """What a cycle holds then stays, as it can for a long time in a real program."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.fixture
 def no_renames(monkeypatch):
     """Renaming fails, as it does on some mounts of buckets."""
 

@@ -54,7 +54,7 @@ class Mirroring:
             if files.copies.mirror is None:
                 request_bytes = files.options.request_bytes or max(files.plan.request_bytes, _REQUEST_BYTES)
                 plan = replace(files.plan, request_bytes=request_bytes)
-                files.copies.mirror = Mirror(folder, files.store_of, plan)
+                files.copies.add_mirror(Mirror(folder, files.store_of, plan))
         message = "%s: small reads are slow there, so the shuffle copies its %s MB to TMPDIR while the reader is open"
         in_background(partial(_log.info, message, self._name, f"{self._nbytes / 1e6:,.0f}"))
 
@@ -68,17 +68,16 @@ def plan_mirroring(
     cancel: CancelToken,
 ) -> Mirroring | None:
     """For the rest of an epoch, from `slot` on. Where a copy would pay but cannot be made, this warns."""
-    allowed = [files for files in storages if files.copies.mirror is None and not files.options.direct]
-    for files in allowed:
-        measure_seek_cost(files, cancel)
-    wanting = [files for files in allowed if files.plan.seek_bytes and files.copies.scattered_bytes]
-    nbytes = sum(files.copies.scattered_bytes for files in wanting)
-    if not nbytes:
-        return None
     draws_per_slot = 1
     if order.edges is not None and order.length:  # Each slot is a whole batch, so the first one's size stands for all.
         draws_per_slot = int(order.edges(np.array([1]))[0])
     draws = (order.length - slot) * draws_per_slot
+    allowed = [files for files in storages if files.copies.mirror is None and not files.options.direct]
+    measure_seek_cost(allowed, draws, cancel)
+    wanting = [files for files in allowed if files.plan.seek_bytes and files.copies.scattered_bytes]
+    nbytes = sum(files.copies.scattered_bytes for files in wanting)
+    if not nbytes:
+        return None
     seek_bytes = min(files.plan.seek_bytes for files in wanting)
     share = nbytes / sum(files.copies.scattered_bytes for files in storages)
     # Each machine fetches nearly everything, once for all of its ranks.

@@ -36,6 +36,8 @@ _PROBED_SAMPLES = 16
 def concat(readers: Iterable[Reader], *, offset_labels: bool = False) -> Reader:
     """A view of several readers, one after another. They may be of any formats whose fields agree.
 
+    Like any view, it leaves its parts open when it is closed.
+
     Args:
         readers: The parts. Their labels may be of different numeric types, and come as one that holds them all.
         offset_labels: Add to each part's labels the previous part's largest new label plus 1, so that no two parts

@@ -93,6 +93,12 @@ class Copies(Generic[Owner]):
                     if system.read_into(descriptor, into, offset) < len(into):
                         raise StorageError(errno.EIO, "its local copy was cut off", file.name)
 
+    def add_mirror(self, mirror: Mirror) -> None:
+        """The reader may have been closed since the copy was planned, and then nothing else would close the mirror."""
+        self.mirror = mirror
+        if self._is_closed:
+            mirror.close()
+
     def past_mirror(self, reads: Reads, cancel: CancelToken) -> Reads:
         """The reads that are left once the mirror has served what it can. Inflated files need none."""
         are_original = np.ones(len(reads.sizes), bool)

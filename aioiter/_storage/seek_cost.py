@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,26 +12,35 @@ from aioiter._core.cancel import CancelToken
 from aioiter._storage.files import Files
 from aioiter._storage.store import FileInfo
 
-_READS = 128
-_LEAST_FILE_BYTES = _READS << 16  # In a smaller file, the kernel's read-ahead would join the reads.
+_FEWEST_READS, _MOST_READS = 32, 128
+_BYTES_APART = 64 << 10  # Any closer, and the kernel's read-ahead would join the reads.
 _LEAST_SET_BYTES = 32 << 20  # A smaller set is soon read either way.
 _DEAR_SECONDS = 0.0005  # For one read among many. Below this, the measure is mostly noise.
 _LINK_BYTES_PER_SECOND = 100e6
 
 
-def measure_seek_cost(files: Files, cancel: CancelToken) -> None:
-    """If scattered reads prove dear, give the plan their `seek_bytes`. This takes a few round trips."""
-    is_unknown = files.plan.method == "hints" and not files.plan.seek_bytes and files.cache is None
-    if not is_unknown or files.copies.scattered_bytes < _LEAST_SET_BYTES:
+def measure_seek_cost(storages: Sequence[Files], draws: int, cancel: CancelToken) -> None:
+    """If scattered reads prove dear, give the plans their `seek_bytes`. `draws` is how many reads are to come.
+
+    This takes a few round trips, so the largest open file stands for all the parts of a concat.
+    """
+    unknown = [files for files in storages if _is_unknown(files)]
+    if draws < 4 * _MOST_READS or sum(files.copies.scattered_bytes for files in unknown) < _LEAST_SET_BYTES:
         return
-    file = max(list(files.versions.values()), key=lambda each: each.size)
-    if file.size < _LEAST_FILE_BYTES:
+    opened = [(files, file) for files in unknown for file in list(files.versions.values())]
+    measured, file = max(opened, key=lambda pair: pair[1].size)
+    if (count := min(file.size // _BYTES_APART, _MOST_READS)) < _FEWEST_READS:
         return
     # Latency alone does no harm, as reads overlap. So the time of a single read is taken off.
-    latency = _seconds(files, file, 1, cancel)
-    seconds = (_seconds(files, file, _READS, cancel) - latency) / _READS
+    latency = _seconds(measured, file, 1, cancel)
+    seconds = (_seconds(measured, file, count, cancel) - latency) / count
     if seconds >= _DEAR_SECONDS:
-        files.plan = replace(files.plan, seek_bytes=int(seconds * _LINK_BYTES_PER_SECOND))
+        for files in unknown:
+            files.plan = replace(files.plan, seek_bytes=int(seconds * _LINK_BYTES_PER_SECOND))
+
+
+def _is_unknown(files: Files) -> bool:
+    return files.plan.method == "hints" and not files.plan.seek_bytes and files.cache is None
 
 
 def _seconds(files: Files, file: FileInfo, count: int, cancel: CancelToken) -> float:

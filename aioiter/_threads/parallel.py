@@ -48,9 +48,12 @@ class _SharedSteps(Generic[T]):
             helper.cancel()
         results, self._results = self._results, []  # A helper that is still queued must keep nothing alive.
         del self._step
-        if self._errors:
-            raise self._errors.pop(min(self._errors))
-        return results
+        try:
+            if self._errors:
+                raise self._errors[min(self._errors)]
+            return results
+        finally:
+            self._errors.clear()  # Their tracebacks lead back here, and that cycle would keep the steps' readers open.
 
     def _work(self, _: CancelToken) -> None:
         with self._lock:

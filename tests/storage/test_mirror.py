@@ -1,7 +1,6 @@
 """A shuffle copies slow storage where that pays, and gives the same batches either way."""
 
 import errno
-import gc
 import itertools
 import logging
 import shutil
@@ -10,6 +9,7 @@ import pytest
 
 import aioiter
 from aioiter import Batcher, ReadOptions, RecordReader
+from aioiter._batching.mirroring import Mirroring
 from aioiter._storage.local.mounts import is_real_disk
 from tests.support.running import eventually, linux_only, need
 
@@ -122,13 +122,6 @@ def test_a_copy_that_fails_costs_no_batch(tmp_path, url, monkeypatch, caplog, fa
     assert ("goes on with direct reads" in caplog.text) == (fault == "full")
 
 
-@pytest.fixture
-def no_collector():
-    gc.disable()
-    yield
-    gc.enable()
-
-
 @pytest.mark.parametrize("taken", [1, 3, 5])
 def test_the_copy_goes_at_once_after_an_outage(tmp_path, url, bucket, no_collector, taken):
     with RecordReader(url, options=ReadOptions(retry_seconds=0.1)) as reader:
@@ -140,4 +133,15 @@ def test_the_copy_goes_at_once_after_an_outage(tmp_path, url, bucket, no_collect
                 found += labels([batch])
         bucket.fail(0)
         assert found + labels(batcher) == order() and pieces(tmp_path)
+    eventually(lambda: not pieces(tmp_path))
+
+
+def test_a_part_that_is_closed_before_the_copy_begins_does_not_keep_it(tmp_path, url, monkeypatch):
+    planned, begin = [], Mirroring.begin
+    monkeypatch.setattr(Mirroring, "begin", lambda self: planned.append(self))
+    with RecordReader(url) as one:
+        with RecordReader(url) as other, Batcher(aioiter.concat([one, other]), 20, shuffle=True) as batcher:
+            labels(itertools.islice(batcher, 40))
+        begin(planned[0])
+        assert labels(Batcher(one, 20, shuffle=True)) == order() and pieces(tmp_path)
     eventually(lambda: not pieces(tmp_path))

@@ -1,10 +1,11 @@
 """A shuffle copies a network file system only if that serves few reads at once."""
 
+import contextlib
 import itertools
 
 import pytest
 
-from aioiter import Batcher, ReadOptions, RecordReader
+from aioiter import Batcher, ReadOptions, RecordReader, concat
 from tests.support.files import content, numbered
 
 COUNT, SIZE = 4000, 9000
@@ -32,3 +33,17 @@ def test_a_narrow_mount_is_copied(tmp_path, mount, remote, monkeypatch, link, op
             assert batch["data"] == [content(at, SIZE) for at in batch.index.tolist()]
         plan = batcher.statistics().read_plan
     assert (plan.method, plan.local_copy) == ("hints", is_copied)
+
+
+def test_the_small_parts_of_a_concat_count_together(tmp_path, mount, remote, monkeypatch):
+    monkeypatch.setattr("aioiter._batching.mirroring.is_real_disk", lambda folder: True)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    for number in range(10):
+        numbered(remote / f"{number}.rec", COUNT // 10, SIZE)
+    folder = mount(latency_ms=10, queue=2).path
+    with contextlib.ExitStack() as stack:
+        parts = [stack.enter_context(RecordReader(folder / f"{number}.rec")) for number in range(10)]
+        batcher = stack.enter_context(Batcher(concat(parts), 8, shuffle=True, prefetch_bytes=0))
+        for batch in itertools.islice(batcher, 30):
+            assert batch["data"] == [content(at % (COUNT // 10), SIZE) for at in batch.index.tolist()]
+        assert batcher.statistics().read_plan.local_copy
