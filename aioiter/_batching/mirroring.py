@@ -6,7 +6,7 @@ import contextlib
 import logging
 import math
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -38,23 +38,20 @@ _SLOW_STEP_BYTES = 256 << 20  # A step that costs this much takes seconds.
 class Mirroring:
     """A planned copy. It waits until direct reads have cost an eighth of it, so that a few batches do not start it."""
 
-    def __init__(
-        self, name: object, storages: list[Files], make_scratch: Callable[[], Scratch], step_cost: int
-    ) -> None:
-        self._name, self._storages, self._make_scratch = name, storages, make_scratch
-        self._nbytes = sum(files.copies.scattered_bytes for files in storages)
+    def __init__(self, name: object, storages: list[Files], folder: MirrorFolder, step_cost: int) -> None:
+        self._name, self._storages, self._folder = name, storages, folder
+        self._nbytes = folder.missing_bytes
         self.after_steps = max(LOOK_STEPS, math.ceil(self._nbytes / 8 / step_cost))
         if step_cost >= max(_SLOW_STEP_BYTES, self._nbytes / 2):  # Even a few steps would cost as much as the copy.
             self.after_steps = 0
 
     def begin(self) -> None:
         """This does no I/O."""
-        folder = MirrorFolder(self._make_scratch, self._nbytes)
         for files in self._storages:
             if files.copies.mirror is None:
                 request_bytes = files.options.request_bytes or max(files.plan.request_bytes, _REQUEST_BYTES)
                 plan = replace(files.plan, request_bytes=request_bytes)
-                files.copies.add_mirror(Mirror(folder, files.store_of, plan))
+                files.copies.add_mirror(Mirror(self._folder, files.store_of, plan))
         message = "%s: small reads are slow there, so the shuffle copies its %s MB to TMPDIR while the reader is open"
         in_background(partial(_log.info, message, self._name, f"{self._nbytes / 1e6:,.0f}"))
 
@@ -96,7 +93,7 @@ def plan_mirroring(
         obstacle = str(error)
     if obstacle is None:
         step_cost = math.ceil(schedule.batch_size * draws_per_slot * share * ranks * seek_bytes)
-        return Mirroring(handle.name, wanting, make_scratch, step_cost)
+        return Mirroring(handle.name, wanting, MirrorFolder(make_scratch, nbytes), step_cost)
     if gain >= _CRAWLING_GAIN:
         cause = f"the data set's {nbytes / 1e6:,.0f} MB cannot be copied to the local disk, as {obstacle}"
         _warn(handle, wanting, cause, ", or make room for the copy")

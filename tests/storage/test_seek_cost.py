@@ -11,6 +11,12 @@ from tests.support.files import content, numbered
 COUNT, SIZE = 4000, 9000
 
 
+@pytest.fixture(autouse=True)
+def room_for_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr("aioiter._batching.mirroring.is_real_disk", lambda folder: True)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+
 @pytest.mark.parametrize(
     ("link", "options", "is_copied"),
     [
@@ -19,9 +25,7 @@ COUNT, SIZE = 4000, 9000
         ({"latency_ms": 1}, {}, False),
     ],
 )
-def test_a_narrow_mount_is_copied(tmp_path, mount, remote, monkeypatch, link, options, is_copied):
-    monkeypatch.setattr("aioiter._batching.mirroring.is_real_disk", lambda folder: True)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+def test_a_narrow_mount_is_copied(mount, remote, monkeypatch, link, options, is_copied):
     # The narrow link takes 5 ms a read. A busy machine must not make the wide one seem as slow.
     monkeypatch.setattr("aioiter._storage.seek_cost._DEAR_SECONDS", 0.003)
     numbered(remote / "a.rec", COUNT, SIZE)
@@ -35,9 +39,7 @@ def test_a_narrow_mount_is_copied(tmp_path, mount, remote, monkeypatch, link, op
     assert (plan.method, plan.local_copy) == ("hints", is_copied)
 
 
-def test_the_small_parts_of_a_concat_count_together(tmp_path, mount, remote, monkeypatch):
-    monkeypatch.setattr("aioiter._batching.mirroring.is_real_disk", lambda folder: True)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+def test_the_small_parts_of_a_concat_count_together(mount, remote):
     for number in range(10):
         numbered(remote / f"{number}.rec", COUNT // 10, SIZE)
     folder = mount(latency_ms=10, queue=2).path
