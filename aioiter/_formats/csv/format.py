@@ -15,7 +15,7 @@ import numpy as np
 from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_schemas import arrow_errors, wanted_names
 from aioiter._formats.csv.inference import Inference, converted
-from aioiter._formats.csv.rows import TITLE_ADVICE, Dialect, Heading, StrayQuote, UnevenRow, parse_heading
+from aioiter._formats.csv.rows import TITLE_ADVICE, Dialect, Heading, MalformedRow, parse_heading
 from aioiter._formats.format import Blocks, Chosen, File
 from aioiter._formats.table import Table
 from aioiter._formats.text import blocks_of, errors_by_line, last_line_end
@@ -50,13 +50,13 @@ class Csv(Table):
         """Many programs write TSV with no quoting at all, and its cells then start with anything."""
         try:
             return heading, self._survey(file, heading, wanted)
-        except (StrayQuote, UnevenRow) as error:
+        except MalformedRow as error:
             if heading.dialect.separator != "\t":
                 raise
             plain = heading._replace(dialect=heading.dialect._replace(has_quotes=False))
             try:
                 return plain, self._survey(file, plain, wanted)
-            except UnevenRow as plain_error:
+            except MalformedRow as plain_error:
                 # The reading that gets further is the likelier one, so its error names the line to mend.
                 raise max(plain_error, error, key=lambda each: each.offset or 0) from None
 
@@ -137,7 +137,7 @@ def _parse(block: bytes, heading: Heading, wanted: list[str]) -> dict[Any, Any]:
         reason = f"the row has {counts[row]:,} {'cell' if counts[row] == 1 else 'cells'}, but the heading has {count:,}"
         if counts[row] > count:
             reason += f". Put quotes around a cell that holds {dialect.separator!r}. {TITLE_ADVICE}"
-        raise UnevenRow(reason, offset=int(starts[row]))
+        raise MalformedRow(reason, offset=int(starts[row]))
     numbers = {name: at for at, name in reversed(list(enumerate(heading.names)))}
     chosen: dict[Any, str] = {name: str(numbers[name]) for name in wanted} | {at: str(at) for at in heading.nameless}
     if not len(starts):

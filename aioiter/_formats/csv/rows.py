@@ -24,12 +24,8 @@ _NUMBER = re.compile(r" *-?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)? *", re.IGNORECASE)
 TITLE_ADVICE = "If a title stands above the heading, remove it"
 
 
-class StrayQuote(FormatError):
-    """A cell starts with a quote, but does not end with one."""
-
-
-class UnevenRow(FormatError):
-    """A row has more or fewer cells than the heading."""
+class MalformedRow(FormatError):
+    """A row has a stray quote or the wrong number of cells, so it may be sound if quotes are taken as text."""
 
 
 class Dialect(NamedTuple):
@@ -63,7 +59,7 @@ class Dialect(NamedTuple):
         is_sound = _is_among(content[quotes[1::2] + 1], [_QUOTE, ord(self.separator), *_LINE_ENDS])
         if not is_sound.all() or len(quotes) % 2:
             start = quotes[-1] if is_sound.all() else quotes[2 * is_sound.argmin()]
-            raise StrayQuote(
+            raise MalformedRow(
                 'a cell starts with a quote, but does not end with one. Within quotes, a quote is written ""',
                 offset=int(start),
             )
