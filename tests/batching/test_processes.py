@@ -246,12 +246,14 @@ def test_global_generators_differ_from_batch_to_batch_and_not_with_the_workers()
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT, None])
 def test_nothing_is_left_when_the_parent_ends_with_a_hung_transform(ending):
     code = """
-        import aioiter, numpy, sys
+        import aioiter, numpy, select, sys
         from tests.support import transforms
         both = [transforms.FailAt(2, "hang"), transforms.with_pid]
         batcher = aioiter.Batcher(aioiter.ArrayReader(numpy.arange(9)), 1, transform=both, processes=True, workers=1)
         print(next(batcher).label[0][0], next(batcher).index[0])
-        sys.stdin.read()
+        # Python sees a signal that comes just before a blocking call only when that call returns.
+        while not select.select([sys.stdin], [], [], 0.1)[0]:
+            pass
     """
     with started_script(code, cwd=ROOT, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
         status = Path(f"/proc/{parent.stdout.readline().split()[0]}/stat")
