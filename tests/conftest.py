@@ -49,6 +49,15 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def stragglers_only_where_asked(request):
+    """A pause of 40 ms makes the client send requests twice, which would upset any test that counts or scripts them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("stragglers"):
+            patch.setattr("aioiter._storage.remote.pacing._SPARE_COPIES", 0)
+        yield
+
+
 @pytest.fixture
 def rec(tmp_path):
     """100 small records with an index."""

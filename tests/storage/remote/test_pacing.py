@@ -1,3 +1,5 @@
+import pytest
+
 from aioiter._storage.remote.pacing import Pacing
 
 
@@ -15,6 +17,7 @@ def test_throttling_halves_the_depth_once_a_burst_and_success_restores_it():
     assert pacing.depth == 64
 
 
+@pytest.mark.stragglers
 def test_copies_are_for_late_requests_and_are_rationed():
     pacing = Pacing(64)
     pacing.succeeded(100, 0.03)

@@ -108,10 +108,20 @@ def test_a_lasting_outage_names_the_file_and_does_not_pass_for_an_absent_index(b
         len(RecordReader(f"{address}/a.rec", options=ReadOptions(retry_seconds=0.2)))
 
 
+@pytest.mark.stragglers
 def test_a_straggler_is_sent_again(bucket, url):
     len(reader := RecordReader(url))
     bucket.tail(100, ms=3_600_000)
     assert sorted(real_labels(Batcher(reader, 25, shuffle=True))) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("shuffle", [False, True, BlockShuffle(100_000, 1_000_000)])
+def test_the_batches_are_the_same_whichever_copy_of_a_request_wins(bucket, url, shuffle, monkeypatch):
+    copied = []
+    monkeypatch.setattr("aioiter._storage.remote.pacing.Pacing.should_copy", lambda *_: copied.append(True) or True)
+    bucket.tail(3, ms=20)
+    assert epoch(RecordReader(url), shuffle) == epoch(RecordReader(bucket.folder / "a.rec"), shuffle)
+    assert copied
 
 
 def test_throttling_lowers_the_depth(bucket, url):
