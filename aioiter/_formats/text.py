@@ -16,6 +16,10 @@ _BLOCK_BYTES, _MOST_ROW_BYTES = 1 << 20, 64 << 20
 _STRING_BYTES = 60  # What Python needs for a string, beside its characters.
 
 
+class MalformedRow(FormatError):
+    """A row has no end, a stray quote or the wrong number of cells, so it may be sound if quotes are taken as text."""
+
+
 class Text(Format):
     """A line ends in LF, CRLF or CR. A blank one is a row too."""
 
@@ -62,7 +66,7 @@ def blocks_of(file: File, last_end: Callable[[bytes], int]) -> Iterator[tuple[in
                 offset, held, size = offset + end, held[end:], _BLOCK_BYTES
             elif (size := 2 * size) > _MOST_ROW_BYTES:
                 reason = f"the row is longer than {_MOST_ROW_BYTES:,} bytes, or has a quote that is never closed"
-                raise FormatError(reason, offset=offset)
+                raise MalformedRow(reason, offset=offset)
     if held:
         yield offset, _checked(held, offset)
 

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import random
 
 import pytest
@@ -151,3 +152,51 @@ def test_a_tsv_that_is_whole_only_without_quoting_is_read_so(tmp_path, rows):
 def test_a_short_row_of_a_tsv_is_named_with_quoting_or_without(tmp_path, second):
     with pytest.raises(FormatError, match=r"line 4: the row has 1 cell"):
         len(saved(tmp_path, f"a\tb\n{second}\nz\t2\nshort\n", "a.tsv"))
+
+
+def as_tsv(rows, **options):
+    csv.writer(text := io.StringIO(), delimiter="\t", **options).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize(("text", "quoting"), [('say "hi" now', csv.QUOTE_MINIMAL), ("hi", csv.QUOTE_ALL)])
+@pytest.mark.parametrize("damage", ['7\t"cut o', '7\t"Stop," he said', '"p\tq"'])
+@pytest.mark.parametrize("before", [0, 50])
+def test_damage_in_a_quoted_tsv_is_named_and_changes_no_other_row(tmp_path, text, quoting, damage, before):
+    lines = as_tsv([("id", "text"), *enumerate([text] * 50)], quoting=quoting).splitlines()
+    lines.insert(before + 1, damage)
+    with pytest.raises(FormatError, match=f"line {before + 2}: (a cell starts with a quote|the row has 1 cell)"):
+        len(saved(tmp_path, "\n".join(lines), "a.tsv"))
+
+
+@pytest.mark.parametrize(("last", "quoting"), [('say "hi"', csv.QUOTE_MINIMAL), ("c", csv.QUOTE_ALL)])
+def test_a_lone_column_keeps_its_line_breaks_where_the_writer_shows_that_it_quotes(tmp_path, last, quoting):
+    content = as_tsv([["text"], ["a\nb"], [last]], quoting=quoting)
+    assert saved(tmp_path, content, "a.tsv")["text"].tolist() == ["a\nb", last]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("id", '"text'), ("x", 'a"'), ("y", '"b" c')],
+        [('"Best" pick', "b"), ("x", "y")],
+        [('"a', "b"), ("x", "y")],
+        [("a", "b"), ('"Go," he said "now"', 'x = ""'), ("x", '5" pipe')],
+    ],
+)
+def test_a_tsv_with_no_quoting_has_none_in_its_heading_either(tmp_path, rows):
+    data = saved(tmp_path, "".join("\t".join(row) + "\n" for row in rows), "a.tsv")
+    assert [tuple(data.columns), *(tuple(row.values()) for row in data)] == rows
+
+
+def test_a_short_line_does_not_let_two_stray_quotes_swallow_the_rows_between_them(tmp_path):
+    rows = "1\tx\n" * 20
+    with pytest.raises(FormatError, match=r"line 2: .* one row or several"):
+        len(saved(tmp_path, f'id\ttext\n0\t"a\n{rows}short\n{rows}2\t5"\n', "a.tsv"))
+
+
+def test_an_open_quote_in_a_tsv_may_be_any_distance_from_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr("aioiter._formats.text._BLOCK_BYTES", 64)
+    monkeypatch.setattr("aioiter._formats.text._MOST_ROW_BYTES", 256)
+    data = saved(tmp_path, 'id\ttext\n0\t"Stop\n' + "1\tx\n" * 200, "a.tsv")
+    assert data["text"].tolist() == ['"Stop'] + ["x"] * 200

@@ -15,10 +15,11 @@ import numpy as np
 from aioiter._core.errors import FormatError
 from aioiter._formats.arrow_schemas import arrow_errors, wanted_names
 from aioiter._formats.csv.inference import Inference, converted
-from aioiter._formats.csv.rows import TITLE_ADVICE, Dialect, Heading, MalformedRow, parse_heading
+from aioiter._formats.csv.quoting import QuotingSigns
+from aioiter._formats.csv.rows import TITLE_ADVICE, Heading, parse_heading
 from aioiter._formats.format import Blocks, Chosen, File
 from aioiter._formats.table import Table
-from aioiter._formats.text import blocks_of, errors_by_line, last_line_end
+from aioiter._formats.text import MalformedRow, blocks_of, errors_by_line, last_line_end
 
 _Block: TypeAlias = tuple[int, int, int]  # Its offset, its size and its number of rows.
 
@@ -35,44 +36,50 @@ class Csv(Table):
         return name.lower().endswith((".csv", ".tsv", ".tab"))
 
     def index(self, file: File) -> Blocks:
-        with errors_by_line(file), arrow_errors("the file is no CSV") as pyarrow:
-            heading = _read_heading(file)
-            names = [name for at, name in enumerate(heading.names) if at not in heading.nameless]
-            texts = pyarrow.schema(dict.fromkeys(names, pyarrow.string()))
-            facts = self._facts_of(texts)
-            wanted = wanted_names(texts, self.inputs)
-            heading, found = self._survey_either_way(file, heading, wanted)
+        with errors_by_line(file), arrow_errors("the file is no CSV"):
+            heading = _read_heading(file, has_quotes=True)
+            try:
+                blocks, signs = self._index_under(heading, file)
+            except MalformedRow as error:
+                if heading.dialect.separator != "\t" or heading.is_quoted:
+                    raise
+                return self._index_without_quoting(file, error)
+            signs.require_sure_rows()
+            return blocks
+
+    def _index_without_quoting(self, file: File, error: MalformedRow) -> Blocks:
+        """For a TSV whose cells may start with anything. `error` is what reading it with quoting gave."""
+        try:
+            blocks, signs = self._index_under(_read_heading(file, has_quotes=False), file)
+        except MalformedRow as plain_error:
+            # The reading that gets further is the likelier one, so its error names the line to mend.
+            raise max(plain_error, error, key=lambda each: each.offset or 0) from None
+        if signs.show_quoting:  # It is a damaged file, in which every quoted cell would now be wrong.
+            raise error
+        return blocks
+
+    def _index_under(self, heading: Heading, file: File) -> tuple[Blocks, QuotingSigns]:
+        import pyarrow
+
+        names = [name for at, name in enumerate(heading.names) if at not in heading.nameless]
+        texts = pyarrow.schema(dict.fromkeys(names, pyarrow.string()))
+        facts = self._facts_of(texts)
+        wanted = wanted_names(texts, self.inputs)
+        found = self._survey(file, heading, wanted, signs := QuotingSigns(heading))
         offsets, sizes, rows = zip(*found, strict=True) if found else ((), (), ())
         row_bytes = file.size * len(wanted) // max(sum(rows) * len(names), 1) + 8 * len(wanted) + 1
-        return facts._replace(offsets=offsets, sizes=sizes, rows=rows, row_bytes=row_bytes, about=(heading, texts))
+        blocks = facts._replace(offsets=offsets, sizes=sizes, rows=rows, row_bytes=row_bytes, about=(heading, texts))
+        return blocks, signs
 
-    def _survey_either_way(self, file: File, heading: Heading, wanted: list[str]) -> tuple[Heading, list[_Block]]:
-        """Many programs write TSV with no quoting at all, and its cells then start with anything."""
-        try:
-            return heading, self._survey(file, heading, wanted)
-        except MalformedRow as error:
-            if heading.dialect.separator != "\t":
-                raise
-            plain = heading._replace(dialect=heading.dialect._replace(has_quotes=False))
-            try:
-                return plain, self._survey(file, plain, wanted)
-            except MalformedRow as plain_error:
-                # The reading that gets further is the likelier one, so its error names the line to mend.
-                raise max(plain_error, error, key=lambda each: each.offset or 0) from None
-
-    def _survey(self, file: File, heading: Heading, wanted: list[str]) -> list[_Block]:
+    def _survey(self, file: File, heading: Heading, wanted: list[str], signs: QuotingSigns) -> list[_Block]:
         found = []
-        may_be_unquoted = heading.dialect == Dialect("\t", has_quotes=True)
-        joined: list[int] = []  # Where rows span lines, though each line would be a whole row without quoting.
         for offset, block in blocks_of(file, heading.dialect.last_end):
             offset, block = _from(heading.start, offset, block)
-            if may_be_unquoted and b'"' in block:
-                starts = heading.dialect.starts_of_joined_rows(block, len(heading.names))
-                may_be_unquoted = starts is not None
-                joined = [] if starts is None else joined or (offset + starts).tolist()
-            offset, block = _from(heading.end, offset, block)
             with _errors_from(offset):
                 heading.dialect.require_closed_quotes(block)
+            signs.learn(offset, block)
+            offset, block = _from(heading.end, offset, block)
+            with _errors_from(offset):
                 cells = _parse(block, heading, wanted)
                 _require_nameless_empty(cells, heading, offset)
                 for name in wanted:
@@ -82,12 +89,6 @@ class Csv(Table):
                         self._inference.learn(name, cells[name])
             if count := len(cells[wanted[0]] if wanted else heading.dialect.rows(block)[0]):
                 found.append((offset, len(block), count))
-        if joined:
-            raise FormatError(
-                "a quote opens here and closes on a later line, but each line is also a whole row, so they may be one "
-                "row or several. Save the table with commas, or as JSON Lines",
-                offset=joined[0],
-            )
         return found
 
     def _types_for(self, schema: Any) -> dict[str, Any]:
@@ -107,10 +108,11 @@ def _from(start: int, offset: int, block: bytes) -> tuple[int, bytes]:
     return offset + skipped, block[skipped:]
 
 
-def _read_heading(file: File) -> Heading:
+def _read_heading(file: File, *, has_quotes: bool) -> Heading:
     offset, block = next(blocks_of(file, last_line_end), (0, b""))
+    is_tsv = not has_quotes or bool(re.search(r"\.(tsv|tab)(\.\w+)?$", file.name.lower()))
     with _errors_from(offset):
-        heading = parse_heading(block, is_tsv=bool(re.search(r"\.(tsv|tab)(\.\w+)?$", file.name.lower())))
+        heading = parse_heading(block, is_tsv=is_tsv, has_quotes=has_quotes)
     return heading._replace(start=heading.start + offset, end=heading.end + offset)
 
 
@@ -136,7 +138,8 @@ def _parse(block: bytes, heading: Heading, wanted: list[str]) -> dict[Any, Any]:
         row = misfits[0]
         reason = f"the row has {counts[row]:,} {'cell' if counts[row] == 1 else 'cells'}, but the heading has {count:,}"
         if counts[row] > count:
-            reason += f". Put quotes around a cell that holds {dialect.separator!r}. {TITLE_ADVICE}"
+            remedy = "Put quotes around" if dialect.has_quotes else "This file has no quoting, so change"
+            reason += f". {remedy} a cell that holds {dialect.separator!r}. {TITLE_ADVICE}"
         raise MalformedRow(reason, offset=int(starts[row]))
     numbers = {name: at for at, name in reversed(list(enumerate(heading.names)))}
     chosen: dict[Any, str] = {name: str(numbers[name]) for name in wanted} | {at: str(at) for at in heading.nameless}

@@ -6,12 +6,13 @@ import csv
 import io
 import re
 from collections import Counter
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from aioiter._core.arrays import NO_POSITIONS, Array, Indices
 from aioiter._core.errors import FormatError
+from aioiter._formats.text import MalformedRow
 
 _QUOTE, _LINE_ENDS = ord('"'), list(b"\r\n")
 _SEPARATORS = "\t;,"  # The first wins a tie, as it is the least likely to be part of a name.
@@ -20,12 +21,10 @@ _SEPARATOR_LINE = re.compile(rb'"?sep=([\t;,|])"?[\r\n]+')  # Excel's way of nam
 # Before the separator is known, a quote opens a cell after any of them.
 _QUOTED = re.compile(rb'(?<![^\t;,|\r\n])"[^"]*(?:""[^"]*)*"')
 _HEADING = re.compile(rb"(?:%s|[^\r\n])*" % _QUOTED.pattern)
+_LINE = re.compile(rb"[^\r\n]*")
+_QUOTED_NAME = re.compile(r'"[^"\r\n]*"')
 _NUMBER = re.compile(r" *-?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)? *", re.IGNORECASE)
 TITLE_ADVICE = "If a title stands above the heading, remove it"
-
-
-class MalformedRow(FormatError):
-    """A row has a stray quote or the wrong number of cells, so it may be sound if quotes are taken as text."""
 
 
 class Dialect(NamedTuple):
@@ -64,14 +63,15 @@ class Dialect(NamedTuple):
                 offset=int(start),
             )
 
-    def starts_of_joined_rows(self, block: bytes, cells: int) -> Indices | None:
-        """Of those that span lines. None if some line is no whole row by itself, which proves that quotes count."""
-        plain = self._replace(has_quotes=False)
-        line_starts, line_ends, _ = plain.rows(block)
-        if (plain.cell_counts(block, line_starts, line_ends) != cells).any():
-            return None
-        starts, ends, _ = self.rows(block)
-        return starts[ends > line_ends[line_starts.searchsorted(starts)]]
+    def inner_quote_counts(self, block: bytes) -> tuple[int, int]:
+        """How many quotes within the text of cells are doubled, and how many stand alone."""
+        content = np.frombuffer(block + b"\n\n", np.uint8)
+        places = np.flatnonzero(content == _QUOTE)
+        before, after, edges = content[places - 1], content[places + 1], [ord(self.separator), *_LINE_ENDS]
+        is_empty_cell = _is_among(before, edges) & _is_among(content[places + 2], edges)
+        is_doubled = (after == _QUOTE) & ~is_empty_cell
+        is_lone = ~_is_among(before, [_QUOTE, *edges]) & ~_is_among(after, [_QUOTE, *edges])
+        return int(is_doubled.sum()), int(is_lone.sum())
 
     def _outside_quotes(self, content: Array, characters: list[int]) -> Indices:
         places = np.flatnonzero(_is_among(content, characters))
@@ -101,6 +101,7 @@ class Heading(NamedTuple):
     names: list[str]
     start: int
     end: int
+    is_quoted: bool  # Whether all of its names stand in quotes.
 
     @property
     def nameless(self) -> list[int]:
@@ -108,13 +109,13 @@ class Heading(NamedTuple):
         return [at for at, name in enumerate(self.names) if at and not name.strip()]
 
 
-def parse_heading(block: bytes, *, is_tsv: bool) -> Heading:
+def parse_heading(block: bytes, *, is_tsv: bool, has_quotes: bool) -> Heading:
     named = _SEPARATOR_LINE.match(block)
     start = _end_of(_BLANK_LINES, block, named.end() if named else 0)
-    end = _end_of(_HEADING, block, start)
+    end = _end_of(_HEADING if has_quotes else _LINE, block, start)
     if not (line := block[start:end].decode(errors="replace")):
         raise FormatError("the file is empty: it has no heading", offset=0)
-    bare = _QUOTED.sub(b"", block[start:end]).decode(errors="replace")
+    bare = _QUOTED.sub(b"", block[start:end]).decode(errors="replace") if has_quotes else line
     separator = "\t" if is_tsv and "\t" in bare else max(_SEPARATORS, key=bare.count)
     if named:
         separator = named[1].decode()
@@ -123,8 +124,9 @@ def parse_heading(block: bytes, *, is_tsv: bool) -> Heading:
     if separator not in bare and not named:
         separator = "\t" if is_tsv else ","
         _require_one_column(block[end:], start, "" if is_tsv else "\t;")
+    quoting: Final = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
     try:
-        names = next(csv.reader(io.StringIO(line, newline=""), delimiter=separator))
+        names = next(csv.reader(io.StringIO(line, newline=""), delimiter=separator, quoting=quoting))
     except csv.Error as error:
         raise FormatError(f"this is no heading: {error}", offset=start) from None
     if repeated := [name for name, count in Counter(names).items() if count > 1 and name.strip()]:
@@ -133,7 +135,8 @@ def parse_heading(block: bytes, *, is_tsv: bool) -> Heading:
     is_row = len(numbers) == len(names) or 2 * sum("." in each for each in numbers) > len(names)
     if is_row and names != list(map(str, range(len(names)))):  # pandas numbers the columns that have no names.
         raise FormatError("the file starts with numbers; add a heading that names its columns", offset=start)
-    return Heading(Dialect(separator, has_quotes=True), names, start, end)
+    is_quoted = all(map(_QUOTED_NAME.fullmatch, line.split(separator)))
+    return Heading(Dialect(separator, has_quotes), names, start, end, is_quoted)
 
 
 def _end_of(pattern: re.Pattern[bytes], block: bytes, start: int) -> int:
