@@ -73,6 +73,14 @@ def no_collector():
 
 
 @pytest.fixture
+def room_for_a_copy(tmp_path, monkeypatch):
+    """Local copies go to `tmp_path / "tmp"`, which counts as a real disk."""
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr("aioiter._batching.mirroring.is_real_disk", lambda folder: True)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+
+
+@pytest.fixture
 def no_renames(monkeypatch):
     """Renaming fails, as it does on some mounts of buckets."""
 

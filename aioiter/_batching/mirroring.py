@@ -51,7 +51,8 @@ class Mirroring:
             if files.copies.mirror is None:
                 request_bytes = files.options.request_bytes or max(files.plan.request_bytes, _REQUEST_BYTES)
                 plan = replace(files.plan, request_bytes=request_bytes)
-                files.copies.add_mirror(Mirror(self._folder, files.store_of, plan))
+                files.copies.mirror = Mirror(self._folder, files.store_of, plan)
+                files.copies.close_along(files.copies.mirror)
         message = "%s: small reads are slow there, so the shuffle copies its %s MB to TMPDIR while the reader is open"
         in_background(partial(_log.info, message, self._name, f"{self._nbytes / 1e6:,.0f}"))
 

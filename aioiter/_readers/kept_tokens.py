@@ -46,7 +46,7 @@ class KeptTokens:
         self._lock = process_lock()
         self.has_room = True
         for files in storages:
-            files.copies.closed_along.add(self)
+            files.copies.close_along(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptTokens, (self._count, self._storages)

@@ -54,8 +54,7 @@ class Copies(Generic[Owner]):
         self._is_closed = False
         self.scattered_bytes = 0  # The size of the original files, if a shuffle reads them a sample at a time.
         self.mirror: Mirror | None = None
-        # These are copies that views keep, which `close` also closes.
-        self.closed_along: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._closed_along: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def __len__(self) -> int:
         return len(self._recipes)
@@ -93,11 +92,11 @@ class Copies(Generic[Owner]):
                     if system.read_into(descriptor, into, offset) < len(into):
                         raise StorageError(errno.EIO, "its local copy was cut off", file.name)
 
-    def add_mirror(self, mirror: Mirror) -> None:
-        """The reader may have been closed since the copy was planned, and then nothing else would close the mirror."""
-        self.mirror = mirror
+    def close_along(self, copy: Any) -> None:
+        """Close another local copy with these: now, if the reader has been closed since that copy was planned."""
+        self._closed_along.add(copy)
         if self._is_closed:
-            mirror.close()
+            copy.close()
 
     def past_mirror(self, reads: Reads, cancel: CancelToken) -> Reads:
         """The reads that are left once the mirror has served what it can. Inflated files need none."""
@@ -113,7 +112,7 @@ class Copies(Generic[Owner]):
 
     def close(self) -> None:
         self._is_closed = True
-        for other in filter(None, [self.mirror, *self.closed_along]):
+        for other in list(self._closed_along):
             other.close()
         if self._scratch.value is not None:
             self._scratch.value.close()

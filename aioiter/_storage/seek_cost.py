@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +13,7 @@ import numpy as np
 
 from aioiter._core.cancel import CancelToken
 from aioiter._storage.files import Files
+from aioiter._storage.local.mounts import device_of
 from aioiter._storage.store import FileInfo
 
 _FEWEST_READS, _MOST_READS = 32, 128
@@ -20,14 +24,30 @@ _LINK_BYTES_PER_SECOND = 100e6
 
 
 def measure_seek_cost(storages: Sequence[Files], draws: int, cancel: CancelToken) -> None:
-    """If scattered reads prove dear, give the plans their `seek_bytes`. `draws` is how many reads are to come.
-
-    This takes a few round trips, so the largest open file stands for all the parts of a concat.
-    """
-    unknown = [files for files in storages if _is_unknown(files)]
-    if draws < 4 * _MOST_READS or sum(files.copies.scattered_bytes for files in unknown) < _LEAST_SET_BYTES:
+    """If scattered reads prove dear, give the plans their `seek_bytes`. `draws` is how many reads are to come."""
+    if draws < 4 * _MOST_READS:
         return
-    opened = [(files, file) for files in unknown for file in list(files.versions.values())]
+    mount_of = functools.cache(_mount_of)
+    by_mount: defaultdict[int | None, list[Files]] = defaultdict(list)
+    for files in filter(_is_unknown, storages):
+        path = os.path.join(files.folder, next(iter(files.versions)))
+        by_mount[mount_of(os.path.dirname(path))].append(files)
+    for parts in by_mount.values():
+        if sum(files.copies.scattered_bytes for files in parts) >= _LEAST_SET_BYTES:
+            _measure(parts, cancel)
+
+
+def _mount_of(folder: str) -> int | None:
+    """None during an outage, which is left for the reads to wait out."""
+    try:
+        return device_of(folder)
+    except OSError:
+        return None
+
+
+def _measure(parts: list[Files], cancel: CancelToken) -> None:
+    """This takes a few round trips, so the largest open file stands for all the parts of a concat on one mount."""
+    opened = [(files, file) for files in parts for file in list(files.versions.values())]
     measured, file = max(opened, key=lambda pair: pair[1].size)
     if (count := min(file.size // _BYTES_APART, _MOST_READS)) < _FEWEST_READS:
         return
@@ -35,12 +55,13 @@ def measure_seek_cost(storages: Sequence[Files], draws: int, cancel: CancelToken
     latency = _seconds(measured, file, 1, cancel)
     seconds = (_seconds(measured, file, count, cancel) - latency) / count
     if seconds >= _DEAR_SECONDS:
-        for files in unknown:
+        for files in parts:
             files.plan = replace(files.plan, seek_bytes=int(seconds * _LINK_BYTES_PER_SECOND))
 
 
 def _is_unknown(files: Files) -> bool:
-    return files.plan.method == "hints" and not files.plan.seek_bytes and files.cache is None
+    is_network = files.plan.method == "hints" and not files.plan.seek_bytes
+    return is_network and files.cache is None and bool(files.versions)
 
 
 def _seconds(files: Files, file: FileInfo, count: int, cancel: CancelToken) -> float:

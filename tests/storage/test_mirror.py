@@ -19,11 +19,9 @@ COUNT = 3000
 
 
 @pytest.fixture(autouse=True)
-def url(tmp_path, bucket, monkeypatch):
+def url(bucket, room_for_a_copy, monkeypatch):
     monkeypatch.setattr("aioiter._storage.mirror.PIECE_BYTES", 1)
     monkeypatch.setattr("aioiter._batching.mirroring._REQUEST_BYTES", 1)
-    monkeypatch.setattr("aioiter._batching.mirroring.is_real_disk", lambda folder: True)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
     samples = [(b"%04d" % number * 500, number) for number in range(COUNT)]
     aioiter.write(samples, bucket.folder / "a-%d.rec", shard_bytes=4 << 20)
     return f"{bucket.url}/a-{{0..1}}.rec"
@@ -144,4 +142,13 @@ def test_a_part_that_is_closed_before_the_copy_begins_does_not_keep_it(tmp_path,
             labels(itertools.islice(batcher, 40))
         begin(planned[0])
         assert labels(Batcher(one, 20, shuffle=True)) == order() and pieces(tmp_path)
+    eventually(lambda: not pieces(tmp_path))
+
+
+@pytest.mark.parametrize("taken", [40, None])
+def test_the_copy_goes_with_a_reader_that_is_dropped_unclosed(tmp_path, bucket, url, no_collector, taken):
+    batches = itertools.islice(Batcher(aioiter.dataset(url), 20, shuffle=True), taken)
+    assert len([next(batches) for _ in range(30)]) and pieces(tmp_path)
+    list(batches)
+    del batches
     eventually(lambda: not pieces(tmp_path))

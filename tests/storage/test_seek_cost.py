@@ -6,15 +6,19 @@ import itertools
 import pytest
 
 from aioiter import Batcher, ReadOptions, RecordReader, concat
+from aioiter._readers.reader import handle_of
 from tests.support.files import content, numbered
 
 COUNT, SIZE = 4000, 9000
 
 
+pytestmark = pytest.mark.usefixtures("room_for_a_copy")
+
+
 @pytest.fixture(autouse=True)
-def room_for_a_copy(tmp_path, monkeypatch):
-    monkeypatch.setattr("aioiter._batching.mirroring.is_real_disk", lambda folder: True)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+def wide_margin(monkeypatch):
+    """The narrow link takes 5 ms a read. A busy machine must not make the wide one seem as slow."""
+    monkeypatch.setattr("aioiter._storage.seek_cost._DEAR_SECONDS", 0.003)
 
 
 @pytest.mark.parametrize(
@@ -25,9 +29,7 @@ def room_for_a_copy(tmp_path, monkeypatch):
         ({"latency_ms": 1}, {}, False),
     ],
 )
-def test_a_narrow_mount_is_copied(mount, remote, monkeypatch, link, options, is_copied):
-    # The narrow link takes 5 ms a read. A busy machine must not make the wide one seem as slow.
-    monkeypatch.setattr("aioiter._storage.seek_cost._DEAR_SECONDS", 0.003)
+def test_a_narrow_mount_is_copied(mount, remote, link, options, is_copied):
     numbered(remote / "a.rec", COUNT, SIZE)
     with (
         RecordReader(mount(**link).path / "a.rec", options=ReadOptions(**options)) as reader,
@@ -49,3 +51,16 @@ def test_the_small_parts_of_a_concat_count_together(mount, remote):
         for batch in itertools.islice(batcher, 30):
             assert batch["data"] == [content(at % (COUNT // 10), SIZE) for at in batch.index.tolist()]
         assert batcher.statistics().read_plan.local_copy
+
+
+@pytest.mark.parametrize("narrow_is_larger", [False, True])
+def test_each_mount_of_a_concat_is_judged_by_itself(mount, remote, narrow_is_larger):
+    numbered(remote / "narrow.rec", COUNT + narrow_is_larger * 2, SIZE)
+    numbered(remote / "wide.rec", COUNT + 1, SIZE)
+    with (
+        RecordReader(mount(latency_ms=10, queue=2).path / "narrow.rec") as narrow,
+        RecordReader(mount().path / "wide.rec") as wide,
+        Batcher(concat([narrow, wide]), 16, shuffle=True, prefetch_bytes=0) as batcher,
+    ):
+        assert len(list(itertools.islice(batcher, 12))) == 12
+        assert [handle_of(part).opened.files.copies.mirror is not None for part in (narrow, wide)] == [True, False]

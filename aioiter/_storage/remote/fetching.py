@@ -61,7 +61,10 @@ class Fetcher:
                 else:
                     again.append(item)
             if errors:
-                raise errors[0]
+                try:
+                    raise errors[0]
+                finally:
+                    del errors, error  # Its traceback leads back here, and that cycle would keep the reader open.
             wanted = again
 
     def _next_round(self, wanted: Sequence[Wanted]) -> tuple[list[Wanted], list[Exchange], list[Wanted]]:
