@@ -200,3 +200,38 @@ def test_an_open_quote_in_a_tsv_may_be_any_distance_from_the_next(tmp_path, monk
     monkeypatch.setattr("aioiter._formats.text._MOST_ROW_BYTES", 256)
     data = saved(tmp_path, 'id\ttext\n0\t"Stop\n' + "1\tx\n" * 200, "a.tsv")
     assert data["text"].tolist() == ['"Stop'] + ["x"] * 200
+
+
+@pytest.mark.parametrize(
+    "cells", [['"', "Go", '"', '-_-""'], ['"""Do it.', "More.", '"""', 'g("x")'], ['"a ""b"""', '"', "Go", '"']]
+)
+def test_doubled_quotes_in_plain_text_let_no_rows_be_joined(tmp_path, cells):
+    with pytest.raises(FormatError, match="one row or several"):
+        len(saved(tmp_path, "id\ttext\n" + "".join(f"1\t{cell}\n" for cell in cells * 20), "a.tsv"))
+
+
+def test_quotes_around_a_title_stay_where_the_writer_leaves_others_bare(tmp_path):
+    titles = ['"Heroes"', 'The "big" one'] * 30
+    assert saved(tmp_path, "\n".join(["title", *titles]), "a.tsv")["title"].tolist() == titles
+    # One row that was added by hand does not change the others.
+    edited = saved(tmp_path, "title\n" + '"one, two"\n' * 30 + '5" pipe\n', "b.tsv")
+    assert edited["title"].tolist() == ["one, two"] * 30 + ['5" pipe']
+
+
+@pytest.mark.parametrize(
+    ("content", "line"), [("a\tb\n" + '1\t"one, two"\n' * 30, 32), ('\t"a"\n', 2), ('a\tb\n1\t"x ""y"""\n', 3)]
+)
+def test_a_quoted_tsv_that_is_cut_off_is_refused(tmp_path, content, line):
+    with pytest.raises(FormatError, match=f"line {line}: a cell starts with a quote"):
+        len(saved(tmp_path, content + '2\t"thr', "a.tsv"))
+
+
+def test_a_cell_of_lines_that_are_indented_with_a_tab(tmp_path):
+    code = "all:" + "\n\tcc x" * 30
+    assert saved(tmp_path, as_tsv([("code", "id"), (code, 1)]), "a.tsv")["code"].tolist() == [code]
+
+
+@pytest.mark.parametrize(("first", "advice"), [('"x"', "Put quotes around"), ('"x" y', "This file has no quoting")])
+def test_the_advice_on_an_extra_tab_fits_the_file(tmp_path, first, advice):
+    with pytest.raises(FormatError, match=f"line 3: the row has 3 cells.*{advice}"):
+        len(saved(tmp_path, f"a\tb\n{first}\t1\np\tq\tr\n", "a.tsv"))

@@ -45,6 +45,8 @@ class Csv(Table):
                     raise
                 return self._index_without_quoting(file, error)
             signs.require_sure_rows()
+            if signs.show_quotes_as_text:
+                blocks, _ = self._index_under(_read_heading(file, has_quotes=False), file)
             return blocks
 
     def _index_without_quoting(self, file: File, error: MalformedRow) -> Blocks:
@@ -53,7 +55,7 @@ class Csv(Table):
             blocks, signs = self._index_under(_read_heading(file, has_quotes=False), file)
         except MalformedRow as plain_error:
             # The reading that gets further is the likelier one, so its error names the line to mend.
-            raise max(plain_error, error, key=lambda each: each.offset or 0) from None
+            raise max(error, plain_error, key=lambda each: each.offset or 0) from None
         if signs.show_quoting:  # It is a damaged file, in which every quoted cell would now be wrong.
             raise error
         return blocks

@@ -63,16 +63,6 @@ class Dialect(NamedTuple):
                 offset=int(start),
             )
 
-    def inner_quote_counts(self, block: bytes) -> tuple[int, int]:
-        """How many quotes within the text of cells are doubled, and how many stand alone."""
-        content = np.frombuffer(block + b"\n\n", np.uint8)
-        places = np.flatnonzero(content == _QUOTE)
-        before, after, edges = content[places - 1], content[places + 1], [ord(self.separator), *_LINE_ENDS]
-        is_empty_cell = _is_among(before, edges) & _is_among(content[places + 2], edges)
-        is_doubled = (after == _QUOTE) & ~is_empty_cell
-        is_lone = ~_is_among(before, [_QUOTE, *edges]) & ~_is_among(after, [_QUOTE, *edges])
-        return int(is_doubled.sum()), int(is_lone.sum())
-
     def _outside_quotes(self, content: Array, characters: list[int]) -> Indices:
         places = np.flatnonzero(_is_among(content, characters))
         return places.compress(self._quotes(content).searchsorted(places) % 2 == 0)
@@ -135,7 +125,7 @@ def parse_heading(block: bytes, *, is_tsv: bool, has_quotes: bool) -> Heading:
     is_row = len(numbers) == len(names) or 2 * sum("." in each for each in numbers) > len(names)
     if is_row and names != list(map(str, range(len(names)))):  # pandas numbers the columns that have no names.
         raise FormatError("the file starts with numbers; add a heading that names its columns", offset=start)
-    is_quoted = all(map(_QUOTED_NAME.fullmatch, line.split(separator)))
+    is_quoted = all(_QUOTED_NAME.fullmatch(name) for name in line.split(separator) if name)
     return Heading(Dialect(separator, has_quotes), names, start, end, is_quoted)
 
 

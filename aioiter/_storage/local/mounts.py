@@ -28,16 +28,6 @@ _DISKS |= {"bcachefs", "iso9660", "tmpfs", "vfat", "xfs", "zfs"}
 _SLOW_READ_SECONDS = 0.002
 
 
-def device_of(path: str) -> int:
-    """The device of the path, or of its nearest ancestor that exists."""
-    while True:
-        try:
-            return os.stat(path or ".").st_dev
-        except (FileNotFoundError, NotADirectoryError):
-            if path == (path := os.path.dirname(path)):
-                raise
-
-
 def file_system(device: int) -> str | None:
     """The type of a device's file system, from proc_pid_mountinfo(5). None where there is no such table."""
     with contextlib.suppress(OSError), open("/proc/self/mountinfo", errors="replace") as table:

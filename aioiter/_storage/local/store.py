@@ -14,7 +14,7 @@ from aioiter._storage.local import system
 from aioiter._storage.local.descriptors import close_all
 from aioiter._storage.local.locks import folder_lock
 from aioiter._storage.local.methods import RangeReader
-from aioiter._storage.local.mounts import choose_plan, device_of, file_system
+from aioiter._storage.local.mounts import choose_plan, file_system
 from aioiter._storage.local.open_files import OpenFiles, closing_on_error, open_named, regular_file
 from aioiter._storage.options import ReadOptions
 from aioiter._storage.store import FileInfo, FolderEntry, Reads, Store
@@ -84,7 +84,7 @@ class LocalStore(Store):
         self._files.descriptors.close()
 
     def _reader(self, name: str) -> RangeReader:
-        return self._mount.get(lambda: self._examine(name, device_of(os.path.join(self._folder, name)), None)).reader
+        return self._mount.get(lambda: self._examine(name, _device(os.path.join(self._folder, name)), None)).reader
 
     def _examine(self, name: str, device: int, descriptor: int | None) -> _Mount:
         kind, path = file_system(device), os.path.join(self._folder, name)
@@ -94,7 +94,7 @@ class LocalStore(Store):
     def _require_mount(self) -> None:
         """While a daemon restarts, its mount point is an empty folder, and every file looks absent."""
         if (mount := self._mount.value) and mount.reader.plan.has_latency:
-            device = device_of(mount.folder)
+            device = _device(mount.folder)
             if device != mount.device and file_system(device) != mount.reader.file_system:
                 raise OSError(errno.ENOTCONN, "the mount is gone")
 
@@ -126,3 +126,13 @@ def _kind(entry: os.DirEntry[str]) -> str:
         if entry.is_file():
             return "file"
     return "other"
+
+
+def _device(path: str) -> int:
+    """The device of the path, or of its nearest ancestor that exists."""
+    while True:
+        try:
+            return os.stat(path or ".").st_dev
+        except (FileNotFoundError, NotADirectoryError):
+            if path == (path := os.path.dirname(path)):
+                raise
