@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -69,25 +70,19 @@ class Packed(View):
             self._told = self._documents.measure(parent, cancel)
         elif self._told is None and stored is not None and stored.are_digested:
             self._told = stored.lengths(np.arange(count))
+        # These are not methods, as the layout would then hold this view in a cycle, and with it the kept tokens.
+        self._lengths = partial(_lengths_of, self._told, stored)
+        spans_of = partial(_spans_of, self._lengths, packing.eos)
         self._layout: EndToEnd | WholeDocuments
         if packing.whole:
-            spans = self._spans(np.arange(count))
+            spans = spans_of(np.arange(count))
             self._too_long = _count_too_long(spans, packing)
             self._layout = WholeDocuments(spans, packing.length, packing.too_long, cancel.raise_if_cancelled)
         else:
-            self._layout = EndToEnd(self._spans, count, packing.length, packing.overlap, self._span_totals(stored))
+            self._layout = EndToEnd(spans_of, count, packing.length, packing.overlap, self._span_totals(stored))
         self._ramp = np.arange(packing.length, dtype=np.int64)
         self._digest: Lazy[str] = Lazy()
         self._is_bare = self.parent.read(NO_POSITIONS, cancel).roles.is_bare
-
-    def _lengths(self, documents: Indices) -> Indices:
-        if self._told is not None:
-            return np.asarray(self._told[documents], np.int64)
-        assert self._stored is not None
-        return self._stored.lengths(documents)
-
-    def _spans(self, documents: Indices) -> Indices:
-        return self._lengths(documents) + (self._packing.eos is not None)
 
     def _span_totals(self, stored: Sequences | None) -> tuple[Indices, Indices] | None:
         if self._told is not None or stored is None or stored.totals is None:
@@ -262,6 +257,17 @@ def _checked_lengths(lengths: Any, count: int) -> Array:
             f"lengths must be a whole number from 0 up for each of the {count:,} samples, not {array!r:.60}"
         )
     return array
+
+
+def _lengths_of(told: Array | None, stored: Sequences | None, documents: Indices) -> Indices:
+    if told is not None:
+        return np.asarray(told[documents], np.int64)
+    assert stored is not None
+    return stored.lengths(documents)
+
+
+def _spans_of(lengths: Callable[[Indices], Indices], eos: int | None, documents: Indices) -> Indices:
+    return lengths(documents) + (eos is not None)
 
 
 def _count_too_long(spans: Indices, packing: Packing) -> int:

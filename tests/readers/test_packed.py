@@ -239,3 +239,15 @@ def test_what_counts_as_a_sequence():
         [{"input_ids": [5] * size, "assistant_masks": [True] * size} for size in (1, 2)]
     )
     assert (padded["input_ids"][0].tolist(), padded["assistant_masks"][0].tolist()) == ([5, 2], [True, False])
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_the_kept_tokens_go_with_a_view_that_is_dropped_unclosed(tmp_path, corpus, no_collector, whole):
+    def kept():
+        return [path for path in tmp_path.glob("tmp/**/*") if path.is_file() and path.stat().st_size >= 1000]
+
+    rows = corpus()[1].pack(100, whole=whole)
+    assert_whole_epochs(rows)
+    assert kept()
+    del rows
+    eventually(lambda: not kept())
