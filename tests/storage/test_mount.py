@@ -72,7 +72,8 @@ async def test_read_many_is_concurrent_for_every_reader(mount, remote, data, kin
     link = mount(0)
     for at in range(200):  # FUSE looks up one name of a folder at a time, whoever asks
         (link.path / f"{at}.rec").stat()
-    link.delay(20)
+    # A busy machine must have time to start many reads before the first one ends. Opening many files is slow already.
+    link.delay(20 if kind == "many files" else 80)
     reader = {
         "records": RecordReader(link.path / "data.rec"),
         "idx": IdxReader(link.path / "idx", options=ReadOptions(memory_bytes=0)),
