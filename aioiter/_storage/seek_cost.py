@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
 from collections import defaultdict
@@ -13,7 +12,6 @@ import numpy as np
 
 from aioiter._core.cancel import CancelToken
 from aioiter._storage.files import Files
-from aioiter._storage.local.mounts import device_of
 from aioiter._storage.store import FileInfo
 
 _FEWEST_READS, _MOST_READS = 32, 128
@@ -27,20 +25,18 @@ def measure_seek_cost(storages: Sequence[Files], draws: int, cancel: CancelToken
     """If scattered reads prove dear, give the plans their `seek_bytes`. `draws` is how many reads are to come."""
     if draws < 4 * _MOST_READS:
         return
-    mount_of = functools.cache(_mount_of)
     by_mount: defaultdict[int | None, list[Files]] = defaultdict(list)
     for files in filter(_is_unknown, storages):
-        path = os.path.join(files.folder, next(iter(files.versions)))
-        by_mount[mount_of(os.path.dirname(path))].append(files)
+        by_mount[_mount_of(files)].append(files)
     for parts in by_mount.values():
         if sum(files.copies.scattered_bytes for files in parts) >= _LEAST_SET_BYTES:
             _measure(parts, cancel)
 
 
-def _mount_of(folder: str) -> int | None:
-    """None during an outage, which is left for the reads to wait out."""
+def _mount_of(files: Files) -> int | None:
+    """The device of the first file, past any link. None during an outage, which is left for the reads to wait out."""
     try:
-        return device_of(folder)
+        return os.stat(os.path.join(files.folder, next(iter(files.versions)))).st_dev
     except OSError:
         return None
 

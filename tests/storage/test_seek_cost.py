@@ -54,12 +54,15 @@ def test_the_small_parts_of_a_concat_count_together(mount, remote):
 
 
 @pytest.mark.parametrize("narrow_is_larger", [False, True])
-def test_each_mount_of_a_concat_is_judged_by_itself(mount, remote, narrow_is_larger):
+def test_each_mount_of_a_concat_is_judged_by_itself(tmp_path, mount, remote, narrow_is_larger):
     numbered(remote / "narrow.rec", COUNT + narrow_is_larger * 2, SIZE)
     numbered(remote / "wide.rec", COUNT + 1, SIZE)
+    for name, link in ("narrow", mount(latency_ms=10, queue=2)), ("wide", mount()):
+        for suffix in ".rec", ".idx":
+            (tmp_path / f"{name}{suffix}").symlink_to(link.path / f"{name}{suffix}")
     with (
-        RecordReader(mount(latency_ms=10, queue=2).path / "narrow.rec") as narrow,
-        RecordReader(mount().path / "wide.rec") as wide,
+        RecordReader(tmp_path / "narrow.rec") as narrow,
+        RecordReader(tmp_path / "wide.rec") as wide,
         Batcher(concat([narrow, wide]), 16, shuffle=True, prefetch_bytes=0) as batcher,
     ):
         assert len(list(itertools.islice(batcher, 12))) == 12
