@@ -15,6 +15,7 @@ _ENCLOSED_CELL = re.compile(rb'"(?<![^\t\r\n]")[^"\t\r\n]*(""[^"\t\r\n]*)*"(?![^
 # Plain text seldom has an escaped quote by chance, but a title or a line of dialogue often stands in quotes.
 _BARE_AN_ESCAPED, _ENCLOSED_A_BARE = 2, 20
 _LINES_A_MISFIT = 10  # One short line does not prove that many whole ones are the text of a cell.
+_ENOUGH_SIGNS = 1000  # So many settle that the writer quotes, and the rest of the file is not searched.
 
 
 class QuotingSigns:
@@ -41,7 +42,7 @@ class QuotingSigns:
         return bool(self._enclosed) and not (self.show_quoting or self._sure_rows or self._doubtful_rows)
 
     def learn(self, offset: int, block: bytes) -> None:
-        if self._heading.dialect.separator != "\t" or self._heading.is_quoted or b'"' not in block:
+        if self._heading.dialect.separator != "\t" or b'"' not in block or self._is_settled():
             return
         escapes = _ENCLOSED_CELL.findall(block)
         bare = len(_CELL_FROM_A_QUOTE.findall(block)) - len(escapes)
@@ -61,6 +62,10 @@ class QuotingSigns:
                 "row or several. Save the table with commas, or as JSON Lines",
                 offset=self._first_doubtful,
             )
+
+    def _is_settled(self) -> bool:
+        has_enough = max(self._sure_rows, self._escaped - self._bare) >= _ENOUGH_SIGNS
+        return self._heading.is_quoted or (has_enough and self._doubtful_rows <= self._sure_rows)
 
     def _learn_rows(self, offset: int, block: bytes) -> None:
         """A misfit is a line that is no whole row by itself."""
