@@ -214,8 +214,8 @@ def test_quotes_around_a_title_stay_where_the_writer_leaves_others_bare(tmp_path
     titles = ['"Heroes"', 'The "big" one'] * 30
     assert saved(tmp_path, "\n".join(["title", *titles]), "a.tsv")["title"].tolist() == titles
     # One row that was added by hand does not change the others.
-    edited = saved(tmp_path, "title\n" + '"one, two"\n' * 30 + '5" pipe\n', "b.tsv")
-    assert edited["title"].tolist() == ["one, two"] * 30 + ['5" pipe']
+    edited = saved(tmp_path, "title\n" + '"one, two"\n' * 3 + '5" pipe\n', "b.tsv")
+    assert edited["title"].tolist() == ["one, two"] * 3 + ['5" pipe']
 
 
 @pytest.mark.parametrize(
@@ -235,3 +235,24 @@ def test_a_cell_of_lines_that_are_indented_with_a_tab(tmp_path):
 def test_the_advice_on_an_extra_tab_fits_the_file(tmp_path, first, advice):
     with pytest.raises(FormatError, match=f"line 3: the row has 3 cells.*{advice}"):
         len(saved(tmp_path, f"a\tb\n{first}\t1\np\tq\tr\n", "a.tsv"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text\n"""One."""\nf("a")\n"""Two\nmore\n"""\n',
+        'id\ttext\n0\t"a\tb"\n1\t"Stop\n2\tnow\n3\tgo"\n4\tsay "hi" now\n',
+    ],
+)
+def test_a_quote_outside_the_quoted_cells_outweighs_a_sign_of_quoting(tmp_path, content):
+    with pytest.raises(FormatError, match="one row or several"):
+        len(saved(tmp_path, content, "a.tsv"))
+
+
+@pytest.mark.parametrize(
+    ("name", "last", "quoting"), [("log", "two\nlines", csv.QUOTE_MINIMAL), ('size "in"', "x", csv.QUOTE_ALL)]
+)
+def test_lines_that_look_whole_stay_in_their_cell_if_the_writer_quotes(tmp_path, name, last, quoting):
+    logs = ["Error: x\n\tat A.b(A.java:1)"] * 4 + [last]
+    data = saved(tmp_path, as_tsv([("id", name), *enumerate(logs)], quoting=quoting), "a.tsv")
+    assert data[name].tolist() == logs

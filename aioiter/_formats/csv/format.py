@@ -53,7 +53,7 @@ class Csv(Table):
         """For a TSV whose cells may start with anything. `error` is what reading it with quoting gave."""
         try:
             blocks, signs = self._index_under(_read_heading(file, has_quotes=False), file)
-        except MalformedRow as plain_error:
+        except FormatError as plain_error:
             # The reading that gets further is the likelier one, so its error names the line to mend.
             raise max(error, plain_error, key=lambda each: each.offset or 0) from None
         if signs.show_quoting:  # It is a damaged file, in which every quoted cell would now be wrong.

@@ -22,7 +22,6 @@ _SEPARATOR_LINE = re.compile(rb'"?sep=([\t;,|])"?[\r\n]+')  # Excel's way of nam
 _QUOTED = re.compile(rb'(?<![^\t;,|\r\n])"[^"]*(?:""[^"]*)*"')
 _HEADING = re.compile(rb"(?:%s|[^\r\n])*" % _QUOTED.pattern)
 _LINE = re.compile(rb"[^\r\n]*")
-_QUOTED_NAME = re.compile(r'"[^"\r\n]*"')
 _NUMBER = re.compile(r" *-?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)? *", re.IGNORECASE)
 TITLE_ADVICE = "If a title stands above the heading, remove it"
 
@@ -63,6 +62,10 @@ class Dialect(NamedTuple):
                 offset=int(start),
             )
 
+    def count_stray_quotes(self, block: bytes) -> int:
+        """How many lie in cells that are not quoted."""
+        return block.count(b'"') - len(self._quotes(np.frombuffer(block, np.uint8)))
+
     def _outside_quotes(self, content: Array, characters: list[int]) -> Indices:
         places = np.flatnonzero(_is_among(content, characters))
         return places.compress(self._quotes(content).searchsorted(places) % 2 == 0)
@@ -91,7 +94,7 @@ class Heading(NamedTuple):
     names: list[str]
     start: int
     end: int
-    is_quoted: bool  # Whether all of its names stand in quotes.
+    is_quoted: bool  # Whether it is one line, and all of its names stand in quotes.
 
     @property
     def nameless(self) -> list[int]:
@@ -125,7 +128,7 @@ def parse_heading(block: bytes, *, is_tsv: bool, has_quotes: bool) -> Heading:
     is_row = len(numbers) == len(names) or 2 * sum("." in each for each in numbers) > len(names)
     if is_row and names != list(map(str, range(len(names)))):  # pandas numbers the columns that have no names.
         raise FormatError("the file starts with numbers; add a heading that names its columns", offset=start)
-    is_quoted = all(_QUOTED_NAME.fullmatch(name) for name in line.split(separator) if name)
+    is_quoted = not bare.strip(separator) and end == _end_of(_LINE, block, start)
     return Heading(Dialect(separator, has_quotes), names, start, end, is_quoted)
 
 
