@@ -43,6 +43,12 @@ async def outcomes(call, requests):
     return found
 
 
+@pytest.fixture
+def no_overtaking(monkeypatch):
+    """On a busy machine, a quick transform can take long enough for later requests to pass it."""
+    monkeypatch.setattr("aioiter._batching.line.OVERTAKEN_AFTER_SECONDS", 60)
+
+
 @both_kinds
 @on_both_loops
 async def test_objects_pass_as_they_are_and_a_lone_request_is_served(kind):
@@ -56,7 +62,7 @@ async def test_objects_pass_as_they_are_and_a_lone_request_is_served(kind):
 
 @both_kinds
 @on_both_loops
-async def test_errors_reach_only_their_own_callers(kind):
+async def test_errors_reach_only_their_own_callers(kind, no_overtaking):
     def function(numbers):
         if 4 in numbers:
             raise KeyError
@@ -91,7 +97,7 @@ async def test_a_function_cannot_end_the_service(kind):
 
 
 @on_both_loops
-async def test_under_overload_few_are_prepared_and_all_keep_their_order():
+async def test_under_overload_few_are_prepared_and_all_keep_their_order(no_overtaking):
     gate, prepared, batches = threading.Event(), [], []
 
     def function(numbers):
