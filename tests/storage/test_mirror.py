@@ -11,7 +11,7 @@ import aioiter
 from aioiter import Batcher, ReadOptions, RecordReader
 from aioiter._batching.mirroring import Mirroring
 from aioiter._storage.local.mounts import is_real_disk
-from tests.support.running import eventually, linux_only, need
+from tests.support.running import eventually, linux_only, need, wait_for_jobs
 
 need("pycurl", "cloud")
 
@@ -130,6 +130,7 @@ def test_the_copy_goes_at_once_after_an_outage(tmp_path, url, bucket, no_collect
             for batch in batcher:
                 found += labels([batch])
         bucket.fail(0)
+        wait_for_jobs()  # A piece that is just giving up would show the outage once more.
         assert found + labels(batcher) == order() and pieces(tmp_path)
     eventually(lambda: not pieces(tmp_path))
 

@@ -134,8 +134,12 @@ def our_threads():
 
 
 def wait_until_quiet():
-    """Wait until no job is running. Idle threads stay for a while longer."""
     gc.collect()
+    wait_for_jobs()
+
+
+def wait_for_jobs():
+    """Wait until no job is running. Idle threads stay for a while longer."""
     pools = executor().reading, executor().waiting, executor().transforming
     for _ in range(2):  # One job may hand over to another.
         time.sleep(0.01)
