@@ -186,7 +186,7 @@ def test_bench_recommends_by_the_storage(run, mount, remote):
     assert (lines[5].startswith("Use: "), "method='local'" in lines[-1]) == (True, True)
     link = mount(10, queue=2)  # With larger batches, an exact shuffle would read so small a file right through.
     assert "Use: Batcher(reader, 2, shuffle=aioiter.BlockShuffle())" in run(
-        "bench", link.path / "a.rec", "--seconds", 1, "--batch-size", 2
+        "bench", link.path / "a.rec", "--seconds", 3, "--batch-size", 2
     )
 
 
