@@ -37,7 +37,7 @@ class QuotingSigns:
         """Whether the bare cells are so few that they are damage, and not the writer's habit."""
         are_few = self._bare <= max(self._escaped * _BARE_AN_ESCAPED, self._enclosed // _ENCLOSED_A_BARE)
         is_one_slip = self._bare == 1 and self._enclosed > 1
-        return are_few or is_one_slip or self._heading.is_quoted
+        return are_few or is_one_slip
 
     @property
     def show_quotes_as_text(self) -> bool:
